@@ -1,0 +1,103 @@
+//! Opens a model from one file, or from the parts of a split one.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use memmap2::Mmap;
+
+use crate::{Error, Metadata, Tensor, parse::parse};
+
+/// Maps a whole file for reading.
+#[allow(unsafe_code)]
+pub fn map_file(file: &File) -> std::io::Result<Mmap> {
+    // SAFETY: the mapping is read-only and this program replaces files by renaming, never in place. Another
+    // program that rewrites a model while it runs is outside what any mmap reader can defend against.
+    unsafe { Mmap::map(file) }
+}
+
+#[allow(unsafe_code)]
+pub(crate) fn release(map: &Mmap, range: Range<usize>) {
+    #[cfg(unix)]
+    // SAFETY: the mapping is a read-only view of a file, so dropped pages come back with the same bytes.
+    // It is only advice: a refusal costs memory and nothing else.
+    let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
+}
+
+/// An open GGUF file: its metadata, and its tensors in place.
+#[derive(Debug)]
+pub struct Gguf {
+    pub metadata: Metadata,
+    tensors: Vec<Tensor>,
+    by_name: HashMap<String, usize>,
+    size: usize,
+}
+
+impl Gguf {
+    /// Opens `path`, and the other parts beside it if it is the first part of a split model.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let mut whole = Self::from_file(&File::open(path)?)?;
+        let parts = whole.metadata.get::<usize>("split.count")?.unwrap_or(1);
+        if parts <= 1 {
+            return Ok(whole);
+        }
+        let suffix = |part: usize| format!("-{part:05}-of-{parts:05}.gguf");
+        let stem = path.file_name().and_then(|name| name.to_str()?.strip_suffix(&suffix(1)));
+        let stem = stem.filter(|_| matches!(whole.metadata.get("split.no"), Ok(Some(0u32)))).ok_or_else(|| {
+            Error::Split(format!("this is one of {parts} parts; give the first, whose name ends in {}", suffix(1)))
+        })?;
+        for number in 2..=parts {
+            let path = path.with_file_name(format!("{stem}{}", suffix(number)));
+            whole.append(&path, number).map_err(|problem| Error::Part { path, problem: problem.into() })?;
+        }
+        Ok(whole)
+    }
+
+    /// Reads a single, already open file.
+    pub fn from_file(file: &File) -> Result<Self, Error> {
+        if !file.metadata()?.is_file() {
+            return Err(Error::NotGguf("it is a folder, a pipe or a device"));
+        }
+        let map = Arc::new(map_file(file)?);
+        let header = parse(&map)?;
+        let mut gguf =
+            Self { metadata: header.metadata, tensors: Vec::new(), by_name: HashMap::new(), size: map.len() };
+        for (info, range) in header.tensors {
+            gguf.add(Tensor { info, map: map.clone(), range })?;
+        }
+        Ok(gguf)
+    }
+
+    fn append(&mut self, path: &Path, number: usize) -> Result<(), Error> {
+        let part = Self::from_file(&File::open(path)?)?;
+        if part.metadata.get("split.no")? != Some(number - 1) {
+            return Err(Error::Split(format!("its metadata says that it is not part {number}")));
+        }
+        self.size += part.size;
+        part.tensors.into_iter().try_for_each(|tensor| self.add(tensor))
+    }
+
+    fn add(&mut self, tensor: Tensor) -> Result<(), Error> {
+        if self.by_name.insert(tensor.name.clone(), self.tensors.len()).is_some() {
+            return Err(Error::Damaged(format!("the tensor {} appears twice", tensor.name)));
+        }
+        self.tensors.push(tensor);
+        Ok(())
+    }
+
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.by_name.get(name).map(|&index| &self.tensors[index])
+    }
+
+    /// All tensors, in the order of their data.
+    pub fn tensors(&self) -> &[Tensor] {
+        &self.tensors
+    }
+
+    /// Bytes on disk, over all parts.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+}

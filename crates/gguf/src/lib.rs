@@ -1,0 +1,18 @@
+//! A checked reader and a writer for GGUF files. Knows nothing of ggml or of models.
+
+mod error;
+mod file;
+mod metadata;
+mod parse;
+mod tensor;
+mod write;
+
+pub use error::Error;
+pub use file::{Gguf, map_file};
+pub use metadata::{FromValue, Metadata, Scalar, Strings, Value};
+pub use parse::check_header;
+pub use tensor::{Tensor, TensorInfo, TensorType};
+pub use write::Writer;
+
+const MAGIC: &[u8; 4] = b"GGUF";
+const DEFAULT_ALIGNMENT: usize = 32;

@@ -1,0 +1,152 @@
+//! Per-row arithmetic. It is written as scalar code with exactly rounded operations, so the compiler's
+//! vector body and scalar tail cannot differ.
+
+use crate::Isa;
+use crate::lanes::{sum_lanes, with_lanes};
+
+/// e^x to within two units in the last place; zero below -87 and about 1.6e38 above 88.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
+    // Adding this rounds to a whole number, which is left in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    let capped = if x > 88.0 { 88.0 } else { x };
+    let rounded = capped.mul_add(std::f32::consts::LOG2_E, ROUNDER);
+    let power = rounded - ROUNDER;
+    let rest = power.mul_add(-LN_2_LOW, power.mul_add(-LN_2_HIGH, capped));
+    let mut series = 1.0f32 / 5040.0;
+    for coefficient in [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+        series = series.mul_add(rest, coefficient);
+    }
+    let scale = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
+    if x < -87.0 { 0.0 } else { series * scale }
+}
+
+/// Sums `term` of each value: lane `i` takes every eighth from `i` on.
+#[inline(always)]
+pub(crate) fn sum_by(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let (whole, tail) = values.as_chunks::<8>();
+    let mut sums = [0.0; 8];
+    for eight in whole {
+        for lane in 0..8 {
+            sums[lane] += term(eight[lane]);
+        }
+    }
+    let mut last = [0.0; 8];
+    last.iter_mut().zip(tail).for_each(|(slot, &value)| *slot = term(value));
+    sum_lanes(sums) + sum_lanes(last)
+}
+
+/// The largest value that is not NaN.
+#[inline(always)]
+pub(crate) fn largest(values: &[f32]) -> f32 {
+    let larger = |a: f32, b: f32| if b > a { b } else { a };
+    let (whole, tail) = values.as_chunks::<8>();
+    let mut best = [f32::NEG_INFINITY; 8];
+    for eight in whole {
+        for lane in 0..8 {
+            best[lane] = larger(best[lane], eight[lane]);
+        }
+    }
+    best.iter().chain(tail).copied().fold(f32::NEG_INFINITY, larger)
+}
+
+/// Scales `row` to a root mean square of one, then by `weights`.
+pub fn rms_norm(row: &mut [f32], weights: &[f32], epsilon: f32) {
+    with_lanes!(Isa::best(), |_| {
+        let scale = 1.0 / (sum_by(row, |value| value * value) / row.len() as f32 + epsilon).sqrt();
+        for (value, weight) in row.iter_mut().zip(weights) {
+            *value = *value * scale * weight;
+        }
+    })
+}
+
+/// A feed-forward block's non-linearity.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    Relu,
+    Silu,
+    /// The tanh form, computed and not looked up.
+    Gelu,
+}
+
+impl Activation {
+    /// Activates `gate`, and in a gated block multiplies the result by `up`.
+    pub fn apply(self, gate: &[f32], up: Option<&[f32]>, out: &mut [f32]) {
+        with_lanes!(Isa::best(), |_| {
+            for (out, &x) in out.iter_mut().zip(gate) {
+                *out = match self {
+                    Self::Relu if x < 0.0 => 0.0,
+                    Self::Relu => x,
+                    Self::Silu => x / (1.0 + exp(-x)),
+                    // (1 + tanh y) / 2 is the logistic function of 2y.
+                    Self::Gelu => x / (1.0 + exp(-1.595_769_2 * (0.044_715 * x * x).mul_add(x, x))),
+                };
+            }
+            for (out, up) in out.iter_mut().zip(up.unwrap_or_default()) {
+                *out *= up;
+            }
+        })
+    }
+}
+
+/// Which two values of a head a rotary embedding turns together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pairing {
+    Adjacent,
+    Halves,
+}
+
+/// Turns the first `turns.len()` pairs of each head of `row`, each by its cosine and sine.
+pub fn rotate(row: &mut [f32], head_size: usize, turns: &[[f32; 2]], pairing: Pairing) {
+    let turn = |x: &mut f32, y: &mut f32, &[cos, sin]: &[f32; 2]| (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
+    for head in row.chunks_mut(head_size) {
+        match pairing {
+            Pairing::Adjacent => head.as_chunks_mut().0.iter_mut().zip(turns).for_each(|([x, y], by)| turn(x, y, by)),
+            Pairing::Halves => {
+                let (xs, ys) = head.split_at_mut(turns.len());
+                xs.iter_mut().zip(ys).zip(turns).for_each(|((x, y), by)| turn(x, y, by));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exp_is_accurate_over_its_range() {
+        for step in -87_000..88_000 {
+            let x = step as f32 / 1000.0;
+            assert!((f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs() < 2.4e-7, "{x}");
+        }
+        assert_eq!((exp(0.0), exp(f32::NEG_INFINITY), exp(-1e30)), (1.0, 0.0, 0.0));
+        assert!(exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn activations_follow_their_formulas_wherever_a_value_sits() {
+        let inputs: Vec<_> = (-200..=200).map(|step| step as f32 / 10.0).chain([1e5, -1e5]).collect();
+        let gelu = |x: f64| 0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh());
+        let formulas: [(_, fn(f64) -> f64); 3] = [
+            (Activation::Gelu, gelu),
+            (Activation::Silu, |x| x / (1.0 + (-x).exp())),
+            (Activation::Relu, |x| x.max(0.0)),
+        ];
+        for (activation, formula) in formulas {
+            let mut together = vec![0.0; inputs.len()];
+            activation.apply(&inputs, None, &mut together);
+            for (&x, &y) in inputs.iter().zip(&together) {
+                let mut alone = [0.0];
+                activation.apply(&[x], None, &mut alone);
+                assert_eq!(alone[0].to_bits(), y.to_bits());
+                assert!(
+                    (f64::from(y) - formula(x.into())).abs() <= 1e-6 * (1.0 + f64::from(y).abs()),
+                    "{activation:?} {x}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Matrix products: picks each matrix's kernel, prepares the input once, and splits the rows over threads.
+
+use std::ops::Range;
+
+use half::{bf16, f16};
+
+use crate::floats::{TILE_INPUTS, TILE_ROWS, dots};
+use crate::lanes::{Element, Lanes, with_lanes};
+use crate::rows::SharedRows;
+use crate::{Isa, Pool, Rows};
+
+/// The weight types that have a kernel here, stored as GGUF stores them.
+#[allow(non_camel_case_types)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    F32,
+    F16,
+    BF16,
+    Q8_0,
+    Q4_0,
+    Q4_1,
+    Q5_0,
+    Q5_1,
+    Q4_K,
+    Q5_K,
+    Q6_K,
+}
+
+/// The exact fallback: one row times one token at a time, at every batch size.
+pub trait RowDot: Sync {
+    /// Bytes that `prepare` writes for `width` inputs.
+    fn prepared_bytes(&self, width: usize) -> usize;
+    fn prepare(&self, input: &[f32], prepared: &mut [u8]);
+    fn dot(&self, width: usize, row: &[u8], prepared: &[u8]) -> f32;
+}
+
+/// A row-major weight matrix, read in place.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    /// The kernel to use if the CPU has it.
+    pub format: Option<Format>,
+    pub fallback: &'a dyn RowDot,
+    pub data: &'a [u8],
+    pub width: usize,
+    pub rows: usize,
+}
+
+/// One matrix's share of a [`multiply`].
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    pub matrix: Matrix<'a>,
+    /// Where its input starts in an input row, and its result in an output row.
+    pub input_column: usize,
+    pub output_column: usize,
+    /// Adds the result times this to the output, instead of replacing it.
+    pub add_scaled: Option<f32>,
+}
+
+impl<'a> Product<'a> {
+    pub fn new(matrix: Matrix<'a>, output_column: usize) -> Self {
+        Self { matrix, input_column: 0, output_column, add_scaled: None }
+    }
+}
+
+/// Where a kernel's results go.
+#[derive(Clone, Copy)]
+pub(crate) struct Sink<'a> {
+    out: SharedRows<'a>,
+    tokens: &'a [usize],
+    column: usize,
+    add_scaled: Option<f32>,
+}
+
+impl Sink<'_> {
+    /// Delivers the results of the matrix rows from `first_row` on, for the `token`th token.
+    #[inline(always)]
+    pub fn put(&self, token: usize, first_row: usize, results: &[f32]) {
+        // SAFETY: `multiply` checks that tokens are distinct and that products have disjoint columns, and it
+        // gives each row of a product to one task.
+        let cells = unsafe { self.out.cells(self.tokens[token], self.column + first_row, results.len()) };
+        match self.add_scaled {
+            None => cells.copy_from_slice(results),
+            Some(scale) => cells.iter_mut().zip(results).for_each(|(cell, result)| *cell += scale * result),
+        }
+    }
+}
+
+type Kernel<'a> = Box<dyn Fn(Range<usize>) + Sync + 'a>;
+
+/// Computes `products` for the rows of `input` that `tokens` lists, into the same rows of `out`.
+///
+/// `tokens` must ascend, and the products' output columns must ascend without overlap.
+pub fn multiply(pool: &Pool, input: Rows, tokens: &[usize], products: &[Product], out: &mut [f32]) {
+    if tokens.is_empty() {
+        return;
+    }
+    let out_width = out.len() / input.count();
+    let end = products.iter().try_fold(0, |end, product| {
+        (product.output_column >= end).then_some(product.output_column + product.matrix.rows)
+    });
+    assert!(end.is_some_and(|end| end <= out_width) && tokens.is_sorted_by(|a, b| a < b));
+    let out = SharedRows::new(out, out_width);
+
+    #[cfg(target_arch = "x86_64")]
+    let mut quantized = crate::blocks::Inputs::default();
+    let (mut kernels, mut task_count) = (Vec::new(), 0);
+    for &Product { matrix, input_column, output_column, add_scaled } in products {
+        let input = input.columns(input_column..input_column + matrix.width);
+        let sink = Sink { out, tokens, column: output_column, add_scaled };
+        let kernel = match (matrix.format, pool.isa) {
+            (Some(Format::F32), isa) => float_kernel::<f32>(isa, matrix, input, sink),
+            (Some(Format::F16), isa) => float_kernel::<f16>(isa, matrix, input, sink),
+            (Some(Format::BF16), isa) => float_kernel::<bf16>(isa, matrix, input, sink),
+            #[cfg(target_arch = "x86_64")]
+            (Some(_), Isa::Avx2(avx2)) => quantized.kernel(avx2, pool, matrix, (input, input_column), tokens, sink),
+            _ => fallback_kernel(pool, matrix, input, sink),
+        };
+        let step = rows_per_task(matrix, tokens.len());
+        kernels.push((task_count, step, matrix.rows, kernel));
+        task_count += matrix.rows.div_ceil(step);
+    }
+    pool.run(task_count, |task| {
+        let (first_task, step, rows, kernel) =
+            kernels.iter().rfind(|kernel| kernel.0 <= task).expect("task 0 starts one");
+        let first = (task - first_task) * step;
+        kernel(first..(first + step).min(*rows));
+    });
+}
+
+/// A microsecond or two of work at least, and whole panels.
+fn rows_per_task(matrix: Matrix, tokens: usize) -> usize {
+    let row_bytes = matrix.data.len() / matrix.rows;
+    let least = if tokens > 8 { 32 } else { 16 };
+    ((16 << 10) / row_bytes).max(least) / 16 * 16
+}
+
+fn float_kernel<'a, E: Element>(isa: Isa, matrix: Matrix<'a>, input: Rows<'a>, sink: Sink<'a>) -> Kernel<'a> {
+    let weights: &[E] = bytemuck::cast_slice(matrix.data);
+    Box::new(move |rows| {
+        for first in (0..sink.tokens.len()).step_by(TILE_INPUTS) {
+            let rows = rows.clone();
+            match sink.tokens.len() - first {
+                1 => with_lanes!(isa, |lanes| float_tiles::<_, E, 1>(lanes, weights, rows, input, first, sink)),
+                2 => with_lanes!(isa, |lanes| float_tiles::<_, E, 2>(lanes, weights, rows, input, first, sink)),
+                _ => with_lanes!(isa, |lanes| float_tiles::<_, E, 3>(lanes, weights, rows, input, first, sink)),
+            }
+        }
+    })
+}
+
+#[inline(always)]
+fn float_tiles<L: Lanes, E: Element, const T: usize>(
+    lanes: L,
+    weights: &[E],
+    rows: Range<usize>,
+    input: Rows,
+    first_token: usize,
+    sink: Sink,
+) {
+    const STRIP: usize = 32;
+    let width = input.width();
+    let inputs: [_; T] = std::array::from_fn(|t| input.row(sink.tokens[first_token + t]));
+    for first in rows.clone().step_by(STRIP) {
+        let (count, mut results) = (STRIP.min(rows.end - first), [[0.0; STRIP]; T]);
+        for at in (0..count).step_by(TILE_ROWS) {
+            let mut tile = [&weights[..0]; TILE_ROWS];
+            for r in 0..TILE_ROWS {
+                // The last tile repeats its last row.
+                tile[r] = &weights[(first + at + r).min(rows.end - 1) * width..][..width];
+            }
+            let sums = if first_token == 0 {
+                dots::<L, E, T, true>(lanes, tile, inputs)
+            } else {
+                dots::<L, E, T, false>(lanes, tile, inputs)
+            };
+            for t in 0..T {
+                results[t][at..at + TILE_ROWS].copy_from_slice(&sums[t]);
+            }
+        }
+        for t in 0..T {
+            sink.put(first_token + t, first, &results[t][..count]);
+        }
+    }
+}
+
+fn fallback_kernel<'a>(pool: &Pool, matrix: Matrix<'a>, input: Rows, sink: Sink<'a>) -> Kernel<'a> {
+    let Matrix { fallback, width, data, .. } = matrix;
+    let (bytes, row_bytes) = (fallback.prepared_bytes(width), data.len() / matrix.rows);
+    // Whole words keep each token's blocks aligned.
+    let words = bytes.div_ceil(8);
+    let mut prepared = vec![0u64; sink.tokens.len() * words];
+    pool.for_chunks(&mut prepared, words, |token, out| {
+        fallback.prepare(input.row(sink.tokens[token]), &mut bytemuck::cast_slice_mut(out)[..bytes]);
+    });
+    // Quantising would hide a NaN.
+    let finite: Vec<_> = sink.tokens.iter().map(|&token| crate::all_finite(input.row(token))).collect();
+    Box::new(move |rows| {
+        for (token, prepared) in prepared.chunks(words).enumerate() {
+            let prepared = &bytemuck::cast_slice(prepared)[..bytes];
+            for row in rows.clone() {
+                let sum = fallback.dot(width, &data[row * row_bytes..][..row_bytes], prepared);
+                sink.put(token, row, &[if finite[token] { sum } else { f32::NAN }]);
+            }
+        }
+    })
+}

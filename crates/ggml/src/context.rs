@@ -1,0 +1,32 @@
+//! Memory for tensor descriptions. It holds no tensor data.
+
+use ggml_sys as sys;
+use gguf::TensorType;
+
+pub(crate) struct Context(pub *mut sys::ggml_context);
+
+impl Context {
+    pub fn new(bytes: usize) -> Self {
+        let parameters = sys::ggml_init_params { mem_size: bytes, mem_buffer: std::ptr::null_mut(), no_alloc: true };
+        // SAFETY: ggml allocates the memory itself.
+        Self(unsafe { sys::ggml_init(parameters) })
+    }
+
+    pub fn for_tensors(count: usize) -> Self {
+        // SAFETY: returns a constant.
+        Self::new(count * unsafe { sys::ggml_tensor_overhead() })
+    }
+
+    pub fn tensor(&self, kind: TensorType, shape: &[usize]) -> *mut sys::ggml_tensor {
+        let shape: Vec<_> = shape.iter().map(|&length| length as i64).collect();
+        // SAFETY: the context is live, and the count is the shape's own.
+        unsafe { sys::ggml_new_tensor(self.0, kind as _, shape.len() as i32, shape.as_ptr()) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner.
+        unsafe { sys::ggml_free(self.0) }
+    }
+}

@@ -1,0 +1,35 @@
+//! The safe subset of ggml that runner uses, and the only crate that names `ggml-sys`.
+//!
+//! A failed ggml assertion aborts the process, so callers check shapes and types before they get here.
+
+#![allow(unsafe_code)]
+
+mod codec;
+mod context;
+mod device;
+mod executor;
+mod graph;
+mod ops;
+mod system;
+
+pub use codec::Codec;
+pub use device::{Device, Resident};
+pub use executor::Executor;
+pub use graph::{Graph, Tensor};
+pub use system::{check_cpu, cpu_features, version};
+
+/// Why ggml could not do its work.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("this binary was built for a CPU with {0}, which this one lacks; build runner on this machine")]
+    MissingCpuFeature(&'static str),
+    #[error("the device {0} could not be started")]
+    DeviceStart(String),
+    #[error("{device} is out of memory: {bytes} more bytes were needed; lower -ngl, -c or -np")]
+    DeviceMemory { device: String, bytes: usize },
+    #[error("there is not enough memory for the intermediate results of a pass; lower -ub or -ngl")]
+    GraphMemory,
+    #[error("the computation failed with ggml status {0}")]
+    Compute(i32),
+}

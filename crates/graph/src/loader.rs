@@ -1,0 +1,99 @@
+//! Hands out a file's settings and tensors, checked, and notices the tensors that nobody asked for.
+
+use std::sync::Arc;
+
+use gguf::{FromValue, Gguf, Tensor};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::matrix::Matrix;
+use crate::pass::Norm;
+use crate::{AdapterFile, Error};
+
+/// Small F32 weights. A device keeps its copy under their address, hence the `Arc`.
+pub(crate) type Floats = Arc<[f32]>;
+
+/// A matrix that an adapter may change.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub id: usize,
+    pub weight: Matrix,
+}
+
+pub(crate) struct Loader<'a> {
+    pub file: &'a Gguf,
+    pub architecture: &'a str,
+    /// Whole tensors that adapters bring in place of the file's. The last adapter wins.
+    replacements: FxHashMap<&'a str, &'a Tensor>,
+    used: FxHashSet<&'a str>,
+    targets: FxHashMap<String, Target>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(file: &'a Gguf, architecture: &'a str, adapters: &'a [&AdapterFile]) -> Self {
+        let replacements = adapters.iter().flat_map(|adapter| adapter.replacements());
+        let replacements = replacements.map(|tensor| (tensor.name.as_str(), tensor)).collect();
+        Self { file, architecture, replacements, used: FxHashSet::default(), targets: FxHashMap::default() }
+    }
+
+    /// The architecture's setting `key`, if the file has it.
+    pub fn setting<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>, Error> {
+        Ok(self.file.metadata.get(&format!("{}.{key}", self.architecture))?)
+    }
+
+    /// A count or a length. Without a default it is required.
+    pub fn size(&self, key: &str, default: Option<usize>) -> Result<usize, Error> {
+        const LIMIT: usize = 1 << 24;
+        match self.setting(key)?.or(default) {
+            Some(size @ 1..=LIMIT) => Ok(size),
+            Some(size) => Err(self.bad_setting(key, format!("is {size}, but must be from 1 to {LIMIT}"))),
+            None => Err(gguf::Error::MissingKey(format!("{}.{key}", self.architecture)).into()),
+        }
+    }
+
+    pub fn positive(&self, key: &str, default: f32) -> Result<f32, Error> {
+        match self.setting(key)?.unwrap_or(default) {
+            number if number > 0.0 => Ok(number),
+            number => Err(self.bad_setting(key, format!("is {number}, but must be above 0"))),
+        }
+    }
+
+    pub fn bad_setting(&self, key: &str, problem: String) -> Error {
+        Error::Config(format!("the setting {}.{key} {problem}", self.architecture))
+    }
+
+    /// Looks a tensor up, and counts it as used.
+    pub fn find(&mut self, name: &str) -> Option<&'a Tensor> {
+        let tensor = self.replacements.get(name).copied().or_else(|| self.file.tensor(name))?;
+        self.used.insert(&tensor.name);
+        Some(tensor)
+    }
+
+    pub fn require(&mut self, name: &str) -> Result<&'a Tensor, Error> {
+        self.find(name).ok_or_else(|| Error::MissingTensor(name.into()))
+    }
+
+    /// Registers `tensor` as the matrix that adapters know as `name`.
+    pub fn target(&mut self, name: &str, tensor: &Tensor, shape: [usize; 2]) -> Result<Target, Error> {
+        let target = Target { id: self.targets.len(), weight: Matrix::new(tensor, shape)? };
+        self.targets.insert(name.into(), target.clone());
+        Ok(target)
+    }
+
+    pub fn floats(&mut self, name: &str, shape: [usize; 2]) -> Result<Option<Floats>, Error> {
+        self.find(name).map(|tensor| Ok(Matrix::new(tensor, shape)?.to_floats().into())).transpose()
+    }
+
+    pub fn norm(&mut self, name: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
+        let name = format!("{name}.weight");
+        Ok(Norm { weights: self.floats(&name, [width, 1])?.ok_or(Error::MissingTensor(name))?, epsilon })
+    }
+
+    pub fn finish(self) -> Result<FxHashMap<String, Target>, Error> {
+        let names =
+            self.file.tensors().iter().map(|tensor| tensor.name.as_str()).chain(self.replacements.keys().copied());
+        match names.filter(|name| !self.used.contains(name)).min() {
+            Some(unused) => Err(Error::UnusedTensor(unused.into())),
+            None => Ok(self.targets),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Holds the matrix kernels to their plain reference, to the bit, and both to ggml's reading of each type.
+
+use gguf::{Gguf, Metadata, TensorInfo, Writer};
+use kernels::{Isa, Pool, Product, Rows, multiply, reference};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::*;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Values {
+    Ordinary,
+    /// Every weight and input at an end of its range, where byte multiply-adds would saturate.
+    Extreme,
+}
+
+fn random_matrix(random: &mut ChaCha8Rng, kind: TensorType, shape: [usize; 2], values: Values) -> Matrix {
+    let info = TensorInfo { name: "w".into(), shape: shape.into(), kind };
+    let (codec, mut data) = (Codec::of(kind).unwrap(), vec![0u8; info.byte_size().unwrap()]);
+    if codec.can_encode() && (values == Values::Ordinary || !kind.is_quantized()) {
+        codec.encode(&(0..shape[0] * shape[1]).map(|_| random.random_range(-1.0..1.0)).collect::<Vec<_>>(), &mut data);
+    } else {
+        let mut decoded = vec![f32::NAN; kind.block().0];
+        for block in data.chunks_mut(kind.block().1) {
+            let filler = [0x00, 0xFF, 0x80, 0x7F][random.random_range(0..4)];
+            // Scales are at one end of a block or the other; draw them until they are reasonable.
+            loop {
+                block.fill(filler);
+                let end = block.len() - 1;
+                for at in [0, 1, 2, 3, end - 1, end] {
+                    block[at] = random.random();
+                }
+                codec.decode(block, &mut decoded);
+                if decoded.iter().all(|value| value.abs() < 1e4) {
+                    break;
+                }
+            }
+        }
+    }
+    let mut writer = Writer::new(tempfile::tempfile().unwrap(), &Metadata::default(), &[info]).unwrap();
+    writer.tensor(&data).unwrap();
+    Matrix::new(&Gguf::from_file(&writer.finish().unwrap()).unwrap().tensors()[0], shape).unwrap()
+}
+
+fn product(pool: &Pool, matrix: &Matrix, input: &[f32]) -> Vec<f32> {
+    let input = Rows::new(input, matrix.width());
+    let product = Product::new(matrix.for_kernels(), 0);
+    let mut out = vec![f32::NAN; input.count() * matrix.rows()];
+    multiply(pool, input, &(0..input.count()).collect::<Vec<_>>(), &[product], &mut out);
+    out
+}
+
+fn check(pool: &Pool, random: &mut ChaCha8Rng, kind: TensorType, values: Values) {
+    let most = if kind.is_quantized() { 1400 } else { 90 };
+    let width = random.random_range(1..=most / kind.block().0) * kind.block().0;
+    let (rows, tokens) = (random.random_range(1..70), random.random_range(1..14));
+    let matrix = random_matrix(random, kind, [width, rows], values);
+    let sign = [1.0, -1.0][random.random_range(0..2)];
+    let draw = |_| if values == Values::Extreme { sign * 3.0 } else { random.random_range(-2.0..2.0) };
+    let input: Vec<f32> = (0..tokens * width).map(draw).collect();
+
+    let (together, decoded) = (product(pool, &matrix, &input), matrix.to_floats());
+    let format = matrix.for_kernels().format.filter(|_| !kind.is_quantized() || Isa::best() != Isa::Portable);
+    for (input, results) in input.chunks(width).zip(together.chunks(rows)) {
+        assert_eq!(product(pool, &matrix, input), results, "{kind}: alone and in a batch");
+        let stored = matrix.tensor.data().chunks(kind.row_bytes(width).unwrap());
+        for ((&result, stored), weights) in results.iter().zip(stored).zip(decoded.chunks(width)) {
+            if let Some(format) = format {
+                assert_eq!(result, reference::dot(format, stored, input), "{kind} {width}x{rows}: the reference");
+            }
+            let terms = weights.iter().zip(input).map(|(&weight, &value)| f64::from(weight) * f64::from(value));
+            let (exact, size): (f64, f64) = (terms.clone().sum(), terms.map(f64::abs).sum());
+            let narrow_inputs = kind.is_quantized() && format != Some(Format::Q8_0);
+            let tolerance = if narrow_inputs && (values == Values::Ordinary || format.is_none()) { 1e-2 } else { 1e-4 };
+            assert!(
+                (f64::from(result) - exact).abs() <= tolerance * size + 1e-9,
+                "{kind}: {result} and ggml's {exact}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_type_that_ggml_computes_is_right_at_every_batch_size() {
+    let (pool, mut random) = (Pool::new(2, Isa::best()).unwrap(), ChaCha8Rng::seed_from_u64(1));
+    let kinds: Vec<_> = TensorType::ALL.iter().copied().filter(|&kind| Codec::of(kind).is_some()).collect();
+    assert!(kinds.len() >= 27);
+    for kind in kinds {
+        let tuned = random_matrix(&mut random, kind, [256, 1], Values::Ordinary).for_kernels().format.is_some();
+        for round in 0..if tuned { 40 } else { 2 } {
+            check(&pool, &mut random, kind, if round % 2 == 0 || !tuned { Values::Ordinary } else { Values::Extreme });
+        }
+    }
+}
+
+#[test]
+fn portable_float_kernels_give_the_same_bits() {
+    let (pool, mut random) = (Pool::new(1, Isa::Portable).unwrap(), ChaCha8Rng::seed_from_u64(2));
+    for kind in [TensorType::F32, TensorType::F16, TensorType::BF16].repeat(10) {
+        check(&pool, &mut random, kind, Values::Ordinary);
+    }
+}
+
+#[test]
+fn an_input_that_is_not_finite_reaches_the_result() {
+    let (pool, mut random) = (Pool::new(1, Isa::best()).unwrap(), ChaCha8Rng::seed_from_u64(3));
+    for kind in [TensorType::Q8_0, TensorType::Q4_K, TensorType::Q3_K, TensorType::IQ4_NL] {
+        for bad in [f32::NAN, f32::INFINITY] {
+            let mut input = vec![1.0; 256];
+            input[77] = bad;
+            let out = product(&pool, &random_matrix(&mut random, kind, [256, 3], Values::Ordinary), &input);
+            assert!(out.iter().all(|value| !value.is_finite()), "{kind}");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Byte-level BPE: GPT-2, Llama 3, SmolLM, Qwen.
+
+use gguf::{Metadata, Strings};
+use tokenizers::NormalizedString;
+
+use crate::merge::merge;
+use crate::pretokenizer::PreTokenizer;
+use crate::vocabulary::{Index, Vocabulary, keys};
+use crate::{Error, Token};
+
+pub(crate) struct Bpe {
+    pub pre_tokenizer: PreTokenizer,
+    /// "left right", in order of rank.
+    merges: Index,
+    compose: bool,
+}
+
+/// Visible bytes stand for themselves, and the others for the characters from U+0100 on, in order.
+fn character_for(byte: u8) -> char {
+    let shifted = match byte {
+        0..=32 => byte,
+        127..=160 => byte - 94,
+        173 => 67,
+        _ => return byte.into(),
+    };
+    char::from_u32(256 + u32::from(shifted)).expect("far below the surrogates")
+}
+
+fn byte_for(character: char) -> Option<u8> {
+    match u32::from(character) {
+        code @ ..256 => Some(code as u8),
+        code @ 256..=288 => Some((code - 256) as u8),
+        code @ 289..=322 => Some((code - 162) as u8),
+        323 => Some(173),
+        _ => None,
+    }
+}
+
+impl Bpe {
+    pub fn load(metadata: &Metadata) -> Result<Self, Error> {
+        let name = metadata.get("tokenizer.ggml.pre")?.unwrap_or("(none)");
+        Ok(Self {
+            pre_tokenizer: PreTokenizer::named(name)?,
+            merges: Index::new(metadata.require::<&Strings>("tokenizer.ggml.merges")?.clone()),
+            compose: metadata.get(keys::NFC)?.unwrap_or(name.contains("qwen")),
+        })
+    }
+
+    pub fn encode(&self, vocabulary: &Vocabulary, text: &str, out: &mut Vec<Token>) {
+        let composed = (self.compose && !text.is_ascii()).then(|| NormalizedString::from(text).nfc().get().to_owned());
+        let mut key = String::new();
+        self.pre_tokenizer.split(composed.as_deref().unwrap_or(text), &mut |word| {
+            let mut spelled: String = word.bytes().map(character_for).collect();
+            if let Some(token) = vocabulary.ordinary(&spelled).filter(|_| self.pre_tokenizer.keeps_whole_words()) {
+                return out.push(token);
+            }
+            // transformers drops the few bytes that a vocabulary has no token for.
+            spelled.retain(|character| vocabulary.pieces.find(character.encode_utf8(&mut [0; 4])).is_some());
+            let symbols = merge(&spelled, |pair, middle| {
+                key.clear();
+                key.extend([&pair[..middle], " ", &pair[middle..]]);
+                self.merges.find(&key).filter(|_| vocabulary.pieces.find(pair).is_some())
+            });
+            out.extend(symbols.into_iter().filter_map(|symbol| vocabulary.pieces.find(symbol)));
+        });
+    }
+
+    pub fn decode(piece: &str) -> Vec<u8> {
+        piece.chars().map(byte_for).collect::<Option<_>>().unwrap_or_else(|| piece.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_has_its_own_character() {
+        assert!((0..=255).all(|byte| byte_for(character_for(byte)) == Some(byte)));
+        assert_eq!([b' ', b'\n', b'a', 173].map(character_for), ['Ġ', 'Ċ', 'a', 'Ń']);
+    }
+}

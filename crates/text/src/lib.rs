@@ -1,0 +1,45 @@
+//! Between text and tokens, from a GGUF file's metadata alone.
+
+mod bpe;
+mod chat;
+mod merge;
+mod pretokenizer;
+mod python;
+mod sentencepiece;
+mod stream;
+mod tokenizer;
+mod unigram;
+mod vocabulary;
+
+pub use chat::ChatTemplate;
+pub use pretokenizer::pre_tokenizer_for;
+pub use stream::{Stop, TextOptions, TextStream};
+pub use tokenizer::{Encoding, Tokenizer};
+pub use vocabulary::{Kind, keys};
+
+/// A token's id in the vocabulary.
+pub type Token = u32;
+
+/// Reads a text file as UTF-8 without a byte-order mark, from UTF-8 or from marked UTF-16. Invalid UTF-8 is passed
+/// on as it is, so that the caller can say where it is.
+pub fn decoded(file: impl std::io::Read) -> impl std::io::Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
+}
+
+/// Why a tokenizer or a chat template cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    File(#[from] gguf::Error),
+    #[error("the tokenizer model {0:?} is not supported; gpt2, llama and t5 are")]
+    Model(String),
+    #[error(
+        "the pre-tokenizer {name:?} is not supported; these are: {known}. If you know the right one, give --override-kv tokenizer.ggml.pre=str:NAME"
+    )]
+    PreTokenizer { name: String, known: String },
+    #[error("the vocabulary is damaged: {0}")]
+    Vocabulary(String),
+    #[error("the chat template failed: {0}")]
+    Template(String),
+}

@@ -1,0 +1,87 @@
+//! The rules that cut text into words before byte-level BPE.
+
+use regex::Regex;
+
+use crate::Error;
+
+struct Rule {
+    /// Values of `tokenizer.ggml.pre`. Converting writes the first.
+    names: &'static [&'static str],
+    /// As in the models' own tokenizer.json.
+    pattern: &'static str,
+    lone_digits: bool,
+    /// A word that is a token is not merged up from its bytes. These families also start with BOS.
+    whole_words: bool,
+}
+
+const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN2: &str =
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const TEKKEN: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|",
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|",
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const RULES: [Rule; 6] = [
+    Rule { names: &["gpt-2"], pattern: GPT2, lone_digits: false, whole_words: false },
+    Rule { names: &["smollm", "starcoder", "refact"], pattern: GPT2, lone_digits: true, whole_words: false },
+    Rule { names: &["llama-bpe", "llama3", "llama-v3"], pattern: LLAMA3, lone_digits: false, whole_words: true },
+    Rule { names: &["smaug-bpe"], pattern: LLAMA3, lone_digits: false, whole_words: false },
+    Rule { names: &["qwen2", "deepseek-r1-qwen"], pattern: QWEN2, lone_digits: false, whole_words: false },
+    Rule { names: &["tekken"], pattern: TEKKEN, lone_digits: false, whole_words: true },
+];
+
+/// The GGUF name of the rule with this pattern (`None` for GPT-2's) and these options.
+pub fn pre_tokenizer_for(pattern: Option<&str>, lone_digits: bool, whole_words: bool) -> Option<&'static str> {
+    let wanted = (pattern.unwrap_or(GPT2), lone_digits, whole_words);
+    RULES.iter().find(|rule| (rule.pattern, rule.lone_digits, rule.whole_words) == wanted).map(|rule| rule.names[0])
+}
+
+pub(crate) struct PreTokenizer {
+    rule: &'static Rule,
+    regex: Regex,
+}
+
+impl PreTokenizer {
+    pub fn named(name: &str) -> Result<Self, Error> {
+        let rule = RULES.iter().find(|rule| rule.names.contains(&name)).ok_or_else(|| Error::PreTokenizer {
+            name: name.into(),
+            known: RULES.iter().flat_map(|rule| rule.names).copied().collect::<Vec<_>>().join(", "),
+        })?;
+        // `split` does the look-ahead by hand, so that a linear-time engine can match the rest.
+        let regex = Regex::new(&rule.pattern.replace(r"|\s+(?!\S)", "")).expect("the patterns are valid");
+        Ok(Self { rule, regex })
+    }
+
+    pub fn keeps_whole_words(&self) -> bool {
+        self.rule.whole_words
+    }
+
+    pub fn split<'a>(&self, text: &'a str, word: &mut impl FnMut(&'a str)) {
+        let mut start = 0;
+        for (at, digit) in text.match_indices(|character: char| self.rule.lone_digits && character.is_numeric()) {
+            self.split_by_pattern(&text[start..at], word);
+            word(digit);
+            start = at + digit.len();
+        }
+        self.split_by_pattern(&text[start..], word);
+    }
+
+    fn split_by_pattern<'a>(&self, mut text: &'a str, word: &mut impl FnMut(&'a str)) {
+        while let Some(found) = self.regex.find(text) {
+            let mut end = found.end();
+            // A run of spaces leaves its last one to the word that follows.
+            if let Some((last_at @ 1.., last)) = text[..end].char_indices().next_back()
+                && last.is_whitespace()
+                && end < text.len()
+                && (self.rule.pattern == GPT2 || !matches!(last, '\r' | '\n'))
+            {
+                end = last_at;
+            }
+            word(&text[..end]);
+            text = &text[end..];
+        }
+    }
+}

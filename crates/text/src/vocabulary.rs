@@ -1,0 +1,135 @@
+//! The tokens of a GGUF file, with what converters lost put back.
+
+use std::hash::BuildHasher;
+
+use gguf::{Metadata, Strings};
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
+use crate::{Error, Token};
+
+/// Metadata that `runner convert` adds, for what transformers knows and GGUF has no key for.
+pub mod keys {
+    /// Every token that ends generation.
+    pub const END_TOKENS: &str = "tokenizer.runner.end_token_ids";
+    /// Added tokens that swallow the white space before them, and after them.
+    pub const STRIP_LEFT: &str = "tokenizer.runner.lstrip_token_ids";
+    pub const STRIP_RIGHT: &str = "tokenizer.runner.rstrip_token_ids";
+    /// `first` or `always`: the `prepend_scheme` of a Metaspace pre-tokenizer.
+    pub const PREPEND_SCHEME: &str = "tokenizer.runner.prepend_scheme";
+    /// Whether text is brought to Unicode's composed form first.
+    pub const NFC: &str = "tokenizer.runner.nfc";
+}
+
+/// What a token is, numbered as in GGUF.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Normal = 1,
+    Unknown = 2,
+    Control = 3,
+    /// Added to the vocabulary as literal text.
+    UserDefined = 4,
+    Unused = 5,
+    Byte = 6,
+}
+
+/// Strings that can be found by their text. Building it is most of a tokenizer's start-up, so it copies nothing.
+pub(crate) struct Index {
+    pub strings: Strings,
+    table: HashTable<u32>,
+}
+
+impl Index {
+    /// Of equal strings, the first is found.
+    pub fn new(strings: Strings) -> Self {
+        let mut table = HashTable::with_capacity(strings.len());
+        let hash = |&index: &u32| FxBuildHasher.hash_one(&strings[index as usize]);
+        for (index, text) in (0..).zip(strings.iter()) {
+            table.entry(FxBuildHasher.hash_one(text), |&other| &strings[other as usize] == text, hash).or_insert(index);
+        }
+        Self { strings, table }
+    }
+
+    pub fn find(&self, text: &str) -> Option<u32> {
+        self.table.find(FxBuildHasher.hash_one(text), |&index| &self.strings[index as usize] == text).copied()
+    }
+}
+
+pub(crate) struct Vocabulary {
+    pub pieces: Index,
+    pub kinds: Vec<Kind>,
+    pub restored_sentinels: usize,
+}
+
+impl Vocabulary {
+    pub fn load(metadata: &Metadata) -> Result<Self, Error> {
+        use Kind::*;
+        let mut pieces = metadata.require::<&Strings>("tokenizer.ggml.tokens")?.clone();
+        let kinds = metadata.get::<Vec<u32>>("tokenizer.ggml.token_type")?.unwrap_or_else(|| vec![1; pieces.len()]);
+        let kind =
+            |number: u32| [Unused, Normal, Unknown, Control, UserDefined, Unused, Byte].get(number as usize).copied();
+        let kinds = kinds.into_iter().map(kind).collect::<Option<Vec<_>>>().filter(|kinds| kinds.len() == pieces.len());
+        let mut kinds = kinds.ok_or_else(|| Error::Vocabulary("its token types do not match its tokens".into()))?;
+        let is_t5 = metadata.get("tokenizer.ggml.model")? == Some("t5");
+        let restored_sentinels = if is_t5 { restore_sentinels(&mut pieces, &mut kinds) } else { 0 };
+        Ok(Self { pieces: Index::new(pieces), kinds, restored_sentinels })
+    }
+
+    pub fn piece(&self, token: Token) -> &str {
+        &self.pieces.strings[token as usize]
+    }
+
+    /// The token that ordinary text spelled `piece` becomes.
+    pub fn ordinary(&self, piece: &str) -> Option<Token> {
+        self.pieces.find(piece).filter(|&token| matches!(self.kinds[token as usize], Kind::Normal | Kind::UserDefined))
+    }
+
+    /// The tokens `<0xNN>` that spell `text`, if the vocabulary has them.
+    pub fn byte_tokens(&self, text: &str) -> Option<Vec<Token>> {
+        let token = |byte| {
+            self.pieces.find(&format!("<0x{byte:02X}>")).filter(|&token| self.kinds[token as usize] == Kind::Byte)
+        };
+        text.bytes().map(token).collect()
+    }
+
+    pub fn unknown(&self) -> Option<Token> {
+        self.kinds.iter().position(|&kind| kind == Kind::Unknown).map(|token| token as Token)
+    }
+
+    pub fn scores(&self, metadata: &Metadata) -> Result<Vec<f32>, Error> {
+        let scores = Some(metadata.require::<Vec<f32>>("tokenizer.ggml.scores")?)
+            .filter(|scores| scores.len() == self.kinds.len());
+        scores.ok_or_else(|| Error::Vocabulary("its scores do not match its tokens".into()))
+    }
+
+    pub fn checked(&self, key: &str, token: Token) -> Result<Token, Error> {
+        match self.kinds.len() {
+            size if (token as usize) < size => Ok(token),
+            size => Err(Error::Vocabulary(format!("{key} is {token}, but there are only {size} tokens"))),
+        }
+    }
+}
+
+/// llama.cpp's converter writes T5's `<extra_id_N>` as unused padding. They count down after the last real piece.
+fn restore_sentinels(pieces: &mut Strings, kinds: &mut [Kind]) -> usize {
+    const COUNT: usize = 100;
+    let mut present = false;
+    for (piece, kind) in pieces.iter().zip(kinds.iter_mut()) {
+        present |= piece.ends_with("<extra_id_0>");
+        if piece.starts_with("<extra_id_") {
+            *kind = Kind::Control;
+        }
+    }
+    let is_padding = |id: usize| kinds.get(id) == Some(&Kind::Unused) && pieces[id] == format!("[PAD{id}]");
+    let first = (0..kinds.len()).find(|&id| is_padding(id));
+    let Some(first) = first.filter(|&first| !present && (first..first + COUNT).all(is_padding)) else { return 0 };
+    let sentinels: Vec<_> = (0..COUNT).rev().map(|number| format!("<extra_id_{number}>")).collect();
+    *pieces = pieces
+        .iter()
+        .take(first)
+        .chain(sentinels.iter().map(String::as_str))
+        .chain(pieces.iter().skip(first + COUNT))
+        .collect();
+    kinds[first..first + COUNT].fill(Kind::Control);
+    COUNT
+}

@@ -1,0 +1,73 @@
+//! Guesses that the text goes on as it did after the same tokens before.
+
+use graph::Token;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Draft, Drafter};
+use crate::Error;
+
+/// Only the latest occurrences of a token are compared, and only so far back, which bounds the time of a search.
+const OCCURRENCES: usize = 64;
+pub(super) const LONGEST_MATCH: usize = 12;
+
+/// The encoder's input and then the decoder's tokens, searchable by their ends.
+pub(super) struct Corpus {
+    tokens: Vec<Token>,
+    source_length: usize,
+    /// For each token, the places just after it.
+    after: FxHashMap<Token, Vec<usize>>,
+}
+
+impl Corpus {
+    pub fn new(source: &[Token]) -> Self {
+        Self { tokens: source.into(), source_length: source.len(), after: FxHashMap::default() }
+    }
+
+    pub fn catch_up(&mut self, history: &[Token]) {
+        let indexed = if self.after.is_empty() { 1 } else { self.tokens.len() };
+        self.tokens.extend(&history[self.tokens.len() - self.source_length..]);
+        for place in indexed..self.tokens.len() {
+            self.after.entry(self.tokens[place - 1]).or_default().push(place);
+        }
+    }
+
+    /// For each token that has followed the end of `context`: the length of its longest match, and the text from it
+    /// on. Longest first, and the latest of equals.
+    pub fn continuations(&self, context: &[Token]) -> Vec<(usize, &[Token])> {
+        let places = context.last().and_then(|last| self.after.get(last)).map_or(&[][..], Vec::as_slice);
+        let matched = |place: usize| {
+            self.tokens[..place]
+                .iter()
+                .rev()
+                .zip(context.iter().rev())
+                .take(LONGEST_MATCH)
+                .take_while(|(a, b)| a == b)
+                .count()
+        };
+        let mut found: Vec<_> =
+            places.iter().rev().take(OCCURRENCES).map(|&place| (matched(place), &self.tokens[place..])).collect();
+        found.sort_by_key(|&(length, _)| std::cmp::Reverse(length));
+        let mut seen = FxHashSet::default();
+        found.retain(|(_, rest)| seen.insert(rest[0]));
+        found
+    }
+}
+
+pub(super) struct Lookup(Corpus);
+
+impl Lookup {
+    pub fn new(source: &[Token]) -> Self {
+        Self(Corpus::new(source))
+    }
+}
+
+impl Drafter for Lookup {
+    fn propose(&mut self, history: &[Token], draft: &mut Draft) -> Result<(), Error> {
+        self.0.catch_up(history);
+        if let Some(&(matched, rest)) = self.0.continuations(history).first() {
+            // The longer the match, the longer it is likely to go on.
+            draft.add_chain(&rest[..rest.len().min(2 * matched - 1).min(11)]);
+        }
+        Ok(())
+    }
+}

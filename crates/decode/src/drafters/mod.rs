@@ -1,0 +1,147 @@
+//! Guessers of the tokens to come. A guess can only save a pass: it never changes a result.
+
+mod auto;
+mod cost;
+mod lookahead;
+mod lookup;
+mod model;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use graph::{Model, Session, Token};
+
+use crate::Error;
+
+/// Where guesses come from.
+#[non_exhaustive]
+pub enum Speculation {
+    None,
+    /// The guesses that seem worth their cost, pass by pass; from the draft model if there is one.
+    Auto,
+    /// What followed the latest tokens earlier in the prompt or the output.
+    Lookup,
+    /// Lookahead decoding (arXiv 2402.02057).
+    Lookahead {
+        window: usize,
+        ngram: usize,
+        candidates: usize,
+    },
+    /// The scheduler's draft model.
+    DraftModel,
+    Custom(Box<dyn Drafter>),
+}
+
+impl Speculation {
+    pub(crate) fn into_drafter(
+        self,
+        model: &Model,
+        draft_session: Option<&Rc<RefCell<Session>>>,
+        source: &[Token],
+    ) -> Result<Option<Box<dyn Drafter>>, Error> {
+        Ok(Some(match (self, draft_session) {
+            (Self::None, _) => return Ok(None),
+            (Self::Auto, None) => Box::new(auto::Auto::new(source)),
+            (Self::Auto, Some(session)) => Box::new(model::DraftModel::new(session.clone(), model, source, true)),
+            (Self::DraftModel, Some(session)) => {
+                Box::new(model::DraftModel::new(session.clone(), model, source, false))
+            }
+            (Self::DraftModel, None) => {
+                return Err(Error::Request("speculation with a draft model needs one; give -md"));
+            }
+            (Self::Lookup, _) => Box::new(lookup::Lookup::new(source)),
+            (Self::Lookahead { window: 0, .. } | Self::Lookahead { ngram: ..3, .. }, _) => {
+                return Err(Error::Request("lookahead needs a window of 1 or more, and n-grams of 3 or more"));
+            }
+            (Self::Lookahead { window, ngram, candidates }, _) => {
+                Box::new(lookahead::Lookahead::new(window, ngram, candidates, source))
+            }
+            (Self::Custom(drafter), _) => drafter,
+        }))
+    }
+}
+
+pub trait Drafter {
+    /// Adds guesses of what follows `history`: the decoder's tokens so far.
+    fn propose(&mut self, history: &[Token], draft: &mut Draft) -> Result<(), Error>;
+
+    /// Learns from the pass that checked the last draft.
+    fn observe(&mut self, _verdict: &Verdict) {}
+}
+
+/// What became of a draft.
+#[non_exhaustive]
+pub struct Verdict<'a> {
+    /// The decoder's tokens, with those that this pass added: one for each node of `path`.
+    pub history: &'a [Token],
+    pub draft: &'a Draft,
+    /// The root, and the guesses that were right.
+    pub path: &'a [usize],
+    /// The logits at a node of the draft, if it was read.
+    pub logits: &'a dyn Fn(usize) -> Option<&'a [f32]>,
+    pub elapsed: Duration,
+}
+
+pub(crate) struct Guess {
+    pub parent: usize,
+    pub token: Token,
+    depth: usize,
+    /// Whether its logits are computed. Only such a guess can be accepted.
+    pub read: bool,
+}
+
+/// A tree of guesses under the newest token. Nodes are numbered from [`Draft::ROOT`] in the order of adding.
+pub struct Draft {
+    guesses: Vec<Guess>,
+    max_depth: usize,
+    others: usize,
+}
+
+impl Draft {
+    pub const ROOT: usize = 0;
+
+    pub(crate) fn new(max_depth: usize, others: usize) -> Self {
+        Self { guesses: Vec::new(), max_depth, others }
+    }
+
+    /// Guesses that `token` follows `parent`, and returns its node; `None` past the length limit or the context.
+    pub fn add(&mut self, parent: usize, token: Token) -> Option<usize> {
+        self.add_unread(parent, token).inspect(|&node| self.read(node))
+    }
+
+    /// Asks for the logits of a node that was added unread.
+    pub fn read(&mut self, node: usize) {
+        if node != Self::ROOT {
+            self.guesses[node - 1].read = true;
+        }
+    }
+
+    /// Guesses a run of tokens after the root.
+    pub fn add_chain(&mut self, tokens: &[Token]) {
+        tokens.iter().try_fold(Self::ROOT, |parent, &token| self.add(parent, token));
+    }
+
+    /// Adds a node that only serves as context for its descendants, and costs no logits.
+    pub fn add_unread(&mut self, parent: usize, token: Token) -> Option<usize> {
+        self.child(parent, token).or_else(|| {
+            let depth = 1 + parent.checked_sub(1).map_or(0, |index| self.guesses[index].depth);
+            (depth <= self.max_depth).then(|| {
+                self.guesses.push(Guess { parent, token, depth, read: false });
+                self.guesses.len()
+            })
+        })
+    }
+
+    fn child(&self, parent: usize, token: Token) -> Option<usize> {
+        self.guesses.iter().position(|guess| (guess.parent, guess.token) == (parent, token)).map(|index| index + 1)
+    }
+
+    pub(crate) fn read_child(&self, parent: usize, token: Token) -> Option<usize> {
+        self.child(parent, token).filter(|node| self.guesses[node - 1].read)
+    }
+
+    pub(crate) fn guesses(&self) -> &[Guess] {
+        &self.guesses
+    }
+}

@@ -1,0 +1,117 @@
+//! What is asked for, and what comes back. Both have one shape for every way of decoding.
+
+use std::time::Duration;
+
+use graph::{Adapters, Token};
+use sampler::Constraint;
+use serde::{Deserialize, Serialize};
+use text::TextOptions;
+
+use crate::{Error, Speculation};
+
+/// One generation.
+#[non_exhaustive]
+pub struct Request {
+    pub prompt: Vec<Token>,
+    pub adapters: Adapters,
+    pub sampling: sampler::Settings,
+    pub constraint: Option<Constraint>,
+    pub text: TextOptions,
+    pub max_tokens: usize,
+    /// The most tokens that the decoder holds: the prompt, or T5's start token, and the output.
+    pub context: usize,
+    /// Whether to record each token's log-probability.
+    pub logprobs: bool,
+    /// The early layers that DoLa contrasts with; none turns it off.
+    pub dola_layers: Vec<usize>,
+    pub beams: Option<Beams>,
+    pub speculation: Speculation,
+}
+
+impl Request {
+    /// Greedy decoding of up to `max_tokens` tokens, which stops at any of `end_tokens`.
+    pub fn new(prompt: Vec<Token>, max_tokens: usize, end_tokens: &[Token]) -> Self {
+        let mut sampling = sampler::Settings::default();
+        sampling.end_tokens = end_tokens.into();
+        Self {
+            prompt,
+            adapters: Adapters::default(),
+            sampling,
+            constraint: None,
+            text: TextOptions::default(),
+            max_tokens,
+            context: usize::MAX,
+            logprobs: false,
+            dola_layers: Vec::new(),
+            beams: None,
+            speculation: Speculation::Auto,
+        }
+    }
+}
+
+/// Beam search, with the meanings that transformers gives these settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Beams {
+    pub count: usize,
+    /// Must divide `count`.
+    pub groups: usize,
+    pub diversity_penalty: f32,
+    pub length_penalty: f32,
+    pub early_stopping: EarlyStopping,
+    pub returned: usize,
+}
+
+/// When a search that has enough finished sequences stops.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EarlyStopping {
+    AtOnce,
+    /// When no live beam is better at its present length.
+    Heuristic,
+    /// When no live beam could be better at any length.
+    Never,
+}
+
+/// Why a sequence ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Finish {
+    Eos,
+    Stop,
+    Length,
+    Context,
+    Error,
+}
+
+/// One generated sequence.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Output {
+    pub text: String,
+    pub tokens: Vec<Token>,
+    /// Under the model itself, before any penalty, contrast or temperature.
+    pub logprobs: Option<Vec<f32>>,
+    pub finish: Finish,
+    /// The beam score.
+    pub score: Option<f32>,
+    /// False if the sequence ended before its constraint was met.
+    pub satisfied: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Timings {
+    /// The first pass, and all the later ones.
+    pub prompt: Duration,
+    pub decode: Duration,
+    pub forward_passes: usize,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// Best first. There is always one; after an error it holds what was generated until then.
+    pub outputs: Vec<Output>,
+    pub error: Option<Error>,
+    pub timings: Timings,
+}

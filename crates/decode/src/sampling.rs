@@ -1,0 +1,80 @@
+//! Greedy or random decoding. Plain decoding is speculation with an empty draft.
+
+use graph::{Batch, Node, Ticket};
+
+use crate::drafters::{Draft, Drafter, Verdict};
+use crate::sequence::Sequence;
+use crate::strategy::{Pass, Strategy};
+use crate::{Error, Output};
+
+pub(crate) struct Sampling {
+    sequence: Sequence,
+    /// The newest token, whose logits are not known yet.
+    tip: Node,
+    dola_layers: Vec<usize>,
+    drafter: Option<Box<dyn Drafter>>,
+    draft: Draft,
+    /// The draft's nodes, the tip first.
+    nodes: Vec<(Node, Option<Ticket>)>,
+}
+
+impl Sampling {
+    pub fn new(sequence: Sequence, tip: Node, dola_layers: Vec<usize>, drafter: Option<Box<dyn Drafter>>) -> Self {
+        Self { sequence, tip, dola_layers, drafter, draft: Draft::new(0, 0), nodes: Vec::new() }
+    }
+}
+
+impl Strategy for Sampling {
+    fn extend(&mut self, batch: &mut Batch, others: usize) -> Result<(), Error> {
+        self.draft = Draft::new(self.sequence.room() - 1, others);
+        if let Some(drafter) = &mut self.drafter {
+            drafter.propose(self.sequence.sampler.history(), &mut self.draft)?;
+        }
+        self.nodes = vec![(self.tip.clone(), Some(batch.read_layers(&self.tip, &self.dola_layers)))];
+        for guess in self.draft.guesses() {
+            let node = self.nodes[guess.parent].0.child(guess.token);
+            let ticket = guess.read.then(|| batch.read_layers(&node, &self.dola_layers));
+            self.nodes.push((node, ticket));
+        }
+        Ok(())
+    }
+
+    /// The one acceptance rule: run the ordinary sampler at a node, and descend if a child holds that token.
+    fn consume(&mut self, pass: &Pass) -> Result<(), Error> {
+        let (nodes, mut path) = (std::mem::take(&mut self.nodes), vec![Draft::ROOT]);
+        loop {
+            let at = path[path.len() - 1];
+            let (node, ticket) = (&nodes[at].0, nodes[at].1.expect("only read nodes are entered"));
+            let logits = pass.outputs.logits(ticket)?;
+            let token = self.sequence.sampler.choose(logits, &pass.outputs.early_logits(ticket)?)?;
+            self.sequence.push(pass.tokenizer, token, || logits[token as usize] - kernels::log_sum_exp(logits))?;
+            match self.draft.read_child(at, token).filter(|_| !self.is_done()) {
+                Some(child) => path.push(child),
+                None => break self.tip = node.child(token),
+            }
+        }
+        if let Some(drafter) = &mut self.drafter {
+            let logits = &|index: usize| pass.outputs.logits(nodes[index].1?).ok();
+            drafter.observe(&Verdict {
+                history: self.sequence.sampler.history(),
+                draft: &self.draft,
+                path: &path,
+                logits,
+                elapsed: pass.elapsed,
+            });
+        }
+        Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.sequence.finish.is_some()
+    }
+
+    fn release_text(&mut self) -> &str {
+        self.sequence.stream.release()
+    }
+
+    fn finish(self: Box<Self>) -> (Vec<Output>, Option<Node>) {
+        (vec![self.sequence.into_output(None)], Some(self.tip))
+    }
+}

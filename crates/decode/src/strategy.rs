@@ -1,0 +1,31 @@
+use std::time::Duration;
+
+use graph::{Batch, Node, Outputs};
+use text::Tokenizer;
+
+use crate::{Error, Output};
+
+/// What a strategy may know of a pass that has run.
+pub(crate) struct Pass<'a> {
+    pub outputs: &'a Outputs,
+    pub tokenizer: &'a Tokenizer,
+    pub elapsed: Duration,
+}
+
+/// A way of decoding one request.
+pub(crate) trait Strategy {
+    /// Asks for the logits of the next step. `others` more requests share the pass.
+    fn extend(&mut self, batch: &mut Batch, others: usize) -> Result<(), Error>;
+
+    fn consume(&mut self, pass: &Pass) -> Result<(), Error>;
+
+    fn is_done(&self) -> bool;
+
+    /// Text that has become final since the last call.
+    fn release_text(&mut self) -> &str {
+        ""
+    }
+
+    /// The outputs, best first, and the last node that a continuation could reuse.
+    fn finish(self: Box<Self>) -> (Vec<Output>, Option<Node>);
+}

@@ -1,0 +1,124 @@
+//! The tokens still in the running, best first, and the rules that cut them down.
+
+use crate::Token;
+
+pub(crate) struct Candidates {
+    pub scored: Vec<(Token, f32)>,
+    /// No rule leaves fewer than this.
+    least: usize,
+}
+
+impl Candidates {
+    /// The best `count` tokens that are not banned. This spares a full sort.
+    pub fn best(scores: &[f32], count: usize, keep_ties: bool, least: usize) -> Self {
+        let count = count.max(least);
+        let mut scored = kernels::top_k(scores, count.saturating_add(1));
+        if keep_ties && scored.len() > count && scored[count].1 == scored[count - 1].1 {
+            scored = kernels::top_k(scores, scores.iter().filter(|&&score| score >= scored[count].1).count());
+        }
+        let mut candidates = Self { scored, least };
+        candidates.top_k(count, keep_ties);
+        candidates
+    }
+
+    pub fn write_back(&self, scores: &mut [f32]) {
+        scores.fill(f32::NEG_INFINITY);
+        self.scored.iter().for_each(|&(token, score)| scores[token as usize] = score);
+    }
+
+    pub fn probabilities(&self) -> Vec<f64> {
+        let weights: Vec<_> = self.scored.iter().map(|(_, score)| f64::from(score - self.scored[0].1).exp()).collect();
+        let total: f64 = weights.iter().sum();
+        weights.into_iter().map(|weight| weight / total).collect()
+    }
+
+    pub fn keep(&mut self, count: usize) {
+        self.scored.truncate(count.max(self.least));
+    }
+
+    fn keep_from(&mut self, floor: f32) {
+        self.keep(self.scored.partition_point(|&(_, score)| score >= floor));
+    }
+
+    pub fn top_k(&mut self, count: usize, keep_ties: bool) {
+        match self.scored.get(count - 1) {
+            Some(&(_, last)) if keep_ties => self.keep_from(last),
+            _ => self.keep(count),
+        }
+    }
+
+    pub fn top_p(&mut self, mass: f32) {
+        self.keep(count_to_reach(self.probabilities(), mass.into()));
+    }
+
+    pub fn min_p(&mut self, share: f32) {
+        self.keep_from(self.scored[0].1 + share.ln());
+    }
+
+    pub fn top_n_sigma(&mut self, deviations: f32) {
+        let mean_of = |term: &dyn Fn(f64) -> f64| {
+            self.scored.iter().map(|&(_, score)| term(score.into())).sum::<f64>() / self.scored.len() as f64
+        };
+        let mean = mean_of(&|score| score);
+        self.keep_from(self.scored[0].1 - deviations * mean_of(&|score| (score - mean).powi(2)).sqrt() as f32);
+    }
+
+    /// Keeps the tokens whose surprise is nearest the entropy. The most likely one can be lost.
+    pub fn typical(&mut self, mass: f32, keep_ties: bool) {
+        let probabilities = self.probabilities();
+        let entropy: f64 = probabilities.iter().filter(|&&p| p > 0.0).map(|p| -p * p.ln()).sum();
+        let distance = |index: usize| (-probabilities[index].ln() - entropy).abs();
+        let mut order: Vec<_> = (0..probabilities.len()).collect();
+        order.sort_by(|&a, &b| distance(a).total_cmp(&distance(b)));
+        let mut count = count_to_reach(order.iter().map(|&index| probabilities[index]), mass.into()).min(order.len());
+        if keep_ties {
+            count = order.partition_point(|&index| distance(index) <= distance(order[count - 1]));
+        }
+        order.truncate(count.max(self.least));
+        order.sort_unstable();
+        self.scored = order.into_iter().map(|index| self.scored[index]).collect();
+    }
+
+    /// XTC: of the tokens at or above `threshold`, only the least likely stays.
+    pub fn exclude_top(&mut self, threshold: f32) {
+        let likely = self.probabilities().partition_point(|&probability| probability >= threshold.into());
+        if self.scored.len() + 1 - likely >= self.least {
+            self.scored.drain(..likely.saturating_sub(1));
+        }
+    }
+
+    /// The index of the token that `uniform`, from 0 to 1, falls on.
+    pub fn draw(&self, uniform: f64) -> usize {
+        count_to_reach(self.probabilities(), uniform).min(self.scored.len()) - 1
+    }
+
+    /// How many tokens Mirostat keeps so that the surprise stays under `bound` bits.
+    pub fn mirostat_count(&self, version: u8, bound: f32, vocabulary: usize) -> usize {
+        let (probabilities, bound) = (self.probabilities(), f64::from(bound));
+        if version == 2 {
+            return probabilities.partition_point(|probability| -probability.log2() <= bound);
+        }
+        // Version 1 fits Zipf's exponent to the hundred most likely tokens.
+        let steps = self
+            .scored
+            .windows(2)
+            .take(99)
+            .zip(1..)
+            .map(|(pair, rank)| ((1.0 + 1.0 / f64::from(rank)).ln(), f64::from(pair[0].1 - pair[1].1)));
+        let (products, squares) =
+            steps.fold((0.0, 0.0), |sums, (rank, drop)| (sums.0 + rank * drop, sums.1 + rank * rank));
+        let exponent = products / squares;
+        ((exponent - 1.0) * bound.exp2() / (1.0 - (vocabulary as f64).powf(1.0 - exponent))).powf(1.0 / exponent)
+            as usize
+    }
+}
+
+/// The length of the shortest start of `probabilities` with at least `mass`; one more than all, if there is none.
+fn count_to_reach(probabilities: impl IntoIterator<Item = f64>, mass: f64) -> usize {
+    let mut total = 0.0;
+    let short = probabilities.into_iter().take_while(|probability| {
+        total += probability;
+        total < mass
+    });
+    short.count() + 1
+}

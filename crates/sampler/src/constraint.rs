@@ -1,0 +1,170 @@
+//! Holds the output to a JSON schema, a regular expression or a grammar, through llguidance.
+
+use std::sync::Arc;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{ApproximateTokEnv, InferenceCapabilities, TokEnv, TokRxInfo, TokTrie};
+use llguidance::{Matcher, ParserFactory};
+use serde_json::{Value, json};
+
+use crate::{Error, Token, gbnf};
+
+const MAX_GRAMMAR_BYTES: usize = 1 << 20;
+
+/// What the whole output must match.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grammar {
+    JsonSchema(Value),
+    Regex(String),
+    Gbnf(String),
+}
+
+fn failure(error: impl ToString) -> Error {
+    Error::Constraint(error.to_string().trim().lines().take(8).collect::<Vec<_>>().join("\n"))
+}
+
+/// How tokens are numbered for llguidance. After the real ones come an end marker, each single byte (to say what
+/// a stuck constraint wanted), and, where the output loses its leading space, each token without that space.
+#[derive(Clone, Copy)]
+struct Numbering {
+    size: Token,
+    strips_space: bool,
+}
+
+impl Numbering {
+    fn end(self) -> Token {
+        self.size
+    }
+
+    fn byte(self, byte: u8) -> Token {
+        self.size + 1 + Token::from(byte)
+    }
+
+    fn stripped(self, token: Token) -> Token {
+        self.size + 257 + token
+    }
+}
+
+/// A vocabulary, prepared for any number of constraints.
+pub struct ConstraintCompiler {
+    factory: ParserFactory,
+    numbering: Numbering,
+    /// Tokens that are a single space, and so nothing at all at the start.
+    spaces: Arc<[Token]>,
+}
+
+impl ConstraintCompiler {
+    /// `tokens` gives each token's text, and whether it is special. With `strips_space`, a space at the very
+    /// start is not part of the output.
+    pub fn new(tokens: impl Iterator<Item = (Vec<u8>, bool)>, strips_space: bool) -> Result<Self, Error> {
+        let mark = |text: &[u8]| [&[TokTrie::SPECIAL_TOKEN_MARKER], text].concat();
+        // The trie cannot hold very long tokens, nor a byte that never occurs in UTF-8.
+        let usable = |text: &[u8]| text.len() < 255 && !text.contains(&TokTrie::SPECIAL_TOKEN_MARKER);
+        let word = |(text, special): (Vec<u8>, bool)| {
+            if !usable(&text) {
+                Vec::new()
+            } else if special {
+                mark(&text)
+            } else {
+                text
+            }
+        };
+        let mut words: Vec<_> = tokens.map(word).collect();
+        let numbering = Numbering { size: words.len() as Token, strips_space };
+        let spaces = (0..).zip(&words).filter(|(_, word)| *word == b" ").map(|(token, _)| token).collect();
+        let stripped: Vec<_> = words
+            .iter()
+            .filter(|_| strips_space)
+            .map(|word| word.strip_prefix(b" ").unwrap_or(word).to_vec())
+            .collect();
+        words.push(mark(b"<end of constraint>"));
+        words.extend((0..255).map(|byte| vec![byte]).chain([Vec::new()]).chain(stripped));
+        let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, numbering.end()), &words);
+        let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
+        let mut factory = ParserFactory::new(&environment, InferenceCapabilities::default(), &[]).map_err(failure)?;
+        let limits = factory.quiet().limits_mut();
+        // GBNF is parsed a character at a time, which takes far more items than the defaults expect.
+        (limits.step_max_items, limits.max_items_in_row, limits.verbose_errors) = (200_000_000, 20_000, false);
+        Ok(Self { factory, numbering, spaces })
+    }
+
+    pub fn compile(&self, grammar: &Grammar) -> Result<Constraint, Error> {
+        let size = match grammar {
+            Grammar::JsonSchema(schema) => schema.to_string().len(),
+            Grammar::Regex(text) | Grammar::Gbnf(text) => text.len(),
+        };
+        if size > MAX_GRAMMAR_BYTES {
+            return Err(failure(format!("it has {size} bytes, above the limit of {MAX_GRAMMAR_BYTES}")));
+        }
+        let grammar = match grammar {
+            Grammar::Regex(pattern) => TopLevelGrammar::from_regex(pattern),
+            Grammar::Gbnf(source) => TopLevelGrammar::from_lark(gbnf::to_lark(source)?),
+            Grammar::JsonSchema(schema) => {
+                let mut schema = if *schema == Value::Bool(true) { json!({}) } else { schema.clone() };
+                // Free white space would let a model stall for ever.
+                let spacing = json!({"whitespace_flexible": false, "item_separator": ", ?", "key_separator": ": ?"});
+                schema
+                    .as_object_mut()
+                    .ok_or_else(|| failure("a JSON schema must be an object"))?
+                    .entry("x-guidance")
+                    .or_insert(spacing);
+                TopLevelGrammar::from_json_schema(schema)
+            }
+        };
+        let matcher = Matcher::new(Ok(self.factory.create_parser(grammar).map_err(failure)?));
+        Ok(Constraint {
+            matcher,
+            numbering: self.numbering,
+            at_start: self.numbering.strips_space,
+            spaces: self.spaces.clone(),
+        })
+    }
+}
+
+/// One sequence's place in a grammar.
+#[derive(Clone)]
+pub struct Constraint {
+    matcher: Matcher,
+    numbering: Numbering,
+    at_start: bool,
+    spaces: Arc<[Token]>,
+}
+
+impl Constraint {
+    fn number(&self, token: Token) -> Token {
+        if self.at_start { self.numbering.stripped(token) } else { token }
+    }
+
+    pub(crate) fn is_satisfied(&mut self) -> bool {
+        self.matcher.is_accepting().unwrap_or(false)
+    }
+
+    pub(crate) fn ban(&mut self, scores: &mut [f32], end_tokens: &[Token]) -> Result<(), Error> {
+        let mask = self.matcher.compute_mask_or_eos().map_err(failure)?;
+        let (may_end, mut any) = (mask.is_allowed(self.numbering.end()), false);
+        let may_go_on = (0..255).any(|byte| mask.is_allowed(self.numbering.byte(byte)));
+        for (token, score) in (0..).zip(scores) {
+            let vanishes = self.at_start && may_go_on && self.spaces.contains(&token);
+            let allowed =
+                if end_tokens.contains(&token) { may_end } else { vanishes || mask.is_allowed(self.number(token)) };
+            any |= allowed;
+            if !allowed {
+                *score = f32::NEG_INFINITY;
+            }
+        }
+        if any {
+            return Ok(());
+        }
+        let wanted = (0..255).filter(|&byte| mask.is_allowed(self.numbering.byte(byte))).take(8);
+        let wanted: Vec<_> = wanted.map(|byte| format!("`{}`", byte.escape_ascii())).collect();
+        Err(Error::Unspellable(if wanted.is_empty() { "an end token".into() } else { wanted.join(" or ") }))
+    }
+
+    pub(crate) fn accept(&mut self, token: Token) -> Result<(), Error> {
+        let number = self.number(token);
+        if std::mem::take(&mut self.at_start) && self.spaces.contains(&token) {
+            return Ok(());
+        }
+        self.matcher.consume_token(number).map_err(failure)
+    }
+}

@@ -1,0 +1,31 @@
+//! From logits to a token: DoLa's contrast, penalties, constraints, truncation and the random draw.
+
+mod candidates;
+mod constraint;
+mod dola;
+pub mod gbnf;
+mod penalties;
+mod sampler;
+mod settings;
+
+pub use constraint::{Constraint, ConstraintCompiler, Grammar};
+pub use dola::DolaLayers;
+pub use sampler::Sampler;
+pub use settings::{Dry, Mirostat, Settings, Stage};
+
+/// A token's id in the vocabulary.
+pub type Token = u32;
+
+/// Why no token could be chosen.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("every token is banned; loosen the logit biases, the n-gram ban or the minimum length")]
+    NothingAllowed,
+    #[error("the constraint cannot be used: {0}")]
+    Constraint(String),
+    #[error("the constraint needs {0} next, which this model's vocabulary cannot spell")]
+    Unspellable(String),
+    #[error("{0}")]
+    DolaLayers(String),
+}

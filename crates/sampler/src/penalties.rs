@@ -1,0 +1,70 @@
+//! Changes to the scores that depend on the tokens so far.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Dry, Settings, Token};
+
+fn last(history: &[Token], window: usize) -> &[Token] {
+    &history[history.len().saturating_sub(window)..]
+}
+
+pub(crate) fn repetition(settings: &Settings, history: &[Token], scores: &mut [f32]) {
+    let &Settings { repeat_penalty, presence_penalty, frequency_penalty, .. } = settings;
+    if (repeat_penalty, presence_penalty, frequency_penalty) == (1.0, 0.0, 0.0) {
+        return;
+    }
+    let mut counts = FxHashMap::<Token, f32>::default();
+    last(history, settings.penalty_window).iter().for_each(|&token| *counts.entry(token).or_default() += 1.0);
+    for (token, count) in counts {
+        let score = &mut scores[token as usize];
+        *score = if *score < 0.0 { *score * repeat_penalty } else { *score / repeat_penalty };
+        *score -= count * frequency_penalty + presence_penalty;
+    }
+}
+
+pub(crate) fn ban_repeated_ngrams(size: usize, history: &[Token], scores: &mut [f32]) {
+    if size > 0 {
+        for ngram in history.windows(size).filter(|ngram| history.ends_with(&ngram[..size - 1])) {
+            scores[ngram[size - 1] as usize] = f32::NEG_INFINITY;
+        }
+    }
+}
+
+pub(crate) fn dry(dry: &Dry, history: &[Token], text_of: &dyn Fn(Token) -> Vec<u8>, scores: &mut [f32]) {
+    let newest_first: Vec<_> = last(history, dry.window).iter().rev().copied().collect();
+    let mut longest = FxHashMap::<Token, usize>::default();
+    for (age, run) in
+        repeat_lengths(&newest_first).into_iter().enumerate().filter(|&(age, run)| age > 0 && run >= dry.allowed_length)
+    {
+        let entry = longest.entry(newest_first[age - 1]).or_default();
+        *entry = run.max(*entry);
+    }
+    let breakers = || dry.breakers.iter().map(String::as_bytes).filter(|breaker| !breaker.is_empty());
+    // Counts tokens back until their text holds a breaker.
+    let (mut tail, reach) = (Vec::new(), breakers().map(<[u8]>::len).max().unwrap_or(0));
+    let unbroken = newest_first.iter().take(longest.values().copied().max().unwrap_or(0)).take_while(|&&token| {
+        tail = [&text_of(token), &tail[..tail.len().min(reach)]].concat();
+        !breakers().any(|breaker| tail.windows(breaker.len()).any(|part| part == breaker))
+    });
+    let unbroken = unbroken.count();
+    for (token, run) in longest {
+        let text = text_of(token);
+        let is_breaker = breakers().any(|breaker| text.windows(breaker.len()).any(|part| part == breaker));
+        if let Some(excess) = run.min(unbroken).checked_sub(dry.allowed_length).filter(|_| !is_breaker) {
+            scores[token as usize] -= (dry.multiplier * dry.base.powf(excess as f32)).min(1e30);
+        }
+    }
+}
+
+/// For each offset, how many items from there on equal the items from the start (the Z algorithm).
+fn repeat_lengths(items: &[Token]) -> Vec<usize> {
+    let (mut lengths, mut known) = (vec![0; items.len()], 0..0);
+    for at in 1..items.len() {
+        let sure = if known.contains(&at) { lengths[at - known.start].min(known.end - at) } else { 0 };
+        lengths[at] = sure + items[at + sure..].iter().zip(&items[sure..]).take_while(|(a, b)| a == b).count();
+        if at + lengths[at] > known.end {
+            known = at..at + lengths[at];
+        }
+    }
+    lengths
+}

@@ -1,0 +1,50 @@
+//! Hugging Face models and PEFT adapters to GGUF, and GGUF to another type.
+//!
+//! Everything is checked while a [`Plan`] is made. Writing it then takes one tensor of memory at a time.
+
+mod adapter;
+mod checkpoint;
+mod config;
+mod json;
+mod mix;
+mod model;
+mod names;
+mod plan;
+mod sentencepiece;
+mod tokenizer;
+mod tokenizer_json;
+
+use std::path::PathBuf;
+
+pub use adapter::{Base, base_model_name, plan_adapter};
+pub use mix::OutType;
+pub use model::{GENERATION_CONFIG, plan_model, plan_requantization};
+pub use plan::Plan;
+
+/// Why a conversion failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{}: {problem}", path.display())]
+    File { path: PathBuf, problem: String },
+    #[error("the tensor {name} {problem}")]
+    Tensor { name: String, problem: String },
+    #[error(transparent)]
+    Gguf(#[from] gguf::Error),
+    #[error(transparent)]
+    Tokenizer(#[from] text::Error),
+    #[error("the output cannot be written: {0}")]
+    Write(std::io::Error),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    fn file(path: impl Into<PathBuf>, problem: impl ToString) -> Self {
+        Self::File { path: path.into(), problem: problem.to_string() }
+    }
+
+    fn tensor(name: &str, problem: impl ToString) -> Self {
+        Self::Tensor { name: name.into(), problem: problem.to_string() }
+    }
+}

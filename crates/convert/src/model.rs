@@ -1,0 +1,105 @@
+//! Plans a whole model.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use gguf::{Gguf, Metadata, TensorType};
+
+use crate::checkpoint::{self, Stored};
+use crate::config::Config;
+use crate::json::Json;
+use crate::names::{gguf_name, interleaved_heads};
+use crate::plan::{Item, Plan, Source};
+use crate::{Error, OutType, tokenizer};
+
+/// The metadata key that holds the model's generation_config.json.
+pub const GENERATION_CONFIG: &str = "runner.generation_config";
+pub(crate) const EMBEDDING: &str = "token_embd.weight";
+pub(crate) const HEAD: &str = "output.weight";
+
+/// Plans the conversion of a folder that transformers saved.
+pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
+    let json = Json::required(folder, "config.json")?;
+    let Config { architecture, mut metadata, vocabulary, tied, rope_divisors } = Config::new(&json)?;
+    let mut tensors = BTreeMap::<String, (String, Stored)>::new();
+    for (original, stored) in checkpoint::open(folder, "model")? {
+        let (module, suffix) = original.rsplit_once('.').unwrap_or_default();
+        match gguf_name(architecture, module).filter(|_| matches!(suffix, "weight" | "bias")) {
+            // Only T5's embeddings have several names, all for one tensor.
+            Some(module) => _ = tensors.insert(format!("{module}.{suffix}"), (module, stored)),
+            None if suffix == "inv_freq" => {}
+            None => return Err(Error::tensor(&original, format!("is not part of a {architecture} language model"))),
+        }
+    }
+    let embedding =
+        &tensors.get(EMBEDDING).ok_or_else(|| Error::file(folder, "the checkpoint has no token embeddings"))?.1;
+    if embedding.shape.get(1) != Some(&vocabulary) {
+        return Err(
+            json.error(format!("vocab_size is {vocabulary}, but the embeddings have the shape {:?}", embedding.shape))
+        );
+    }
+    match tensors.get(HEAD) {
+        // transformers 5 calls every T5 tied, so only a true copy is dropped.
+        Some((_, head)) if tied && head.read()? == embedding.read()? => _ = tensors.remove(HEAD),
+        None if !tied => return Err(json.error("tie_word_embeddings is false, but the checkpoint has no lm_head")),
+        _ => {}
+    }
+
+    let generation = Json::optional(folder, "generation_config.json")?;
+    metadata.set("general.type", "model");
+    metadata.set("general.name", name);
+    out_type.label(&mut metadata);
+    tokenizer::convert(folder, &[&generation, &json], vocabulary, &mut metadata)?;
+    sampling_defaults(&generation, &mut metadata)?;
+
+    let (head, blocks) = (if tensors.contains_key(HEAD) { HEAD } else { EMBEDDING }, block_count(&metadata)?);
+    let divisors = rope_divisors.map(|values| {
+        Item::new("rope_freqs.weight".into(), vec![values.len()], TensorType::F32, Source::Values(values))
+    });
+    let mut items = Vec::from_iter(divisors);
+    for (name, (module, stored)) in tensors {
+        let kind = out_type.for_tensor(&name, &stored.shape, stored.kind, name == head, blocks);
+        items.push(
+            Item::new(name, stored.shape.clone(), kind, Source::Checkpoint(stored))
+                .interleaved(interleaved_heads(&metadata, &module)?)?,
+        );
+    }
+    // In the order in which a pass reads them.
+    items.sort_by_cached_key(|item| {
+        let name = &item.info.name;
+        (name.starts_with("dec."), name.split('.').find_map(|part| part.parse::<usize>().ok()))
+    });
+    Ok(Plan { metadata, items })
+}
+
+/// Plans a copy of `model` with other tensor types.
+pub fn plan_requantization(model: &Gguf, out_type: OutType) -> Result<Plan, Error> {
+    let mut metadata = model.metadata.clone();
+    for key in ["split.no", "split.count", "split.tensors.count"] {
+        metadata.remove(key);
+    }
+    out_type.label(&mut metadata);
+    let (head, blocks) = (if model.tensor(HEAD).is_some() { HEAD } else { EMBEDDING }, block_count(&metadata)?);
+    let item = |tensor: &gguf::Tensor| {
+        let kind = out_type.for_tensor(&tensor.name, &tensor.shape, tensor.kind, tensor.name == head, blocks);
+        Item::new(tensor.name.clone(), tensor.shape.clone(), kind, Source::Gguf(tensor.clone()))
+    };
+    Ok(Plan { metadata, items: model.tensors().iter().map(item).collect() })
+}
+
+fn block_count(metadata: &Metadata) -> Result<usize, Error> {
+    Ok(metadata.get(&format!("{}.block_count", metadata.require::<&str>("general.architecture")?))?.unwrap_or(0))
+}
+
+fn sampling_defaults(generation: &Json, metadata: &mut Metadata) -> Result<(), Error> {
+    for (ours, theirs) in
+        [("temp", "temperature"), ("top_p", "top_p"), ("min_p", "min_p"), ("penalty_repeat", "repetition_penalty")]
+    {
+        generation.get::<f32>(theirs)?.map(|value| metadata.set(format!("general.sampling.{ours}"), value));
+    }
+    if let Some(top_k) = generation.get::<i32>("top_k")? {
+        metadata.set("general.sampling.top_k", gguf::Value::Integer(gguf::Scalar::I32, top_k.into()));
+    }
+    metadata.set(GENERATION_CONFIG, serde_json::Value::from(generation.fields.clone()).to_string().as_str());
+    Ok(())
+}

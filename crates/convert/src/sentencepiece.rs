@@ -1,0 +1,86 @@
+//! Reads a SentencePiece model, for folders that have no tokenizer.json.
+
+use std::path::Path;
+
+use gguf::Metadata;
+use prost::Message;
+use text::{Kind, keys};
+
+use crate::Error;
+use crate::json::Json;
+use crate::tokenizer::Table;
+
+#[derive(Message)]
+struct Model {
+    #[prost(message, repeated, tag = "1")]
+    pieces: Vec<Piece>,
+    #[prost(message, optional, tag = "2")]
+    trainer: Option<Trainer>,
+    #[prost(message, optional, tag = "3")]
+    normalizer: Option<Normalizer>,
+}
+
+#[derive(Message)]
+struct Piece {
+    #[prost(string, tag = "1")]
+    text: String,
+    #[prost(float, tag = "2")]
+    score: f32,
+    #[prost(int32, optional, tag = "3")]
+    kind: Option<i32>,
+}
+
+#[derive(Message)]
+struct Trainer {
+    #[prost(int32, optional, tag = "3")]
+    algorithm: Option<i32>,
+}
+
+#[derive(Message)]
+struct Normalizer {
+    #[prost(bytes = "vec", tag = "2")]
+    character_map: Vec<u8>,
+    #[prost(bool, optional, tag = "3")]
+    adds_space: Option<bool>,
+    #[prost(bool, optional, tag = "4")]
+    squeezes_spaces: Option<bool>,
+}
+
+pub(crate) fn convert(path: &Path, config: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
+    let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
+    let model = Model::decode(&bytes[..])
+        .map_err(|error| Error::file(path, format!("it is not a SentencePiece model ({error})")))?;
+    for (id, piece) in model.pieces.iter().enumerate() {
+        let kinds = [Kind::Unknown, Kind::Control, Kind::UserDefined, Kind::Unused, Kind::Byte];
+        table.put(
+            id,
+            &piece.text,
+            piece.score,
+            kinds.into_iter().find(|&kind| Some(kind as i32) == piece.kind).unwrap_or(Kind::Normal),
+        )?;
+    }
+    let normalizer = model.normalizer.unwrap_or_default();
+    metadata.set("tokenizer.ggml.add_space_prefix", normalizer.adds_space.unwrap_or(true));
+    match model.trainer.and_then(|trainer| trainer.algorithm).unwrap_or(1) {
+        1 => {
+            metadata.set("tokenizer.ggml.model", "t5");
+            metadata.set("tokenizer.ggml.add_eos_token", true);
+            metadata.set("tokenizer.ggml.remove_extra_whitespaces", normalizer.squeezes_spaces.unwrap_or(true));
+            metadata.set("tokenizer.ggml.precompiled_charsmap", &normalizer.character_map[..]);
+            let present = model.pieces.iter().any(|piece| piece.text.ends_with("<extra_id_0>"));
+            let sentinels = config.get::<usize>("extra_ids")?.unwrap_or(if present { 0 } else { 100 });
+            for (id, number) in (model.pieces.len()..).zip((0..sentinels).rev()) {
+                table.put(id, &format!("<extra_id_{number}>"), 0.0, Kind::Control)?;
+            }
+        }
+        2 => {
+            metadata.set("tokenizer.ggml.model", "llama");
+            metadata.set("tokenizer.ggml.add_bos_token", true);
+            if config.get("legacy")? == Some(false) {
+                metadata.set(keys::PREPEND_SCHEME, "first");
+            }
+        }
+        _ => return Err(Error::file(path, "only Unigram and BPE SentencePiece models are supported")),
+    }
+    Ok(())
+}

@@ -1,0 +1,19 @@
+//! Stamps the git revision into `--version`.
+
+use std::process::Command;
+
+fn git(arguments: &[&str]) -> Option<String> {
+    let output = Command::new("git").args(arguments).output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8(output.stdout).ok()?.trim().into())
+}
+
+fn main() {
+    // A source archive unpacked inside another repository must not take that one's revision.
+    let revision =
+        git(&["ls-files", "--error-unmatch", "build.rs"]).and_then(|_| git(&["rev-parse", "--short=12", "HEAD"]));
+    println!("cargo::rustc-env=RUNNER_REVISION={}", revision.as_deref().unwrap_or("unknown revision"));
+    println!("cargo::rerun-if-changed=build.rs");
+    if let Some(log) = git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|log| std::path::Path::new(log).exists()) {
+        println!("cargo::rerun-if-changed={log}");
+    }
+}

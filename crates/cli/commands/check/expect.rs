@@ -1,0 +1,92 @@
+//! What a case expects, and how an output falls short of it.
+
+use anyhow::{Context, Result};
+use regex::Regex;
+use serde::Deserialize;
+
+use crate::record::Record;
+
+const DEFAULT_TOLERANCE: f64 = 0.002;
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Expect {
+    pub text: Option<String>,
+    pub tokens: Option<Vec<u32>>,
+    pub logprobs: Option<Vec<f64>>,
+    tolerance: Option<f64>,
+    #[serde(default, deserialize_with = "crate::settings::one_or_many")]
+    contains: Vec<String>,
+    regex: Option<String>,
+    json: Option<bool>,
+}
+
+impl Expect {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The regular expression, after checking what can be checked before a run.
+    pub fn compile(&self) -> Result<Option<Regex>> {
+        anyhow::ensure!(
+            self.tolerance.is_none_or(|tolerance| tolerance >= 0.0 && self.logprobs.is_some()),
+            "tolerance needs logprobs, and cannot be negative"
+        );
+        self.regex.as_deref().map(Regex::new).transpose().context("expect.regex is not valid")
+    }
+
+    /// One paragraph for each expectation that is not met.
+    pub fn problems(&self, record: &Record) -> Result<Vec<String>> {
+        let (text, mut problems) = (&record.text, Vec::new());
+        if self.is_empty() {
+            problems
+                .push("the case expects nothing; add to its expect table, or record its output with --update".into());
+        }
+        if let Some(expected) = self.text.as_ref().filter(|expected| *expected != text) {
+            problems.push(format!("the text differs (- expected, + got):\n{}", diff(expected, text)));
+        }
+        if let Some(expected) = self.tokens.as_ref().filter(|expected| **expected != record.tokens) {
+            let at = expected.iter().zip(&record.tokens).take_while(|(a, b)| a == b).count();
+            problems.push(format!("the tokens differ from index {at} on:\n- {expected:?}\n+ {:?}", record.tokens));
+        }
+        problems.extend(self.logprobs_problem(record));
+        problems.extend(
+            self.contains
+                .iter()
+                .filter(|part| !text.contains(*part))
+                .map(|part| format!("{part:?} is not in the text {text:?}")),
+        );
+        problems.extend(
+            self.compile()?
+                .filter(|regex| !regex.is_match(text))
+                .map(|regex| format!("/{regex}/ does not match the text {text:?}")),
+        );
+        match (self.json, serde_json::from_str::<serde::de::IgnoredAny>(text)) {
+            (Some(true), Err(error)) => problems.push(format!("the text {text:?} is not valid JSON: {error}")),
+            (Some(false), Ok(_)) => problems.push(format!("the text {text:?} is valid JSON")),
+            _ => {}
+        }
+        Ok(problems)
+    }
+
+    pub fn logprobs_problem(&self, record: &Record) -> Option<String> {
+        let (expected, got, tolerance) =
+            (self.logprobs.as_ref()?, record.logprobs.as_ref()?, self.tolerance.unwrap_or(DEFAULT_TOLERANCE));
+        if expected.len() != got.len() {
+            return Some(format!("there are {} log-probabilities, not {}", got.len(), expected.len()));
+        }
+        let is_close = |at: &usize| f64::from(expected[*at] as f32 - got[*at]).abs() <= tolerance;
+        let at = (0..got.len()).find(|at| !is_close(at))?;
+        Some(format!("the log-probability at index {at} is {}, not {} within {tolerance}", got[at], expected[at]))
+    }
+}
+
+/// Quoted lines, so that a difference in white space shows.
+fn diff(expected: &str, got: &str) -> String {
+    let changes = similar::TextDiff::from_lines(expected, got);
+    changes
+        .iter_all_changes()
+        .map(|change| format!("{} {:?}", change.tag(), change.value()))
+        .collect::<Vec<_>>()
+        .join("\n")
+}

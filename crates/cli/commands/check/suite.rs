@@ -1,0 +1,164 @@
+//! The suite file: TOML that people write, and `--update` edits in place.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml_edit::{Array, DocumentMut, Item};
+
+use super::expect::Expect;
+use crate::record::Record;
+use crate::row::Row;
+use crate::{files, sources};
+
+const VERSION: i64 = 1;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "version")]
+    _version: i64,
+    model: Option<PathBuf>,
+    hf: Option<String>,
+    lora: Option<Value>,
+    #[serde(default)]
+    settings: Map<String, Value>,
+    #[serde(default)]
+    case: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    name: String,
+    model: Option<PathBuf>,
+    hf: Option<String>,
+    prompt_file: Option<PathBuf>,
+    #[serde(default)]
+    expect: Expect,
+    /// As in a batch row.
+    #[serde(flatten)]
+    row: Map<String, Value>,
+}
+
+pub struct Case {
+    pub name: String,
+    /// A path, or a hub id.
+    pub model: (Option<PathBuf>, Option<String>),
+    pub row: Row,
+    pub expect: Expect,
+}
+
+pub struct Suite {
+    pub cases: Vec<Case>,
+    document: DocumentMut,
+    crlf: bool,
+}
+
+impl Suite {
+    pub fn read(path: &Path, spellings: &[(String, String)]) -> Result<Self> {
+        let (text, folder) = (files::read_text(path)?, path.parent().unwrap_or(path));
+        let parse = || {
+            let document: DocumentMut = text.parse()?;
+            match document.get("version").and_then(Item::as_integer) {
+                Some(VERSION) => {}
+                Some(other) => bail!("it has version {other}, and this runner reads version {VERSION}"),
+                None => bail!("it must start with `version = {VERSION}`"),
+            }
+            let mut file: File = toml_edit::de::from_str(&text)?;
+            let mut cases: Vec<Case> = Vec::new();
+            for entry in std::mem::take(&mut file.case) {
+                let name = entry.name.clone();
+                anyhow::ensure!(cases.iter().all(|case| case.name != name), "two cases are called {name:?}");
+                cases.push(file.case(entry, folder, spellings).with_context(|| format!("case {name:?}"))?);
+            }
+            anyhow::ensure!(!cases.is_empty(), "it has no [[case]]");
+            Ok(Self { cases, document, crlf: text.contains("\r\n") })
+        };
+        parse().with_context(|| format!("{} is not a valid suite", path.display()))
+    }
+
+    /// Stores what case `index` gave, for the exact expectations that it has; with none at all, text and tokens.
+    pub fn record(&mut self, index: usize, record: &Record) {
+        let (expect, case) = (&mut self.cases[index].expect, &mut self.document["case"][index]);
+        let is_new = expect.is_empty();
+        if case.is_table() && case.get("expect").is_none() {
+            let mut dotted = toml_edit::Table::new();
+            dotted.set_dotted(true);
+            case["expect"] = dotted.into();
+        }
+        let mut set = |key: &str, mut value: toml_edit::Value| {
+            let item = &mut case["expect"][key];
+            item.as_value().inspect(|old| *value.decor_mut() = old.decor().clone());
+            *item = value.into();
+        };
+        if is_new || expect.text.as_ref().is_some_and(|text| *text != record.text) {
+            // One line with escapes, so that no editor or checkout can change its line ends.
+            let quoted = Value::from(record.text.as_str()).to_string().replace('\u{7f}', "\\u007f");
+            set("text", quoted.parse().expect("a JSON string is a TOML string"));
+            expect.text = Some(record.text.clone());
+        }
+        if is_new || expect.tokens.as_ref().is_some_and(|tokens| *tokens != record.tokens) {
+            set("tokens", record.tokens.iter().map(|&token| i64::from(token)).collect::<Array>().into());
+            expect.tokens = Some(record.tokens.clone());
+        }
+        if expect.logprobs_problem(record).is_some() {
+            let rounded: Vec<f64> = record
+                .logprobs
+                .iter()
+                .flatten()
+                .map(|logprob| logprob.to_string().parse().expect("a number"))
+                .collect();
+            set("logprobs", rounded.iter().copied().collect::<Array>().into());
+            expect.logprobs = Some(rounded);
+        }
+    }
+
+    pub fn to_text(&self) -> String {
+        let text = self.document.to_string();
+        if self.crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text }
+    }
+}
+
+impl File {
+    fn case(&self, mut entry: Entry, folder: &Path, spellings: &[(String, String)]) -> Result<Case> {
+        let model = match (entry.model, entry.hf) {
+            (None, None) => (self.model.clone(), self.hf.clone()),
+            own => own,
+        };
+        anyhow::ensure!(
+            model.0.is_some() != model.1.is_some(),
+            "give exactly one of model and hf, for the case or the suite"
+        );
+        if let Some(path) = &entry.prompt_file {
+            anyhow::ensure!(
+                entry.row.insert("prompt".into(), files::read_prompt(&folder.join(path))?.into()).is_none(),
+                "give only one of prompt and prompt_file"
+            );
+        }
+        let mut object = self.settings.clone();
+        object.extend(self.lora.clone().map(|lora| ("lora".into(), lora)));
+        if let Some(Value::Object(settings)) = entry.row.shift_remove("settings") {
+            object.extend(settings);
+        }
+        object.extend(entry.row);
+        let mut row = Row::from_object(object, spellings)?;
+        if let Some(key) = row.meta.keys().next() {
+            bail!("{key} is not a setting or a key of a case; expected values go under expect");
+        }
+        for lora in row.loras.iter_mut().flatten() {
+            let beside = folder.join(&lora.path);
+            if beside.exists() || sources::as_hub_id(&lora.path).is_none() {
+                lora.path = beside;
+            }
+        }
+        row.settings.insert("logprobs".into(), true.into());
+        entry.expect.compile()?;
+        Ok(Case {
+            name: entry.name,
+            model: (model.0.map(|path| folder.join(path)), model.1),
+            row,
+            expect: entry.expect,
+        })
+    }
+}

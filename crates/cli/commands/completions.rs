@@ -1,0 +1,21 @@
+//! `runner completions`.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use clap_complete::Shell;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A shell, or man for the manual page
+    #[arg(value_parser = ["bash", "elvish", "fish", "powershell", "zsh", "man"])]
+    kind: String,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let (mut command, mut out) = (crate::args::command(), Vec::new());
+    match Shell::from_str(&args.kind, false) {
+        Ok(shell) => clap_complete::generate(shell, &mut command, "runner", &mut out),
+        Err(_) => clap_mangen::Man::new(command.version(env!("CARGO_PKG_VERSION"))).render(&mut out)?,
+    }
+    crate::files::print(out)
+}

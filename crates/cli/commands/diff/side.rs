@@ -1,0 +1,72 @@
+//! One side of a comparison: a set-up that runs here, or a record made elsewhere.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use graph::Batch;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::engine::Engine;
+use crate::files;
+use crate::row::{Lora, Row};
+
+/// The fields of a result record that a comparison reads.
+#[derive(Deserialize)]
+pub struct Observed {
+    pub prompt_tokens: Vec<u32>,
+    pub tokens: Vec<u32>,
+    pub logprobs: Option<Vec<f32>>,
+    #[serde(default)]
+    pub settings: Map<String, Value>,
+    /// Only in a record from transformers: the best candidates at each step, and the prompt as text or messages.
+    pub top_logprobs: Option<Vec<Vec<(u32, f32)>>>,
+    pub prompt: Option<String>,
+    pub messages: Option<Vec<Value>>,
+}
+
+impl Observed {
+    pub fn read(path: &Path) -> Result<Self> {
+        serde_json::from_str(&files::read_text(path)?)
+            .with_context(|| format!("{} is not one result record", path.display()))
+    }
+
+    pub fn generate(engine: &mut Engine, row: &Row, seed: u32) -> Result<Self> {
+        let mut prepared = engine.prepare(row, Path::new(""), || seed)?;
+        prepared.request.logprobs = true;
+        let record = engine.run(prepared, |_| Ok(()))?;
+        if let Some(error) = record.error {
+            bail!("{error}");
+        }
+        let (prompt_tokens, tokens, logprobs, settings) =
+            (record.prompt_tokens, record.tokens, record.logprobs, record.settings);
+        Ok(Self { prompt_tokens, tokens, logprobs, settings, top_logprobs: None, prompt: None, messages: None })
+    }
+}
+
+/// Feeds `tokens` after `prompt`, and calls `see` with the log-probabilities that come before each of them.
+pub fn replay(
+    engine: &mut Engine,
+    loras: Option<&[Lora]>,
+    prompt: &[u32],
+    tokens: &[u32],
+    mut see: impl FnMut(Vec<f32>),
+) -> Result<()> {
+    const READS: usize = 64;
+    let (adapters, session) = (engine.adapters.get(loras)?.0, engine.scheduler.session());
+    let mut tip = session.prompt(&adapters, prompt);
+    for tokens in tokens.chunks(READS) {
+        let (mut batch, mut tickets) = (Batch::default(), Vec::new());
+        for &token in tokens {
+            tickets.push(batch.read(&tip));
+            tip = tip.child(token);
+        }
+        let outputs = session.forward(&batch)?;
+        for ticket in tickets {
+            let logits = outputs.logits(ticket)?;
+            let total = kernels::log_sum_exp(logits);
+            see(logits.iter().map(|logit| logit - total).collect());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! The main job: one prompt, one output. Batches and chats start here too.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use clap::ArgMatches;
+
+use super::{batch, chat};
+use crate::args::RunArgs;
+use crate::engine::{self, Engine, Prepared};
+use crate::exit::usage;
+use crate::files::print;
+use crate::row::{Prompt, Row};
+use crate::settings::Resolver;
+
+pub fn run(args: &RunArgs, matches: &ArgMatches) -> Result<()> {
+    if args.list_devices {
+        return engine::list_devices();
+    }
+    let setup = &args.setup;
+    let resolver = Resolver::new(&setup.settings, &setup.prompt, matches)?;
+    setup.model.source.name()?;
+    resolver.check_flags(setup.model.model_draft.is_some(), args.batch.batch.is_some())?;
+    if let Some(input) = &args.batch.batch {
+        return batch::run(args, input, resolver);
+    }
+    if args.chat.is_interactive() && !setup.settings.chat {
+        return chat::run(args, Engine::load(&setup.model, resolver)?);
+    }
+    if args.chat.has_affixes() {
+        return Err(usage("--in-prefix and --in-suffix need -i or -cnv"));
+    }
+    if !args.json && setup.settings.logprobs {
+        return Err(usage("--logprobs needs --json, because the plain text has no place for them"));
+    }
+    let text = setup.prompt.read()?;
+    let mut engine = Engine::load(&setup.model, resolver)?;
+    let prepared = engine.prepare(&Row::new(Prompt::Text(text.clone())), Path::new(""), rand::random)?;
+    explain(args, &engine, &prepared);
+
+    let mut started = args.display_prompt && !args.json;
+    if started {
+        print(&text)?;
+    }
+    let record = engine.run(prepared, |text| {
+        started = true;
+        if args.json { Ok(()) } else { print(text) }
+    })?;
+    if args.json {
+        print(record.to_line())?;
+    } else if started || record.error.is_none() {
+        print("\n")?;
+    }
+    if let Some(error) = &record.error {
+        bail!("{error}");
+    }
+    record.warning().inspect(|warning| note!("warning: {warning}"));
+    if !args.json && setup.settings.num_return_sequences > 1 {
+        note!("note: only the best sequence is printed; --json gives the others");
+    }
+    note!("{}", record.speed_summary());
+    // Unmapping and freeing is the system's job from here.
+    std::mem::forget(engine);
+    Ok(())
+}
+
+/// What `--verbose` and `--verbose-prompt` ask for.
+pub fn explain(args: &RunArgs, engine: &Engine, Prepared { record, request, .. }: &Prepared) {
+    if args.verbose {
+        for (name, value) in &record.settings {
+            let is_setting = engine.resolver.spellings().iter().any(|(_, known)| known == name);
+            note!("{name} = {value} (from {})", if is_setting { engine.resolver.origin(name) } else { "loading" });
+        }
+    }
+    if args.verbose_prompt {
+        note!("the prompt has {} tokens:", record.prompt_tokens.len());
+        record.prompt_tokens.iter().for_each(|&token| note!("{}", super::tokenize::show(&engine.tokenizer, token)));
+    }
+    if let Some(trained) = engine.model.trained_context().filter(|&trained| request.context > trained) {
+        note!("warning: -c {} is beyond the {trained} tokens that the model was trained on", request.context);
+    }
+}

@@ -1,0 +1,80 @@
+//! `runner perplexity`, by llama.cpp's method: whole chunks, each scored on its second half.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use graph::Batch;
+use text::Encoding;
+
+use crate::args::ModelArgs;
+use crate::engine::Engine;
+use crate::settings::Resolver;
+use crate::{files, log};
+
+/// Logits are read this many at a time, which bounds their memory.
+const READS: usize = 128;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The text
+    #[arg(short, long, value_name = "FILE")]
+    file: PathBuf,
+    /// Tokens in a chunk
+    #[arg(short, long, value_name = "N", default_value = "512", value_parser = clap::value_parser!(u32).range(4..))]
+    ctx_size: u32,
+    /// Score only the first N chunks
+    #[arg(long, value_name = "N")]
+    chunks: Option<std::num::NonZeroUsize>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let (text, size) = (files::read_prompt(&args.file)?, args.ctx_size as usize);
+    let mut engine = Engine::load(&args.model, Resolver::plain()?)?;
+    if engine.model.decoder_start().is_some() {
+        bail!("perplexity needs a decoder-only model: T5 scores a target for a source, not a running text");
+    }
+    let encode = |text| engine.tokenizer.encode(text, Encoding { bos: true, eos: false, parse_special: false });
+    let (tokens, bos) = (encode(&text)?, encode("")?);
+    let chunks: Vec<_> = tokens.chunks_exact(size).take(args.chunks.map_or(usize::MAX, usize::from)).collect();
+    if chunks.is_empty() {
+        bail!("the text has {} tokens, less than one chunk of {size}; give more text, or lower -c", tokens.len());
+    }
+    let (adapters, session) = (engine.adapters.get(None)?.0, engine.scheduler.session());
+    let (bar, mut surprises) =
+        (log::bar("{wide_bar} {pos}/{len} chunks, {eta} left", String::new(), Some(chunks.len() as u64)), Vec::new());
+    for chunk in bar.wrap_iter(chunks.iter()) {
+        let mut tip = session.begin(&adapters, &[]).extend(&bos).extend(&chunk[bos.len()..size / 2]);
+        for pairs in chunk[size / 2..].windows(2).collect::<Vec<_>>().chunks(READS) {
+            let (mut batch, mut wanted) = (Batch::default(), Vec::new());
+            for pair in pairs {
+                tip = tip.child(pair[0]);
+                wanted.push((batch.read(&tip), pair[1] as usize));
+            }
+            let outputs = session.forward(&batch)?;
+            for (ticket, next) in wanted {
+                let logits = outputs.logits(ticket)?;
+                surprises.push(f64::from(kernels::log_sum_exp(logits) - logits[next]));
+            }
+        }
+    }
+    let count = surprises.len() as f64;
+    let mean = surprises.iter().sum::<f64>() / count;
+    let error = mean.exp()
+        * (surprises.iter().map(|surprise| (surprise - mean).powi(2)).sum::<f64>() / count / (count - 1.0).max(1.0))
+            .sqrt();
+    if args.json {
+        return files::print_line(
+            serde_json::json!({"perplexity": mean.exp(), "standard_error": error, "tokens": surprises.len(), "chunks": chunks.len()}),
+        );
+    }
+    files::print_line(format!(
+        "perplexity: {:.4} +/- {error:.4} over {count} tokens in {} chunks",
+        mean.exp(),
+        chunks.len()
+    ))
+}

@@ -1,0 +1,53 @@
+//! Ctrl-C and SIGTERM. They end the process at once, except where there is output to leave whole.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock};
+
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
+
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static TERMINATED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static EXIT_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
+
+pub fn install() -> std::io::Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_shutdown(signal, 130, EXIT_AT_ONCE.clone())?;
+        flag::register(signal, INTERRUPTED.clone())?;
+    }
+    flag::register(SIGTERM, TERMINATED.clone())?;
+    // A file size limit becomes a failed write, like a full disk.
+    flag::register(SIGXFSZ, Arc::default()).map(drop)
+}
+
+pub fn interrupt_flag() -> Arc<AtomicBool> {
+    INTERRUPTED.clone()
+}
+
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(SeqCst)
+}
+
+/// Forgets a Ctrl-C that only stopped an answer. Returns false if the program was told to end.
+pub fn resume() -> bool {
+    INTERRUPTED.store(TERMINATED.load(SeqCst), SeqCst);
+    !is_interrupted()
+}
+
+/// While this lives, a signal only sets the flag, which the holder must watch.
+pub struct Deferred(bool);
+
+pub fn defer() -> Deferred {
+    Deferred(EXIT_AT_ONCE.swap(false, SeqCst))
+}
+
+/// While this lives, a signal ends the process again: for a write that may block on a full pipe.
+pub fn allow() -> Deferred {
+    Deferred(EXIT_AT_ONCE.swap(true, SeqCst))
+}
+
+impl Drop for Deferred {
+    fn drop(&mut self) {
+        EXIT_AT_ONCE.store(self.0, SeqCst);
+    }
+}

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::value_parser;
-use graph::{Batch, Node, Session};
+use graph::{Adapters, Batch, Node, Pool, Session};
 use serde_json::json;
 
 use crate::args::ModelArgs;
@@ -46,62 +46,71 @@ fn time(session: &mut Session, nodes: &[Node]) -> Result<f64> {
     Ok(began.elapsed().as_secs_f64())
 }
 
+/// Bytes a second at which these threads read the model's tensors when they do nothing else with them.
+fn read_rate(pool: &Pool, chunks: &[&[u8]]) -> f64 {
+    let began = Instant::now();
+    pool.run(chunks.len(), |chunk| _ = std::hint::black_box(kernels::touch_lines(chunks[chunk])));
+    chunks.iter().map(|chunk| chunk.len() as f64).sum::<f64>() / began.elapsed().as_secs_f64()
+}
+
+/// One kind of pass, and its times. The kinds take turns, so that a noisy minute hits them all alike.
+struct Series {
+    width: usize,
+    adapted: bool,
+    seconds: Vec<f64>,
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let mut engine = Engine::load(&args.model, Resolver::plain()?)?;
-    let (adapters, weights) = (engine.adapters.get(None)?.0, engine.model.weight_bytes() as f64);
+    let (adapters, adapted, weights) =
+        (engine.adapters.get(None)?.0, !engine.adapters.defaults.is_empty(), engine.model.weight_bytes() as f64);
     let tokens: Vec<_> = (0..args.n_prompt).map(|index| index * 7919 % engine.model.vocabulary_size() as u32).collect();
-    let (mut prompts, mut passes, mut reads) = (Vec::new(), vec![Vec::new(); args.widths.len()], Vec::new());
-    let session = engine.scheduler.session();
-    // The first pass maps the weights.
-    time(session, &[session.prompt(&adapters, &tokens[..1])])?;
+    let chunks: Vec<_> = engine.file.tensors().iter().flat_map(|tensor| tensor.data().chunks(1 << 18)).collect();
+    let kinds = args
+        .widths
+        .iter()
+        .map(|&width| (width as usize, adapted))
+        .chain(adapted.then_some((args.widths[0] as usize, false)));
+    let mut all: Vec<_> = kinds.map(|(width, adapted)| Series { width, adapted, seconds: Vec::new() }).collect();
+    let (session, mut prompts, mut reads) = (engine.scheduler.session(), Vec::new(), Vec::new());
+    // This maps the weights.
+    read_rate(&engine.pool, &chunks);
     for _ in 0..args.repetitions {
-        let mut tip = session.prompt(&adapters, &tokens);
-        prompts.push(time(session, std::slice::from_ref(&tip))?);
-        for &token in tokens.iter().cycle().take(args.n_gen as usize) {
-            let mut chain = Vec::new();
-            for (&width, times) in args.widths.iter().zip(&mut passes) {
-                chain = std::iter::successors(Some(tip.child(token)), |node| Some(node.child(token)))
-                    .take(width as usize)
-                    .collect();
-                times.push(time(session, &chain)?);
-            }
-            tip = chain.swap_remove(0);
+        let mut tips = [session.prompt(&Adapters::default(), &tokens), session.prompt(&adapters, &tokens)];
+        prompts.push(time(session, &tips[usize::from(adapted)..][..1])?);
+        if adapted {
+            time(session, &tips[..1])?;
         }
-        reads.push(read_bandwidth(&engine.pool));
+        for &token in tokens.iter().cycle().take(args.n_gen as usize) {
+            let mut next = tips.clone();
+            for Series { width, adapted, seconds } in &mut all {
+                let first = tips[usize::from(*adapted)].child(token);
+                let chain: Vec<_> =
+                    std::iter::successors(Some(first), |node| Some(node.child(token))).take(*width).collect();
+                seconds.push(time(session, &chain)?);
+                next[usize::from(*adapted)] = chain[0].clone();
+            }
+            tips = next;
+            reads.push(read_rate(&engine.pool, &chunks));
+        }
     }
     let (prompt_rate, bandwidth) = (f64::from(args.n_prompt) / median(prompts), median(reads));
-    let passes: Vec<_> = args.widths.iter().zip(passes.into_iter().map(median)).collect();
+    let passes = all.into_iter().map(|series| (series.width, series.adapted, median(series.seconds)));
     if args.json {
-        let passes = passes.iter().map(
-            |&(&width, time)| json!({"width": width, "ms": 1e3 * time, "tokens_per_second": f64::from(width) / time}),
-        );
-        let passes: Vec<_> = passes.collect();
+        let pass = |(width, adapted, time): (usize, bool, f64)| json!({"width": width, "adapters": adapted, "ms": 1e3 * time, "tokens_per_second": width as f64 / time});
+        let passes: Vec<_> = passes.map(pass).collect();
         return print_line(
             json!({"prompt_tokens_per_second": prompt_rate, "decode": passes, "weight_bytes": weights, "memory_bytes_per_second": bandwidth}),
         );
     }
     print_line(format!("prompt, {} tokens: {prompt_rate:.1} tokens/s", args.n_prompt))?;
-    for (&width, time) in passes {
+    for (width, with_adapters, time) in passes {
+        let (label, rate) = (if with_adapters == adapted { "" } else { " without adapters" }, width as f64 / time);
         print_line(format!(
-            "decode, {width} a pass: {:.1} tokens/s, {:.2} ms a pass, weights at {:.1} GB/s",
-            f64::from(width) / time,
+            "decode, {width} a pass{label}: {rate:.1} tokens/s, {:.2} ms a pass, weights at {:.1} GB/s",
             1e3 * time,
             weights / time / 1e9
         ))?;
     }
-    print_line(format!("memory: {:.1} GB/s on {} threads", bandwidth / 1e9, engine.pool.threads()))
-}
-
-/// Bytes a second that these threads can read from a buffer far larger than the caches.
-fn read_bandwidth(pool: &graph::Pool) -> f64 {
-    const CHUNK: usize = 1 << 20;
-    let buffer = vec![1u8; 512 * CHUNK];
-    let sweep = |_| {
-        let began = Instant::now();
-        pool.run(buffer.len() / CHUNK, |chunk| {
-            _ = std::hint::black_box(kernels::touch_lines(&buffer[chunk * CHUNK..][..CHUNK]))
-        });
-        buffer.len() as f64 / began.elapsed().as_secs_f64()
-    };
-    median((0..9).map(sweep).collect())
+    print_line(format!("only reading the weights: {:.1} GB/s on {} threads", bandwidth / 1e9, engine.pool.threads()))
 }

@@ -33,7 +33,7 @@ pub struct Engine {
     pub memory: usize,
     pub bytes_per_token: usize,
     pub load_time: Duration,
-    file: Rc<Gguf>,
+    pub file: Rc<Gguf>,
     /// What a record's settings say of the model.
     description: Map<String, Value>,
     compiled: prepare::Compiled,

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 
-use crate::elementwise::{exp, largest, sum_by};
+use crate::elementwise::{exp, largest, sum};
 use crate::floats::{TILE_INPUTS, TILE_ROWS, add_weighted_rows, dots};
 use crate::kv::with_table;
 use crate::lanes::{Element, Lanes, with_lanes};
@@ -124,17 +124,17 @@ impl Attention<'_> {
             if let Some(bias) = self.bias {
                 bias.add(tile[t].head, tile[t].view.position, scores);
             }
-            let top = largest(scores);
+            let top = largest(lanes, scores);
             for score in scores.iter_mut() {
                 *score = exp((*score - top) * self.scale);
             }
-            (totals[t], weights[t]) = (sum_by(scores, |weight| weight), scores);
+            (totals[t], weights[t]) = (sum::<_, false>(lanes, scores), scores);
         }
 
         scratch.sums.clear();
         let mut sums = split::<_, T>(&mut scratch.sums, size.div_ceil(8));
         with_table!(&self.store.values[kv_head], |values| {
-            add_weighted_rows(lanes, values, &slots[..shortest], weights, sums.each_mut().map(|sum| &mut **sum));
+            add_weighted_rows(lanes, values, &slots[..shortest], weights, sums.each_mut().map(|sums| &mut **sums));
             for t in (0..T).filter(|&t| lengths[t] > shortest) {
                 add_weighted_rows(lanes, values, &slots[shortest..lengths[t]], [&weights[t][shortest..]], [sums[t]]);
             }
@@ -142,8 +142,8 @@ impl Attention<'_> {
         for t in 0..T {
             // SAFETY: each pair of a row and a head is in exactly one tile, and owns these cells.
             let cells = unsafe { out.cells(tile[t].row, tile[t].head * size, size) };
-            for (cell, sum) in cells.iter_mut().zip(sums[t].as_flattened()) {
-                *cell = sum / totals[t];
+            for (cell, mixed) in cells.iter_mut().zip(sums[t].as_flattened()) {
+                *cell = mixed / totals[t];
             }
         }
     }
@@ -168,15 +168,18 @@ fn score<L: Lanes, E: Element, const T: usize>(
     scores: &mut [&mut [f32]; T],
 ) {
     let width = queries[0].len() / 8 * 8;
-    for first in (0..slots.len()).step_by(TILE_ROWS) {
+    let (whole, tail) = slots.as_chunks::<TILE_ROWS>();
+    // The last tile repeats its last key.
+    let last = tail.last().map(|last| std::array::from_fn(|r| *tail.get(r).unwrap_or(last)));
+    for (index, slots) in whole.iter().chain(&last).enumerate() {
         let mut rows = [&keys[..0]; TILE_ROWS];
         for r in 0..TILE_ROWS {
-            // The last tile repeats its last key.
-            rows[r] = &keys[slots[(first + r).min(slots.len() - 1)] as usize * width..][..width];
+            let first = slots[r] as usize * width;
+            rows[r] = &keys[first..first + width];
         }
         let tile = dots::<L, E, T, true>(lanes, rows, queries);
         for t in 0..T {
-            scores[t][first..first + TILE_ROWS].copy_from_slice(&tile[t]);
+            scores[t].as_chunks_mut().0[index] = tile[t];
         }
     }
 }

@@ -2,7 +2,7 @@
 //! vector body and scalar tail cannot differ.
 
 use crate::Isa;
-use crate::lanes::{sum_lanes, with_lanes};
+use crate::lanes::{Lanes, sum_lanes, with_lanes};
 
 /// e^x to within two units in the last place; zero below -87 and about 1.6e38 above 88.
 #[inline(always)]
@@ -23,39 +23,35 @@ pub fn exp(x: f32) -> f32 {
     if x < -87.0 { 0.0 } else { series * scale }
 }
 
-/// Sums `term` of each value: lane `i` takes every eighth from `i` on.
+/// The sum of `values`, or of their squares: lane `i` takes every eighth from `i` on.
 #[inline(always)]
-pub(crate) fn sum_by(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    let (whole, tail) = values.as_chunks::<8>();
-    let mut sums = [0.0; 8];
+pub(crate) fn sum<L: Lanes, const SQUARES: bool>(lanes: L, values: &[f32]) -> f32 {
+    let ((whole, tail), mut sums) = (values.as_chunks::<8>(), lanes.splat(0.0));
     for eight in whole {
-        for lane in 0..8 {
-            sums[lane] += term(eight[lane]);
-        }
+        let eight = lanes.load_f32(eight);
+        sums = if SQUARES { lanes.mul_add(eight, eight, sums) } else { lanes.add(eight, sums) };
     }
-    let mut last = [0.0; 8];
-    last.iter_mut().zip(tail).for_each(|(slot, &value)| *slot = term(value));
-    sum_lanes(sums) + sum_lanes(last)
+    tail.iter().fold(sum_lanes(lanes.to_array(sums)), |sum, &value| sum + if SQUARES { value * value } else { value })
 }
 
 /// The largest value that is not NaN.
 #[inline(always)]
-pub(crate) fn largest(values: &[f32]) -> f32 {
-    let larger = |a: f32, b: f32| if b > a { b } else { a };
-    let (whole, tail) = values.as_chunks::<8>();
-    let mut best = [f32::NEG_INFINITY; 8];
+pub(crate) fn largest<L: Lanes>(lanes: L, values: &[f32]) -> f32 {
+    let ((whole, tail), mut best) = (values.as_chunks::<8>(), lanes.splat(f32::NEG_INFINITY));
     for eight in whole {
-        for lane in 0..8 {
-            best[lane] = larger(best[lane], eight[lane]);
-        }
+        best = lanes.max(lanes.load_f32(eight), best);
     }
-    best.iter().chain(tail).copied().fold(f32::NEG_INFINITY, larger)
+    lanes
+        .to_array(best)
+        .iter()
+        .chain(tail)
+        .fold(f32::NEG_INFINITY, |best, &value| if value > best { value } else { best })
 }
 
 /// Scales `row` to a root mean square of one, then by `weights`.
 pub fn rms_norm(row: &mut [f32], weights: &[f32], epsilon: f32) {
-    with_lanes!(Isa::best(), |_| {
-        let scale = 1.0 / (sum_by(row, |value| value * value) / row.len() as f32 + epsilon).sqrt();
+    with_lanes!(Isa::best(), |lanes| {
+        let scale = 1.0 / (sum::<_, true>(lanes, row) / row.len() as f32 + epsilon).sqrt();
         for (value, weight) in row.iter_mut().zip(weights) {
             *value = *value * scale * weight;
         }
@@ -75,14 +71,19 @@ impl Activation {
     /// Activates `gate`, and in a gated block multiplies the result by `up`.
     pub fn apply(self, gate: &[f32], up: Option<&[f32]>, out: &mut [f32]) {
         with_lanes!(Isa::best(), |_| {
-            for (out, &x) in out.iter_mut().zip(gate) {
-                *out = match self {
-                    Self::Relu if x < 0.0 => 0.0,
-                    Self::Relu => x,
-                    Self::Silu => x / (1.0 + exp(-x)),
-                    // (1 + tanh y) / 2 is the logistic function of 2y.
-                    Self::Gelu => x / (1.0 + exp(-1.595_769_2 * (0.044_715 * x * x).mul_add(x, x))),
+            // One loop for each kind, because the compiler does not vectorise a loop with the choice inside.
+            macro_rules! each {
+                (|$x:ident| $formula:expr) => {
+                    for (out, &$x) in out.iter_mut().zip(gate) {
+                        *out = $formula;
+                    }
                 };
+            }
+            match self {
+                Self::Relu => each!(|x| if x < 0.0 { 0.0 } else { x }),
+                Self::Silu => each!(|x| x / (1.0 + exp(-x))),
+                // (1 + tanh y) / 2 is the logistic function of 2y.
+                Self::Gelu => each!(|x| x / (1.0 + exp(-1.595_769_2 * (0.044_715 * x * x).mul_add(x, x)))),
             }
             for (out, up) in out.iter_mut().zip(up.unwrap_or_default()) {
                 *out *= up;

@@ -40,7 +40,7 @@ pub(crate) fn dots<L: Lanes, E: Element, const T: usize, const STREAM: bool>(
             // SAFETY: likewise for every row.
             let weights = E::load(lanes, unsafe { &*rows[r].as_ptr().add(at * 8).cast() });
             for t in 0..T {
-                sums[t][r] = lanes.mul_add(weights, values[t], sums[t][r]);
+                sums[t][r] = lanes.pin(lanes.mul_add(weights, values[t], sums[t][r]));
             }
         }
     }

@@ -51,10 +51,15 @@ pub(crate) use with_lanes;
 /// Reads one byte of every cache line, with no other work: the yardstick for memory bandwidth.
 pub fn touch_lines(bytes: &[u8]) -> u8 {
     with_lanes!(Isa::best(), |lanes| {
-        let mut sum = 0;
-        for line in bytes.as_chunks::<64>().0 {
-            lanes.prefetch(line.as_ptr().wrapping_add(4096));
-            sum ^= line[0];
+        // One core reads several streams faster than one.
+        const STREAMS: usize = 4;
+        let (lines, mut sum) = (bytes.as_chunks::<64>().0, 0);
+        for at in 0..lines.len() / STREAMS {
+            for stream in 0..STREAMS {
+                let line = &lines[stream * (lines.len() / STREAMS) + at];
+                lanes.prefetch(line.as_ptr().wrapping_add(1024));
+                sum ^= line[0];
+            }
         }
         sum
     })
@@ -72,6 +77,13 @@ pub(crate) trait Lanes: Copy {
     fn mul_add(self, a: Self::Vector, b: Self::Vector, sum: Self::Vector) -> Self::Vector;
     /// Adds up each vector's lanes in the order of [`sum_lanes`].
     fn sums(self, vectors: [Self::Vector; 4]) -> [f32; 4];
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a` where it is greater, and else `b`.
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Makes the compiler finish `vector` here. A full register tile spills if later loads are moved ahead of it.
+    fn pin(self, vector: Self::Vector) -> Self::Vector {
+        vector
+    }
     /// A hint only: the address need not be valid.
     fn prefetch(self, _address: *const u8) {}
 }
@@ -149,6 +161,16 @@ impl Lanes for Portable {
     #[inline(always)]
     fn mul_add(self, a: [f32; 8], b: [f32; 8], sum: [f32; 8]) -> [f32; 8] {
         std::array::from_fn(|lane| a[lane].mul_add(b[lane], sum[lane]))
+    }
+
+    #[inline(always)]
+    fn add(self, a: [f32; 8], b: [f32; 8]) -> [f32; 8] {
+        std::array::from_fn(|lane| a[lane] + b[lane])
+    }
+
+    #[inline(always)]
+    fn max(self, a: [f32; 8], b: [f32; 8]) -> [f32; 8] {
+        std::array::from_fn(|lane| if a[lane] > b[lane] { a[lane] } else { b[lane] })
     }
 
     #[inline(always)]
@@ -230,6 +252,33 @@ mod x86 {
                 let halves = _mm256_add_ps(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xEE>(ab, cd));
                 _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves))
             })
+        }
+
+        #[inline(always)]
+        fn add(self, a: __m256, b: __m256) -> __m256 {
+            // SAFETY: `self` proves the features.
+            unsafe { _mm256_add_ps(a, b) }
+        }
+
+        #[inline(always)]
+        fn max(self, a: __m256, b: __m256) -> __m256 {
+            // SAFETY: `self` proves the features.
+            unsafe { _mm256_max_ps(a, b) }
+        }
+
+        #[inline(always)]
+        fn pin(self, vector: __m256) -> __m256 {
+            #[inline]
+            #[target_feature(enable = "avx2")]
+            fn pin(mut vector: __m256) -> __m256 {
+                // SAFETY: the template is a comment, so nothing runs.
+                unsafe {
+                    std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags))
+                };
+                vector
+            }
+            // SAFETY: `self` proves the features.
+            unsafe { pin(vector) }
         }
 
         #[inline(always)]

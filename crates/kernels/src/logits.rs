@@ -1,16 +1,16 @@
 //! Statistics of a row of logits.
 
 use crate::Isa;
-use crate::elementwise::{exp, largest, sum_by};
+use crate::elementwise::{exp, largest, sum};
 use crate::lanes::with_lanes;
 
 /// The index of the largest value; the first, on ties.
 pub fn argmax(values: &[f32]) -> usize {
     const STRETCH: usize = 512;
-    with_lanes!(Isa::best(), |_| {
+    with_lanes!(Isa::best(), |lanes| {
         let (mut best, mut start) = (f32::NEG_INFINITY, 0);
         for (index, stretch) in values.chunks(STRETCH).enumerate() {
-            let top = largest(stretch);
+            let top = largest(lanes, stretch);
             if top > best {
                 (best, start) = (top, index * STRETCH);
             }
@@ -21,13 +21,13 @@ pub fn argmax(values: &[f32]) -> usize {
 
 /// ln of the sum of e^value: what turns logits into log-probabilities.
 pub fn log_sum_exp(values: &[f32]) -> f32 {
-    with_lanes!(Isa::best(), |_| {
-        let (top, mut total, mut powers) = (largest(values), 0.0, [0.0; 512]);
+    with_lanes!(Isa::best(), |lanes| {
+        let (top, mut total, mut powers) = (largest(lanes, values), 0.0, [0.0; 512]);
         for stretch in values.chunks(powers.len()) {
             for (power, value) in powers.iter_mut().zip(stretch) {
                 *power = exp(value - top);
             }
-            total += f64::from(sum_by(&powers[..stretch.len()], |power| power));
+            total += f64::from(sum::<_, false>(lanes, &powers[..stretch.len()]));
         }
         (f64::from(top) + total.ln()) as f32
     })
@@ -36,7 +36,7 @@ pub fn log_sum_exp(values: &[f32]) -> f32 {
 /// KL(M‖P) + KL(M‖Q), where M is the mean of the distributions that two rows of logits give.
 pub fn reverse_divergence(p: &[f32], q: &[f32]) -> f64 {
     let (p_total, q_total) = (log_sum_exp(p), log_sum_exp(q));
-    with_lanes!(Isa::best(), |_| {
+    with_lanes!(Isa::best(), |lanes| {
         let (mut total, mut terms) = (0.0, [0.0; 512]);
         for (p, q) in p.chunks(terms.len()).zip(q.chunks(terms.len())) {
             for (term, (p, q)) in terms.iter_mut().zip(p.iter().zip(q)) {
@@ -51,7 +51,7 @@ pub fn reverse_divergence(p: &[f32], q: &[f32]) -> f64 {
                 }
                 *term = exp(larger) * share * (gap + 4.0 * ratio * series);
             }
-            total += f64::from(sum_by(&terms[..p.len()], |term| term));
+            total += f64::from(sum::<_, false>(lanes, &terms[..p.len()]));
         }
         total
     })
@@ -62,10 +62,10 @@ pub fn top_k(values: &[f32], count: usize) -> Vec<(u32, f32)> {
     const STRETCH: usize = 64;
     let best_first = |a: &(u32, f32), b: &(u32, f32)| (b.1 + 0.0).total_cmp(&(a.1 + 0.0)).then(a.0.cmp(&b.0));
     let (mut kept, mut floor) = (Vec::new(), f32::NEG_INFINITY);
-    with_lanes!(Isa::best(), |_| {
+    with_lanes!(Isa::best(), |lanes| {
         for (stretch, first) in values.chunks(STRETCH).zip((0..).step_by(STRETCH)) {
             // Most stretches hold nothing above the worst that is kept.
-            if largest(stretch) > floor {
+            if largest(lanes, stretch) > floor {
                 kept.extend((first..).zip(stretch.iter().copied()).filter(|entry| entry.1 > floor));
                 if count > 0 && kept.len() / 2 >= count {
                     floor = kept.select_nth_unstable_by(count - 1, best_first).1.1;

@@ -127,11 +127,18 @@ pub fn multiply(pool: &Pool, input: Rows, tokens: &[usize], products: &[Product]
     });
 }
 
-/// A microsecond or two of work at least, and whole panels.
+/// A microsecond or two of work at least, in whole tiles or panels.
 fn rows_per_task(matrix: Matrix, tokens: usize) -> usize {
-    let row_bytes = matrix.data.len() / matrix.rows;
-    let least = if tokens > 8 { 32 } else { 16 };
-    ((16 << 10) / row_bytes).max(least) / 16 * 16
+    let is_float = matches!(matrix.format, Some(Format::F32 | Format::F16 | Format::BF16));
+    // Small steps let two threads share even the few rows of a LoRA factor.
+    let step = if tokens > 8 {
+        32
+    } else if is_float {
+        TILE_ROWS
+    } else {
+        16
+    };
+    ((16 << 10) / (matrix.data.len() / matrix.rows) / step).max(1) * step
 }
 
 fn float_kernel<'a, E: Element>(isa: Isa, matrix: Matrix<'a>, input: Rows<'a>, sink: Sink<'a>) -> Kernel<'a> {

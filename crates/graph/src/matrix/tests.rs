@@ -70,8 +70,8 @@ fn check(pool: &Pool, random: &mut ChaCha8Rng, kind: TensorType, values: Values)
             }
             let terms = weights.iter().zip(input).map(|(&weight, &value)| f64::from(weight) * f64::from(value));
             let (exact, size): (f64, f64) = (terms.clone().sum(), terms.map(f64::abs).sum());
-            let narrow_inputs = kind.is_quantized() && format != Some(Format::Q8_0);
-            let tolerance = if narrow_inputs && (values == Values::Ordinary || format.is_none()) { 1e-2 } else { 1e-4 };
+            let exact_inputs = values == Values::Extreme && format.is_some_and(|format| format != Format::Q8_0);
+            let tolerance = if kind.is_quantized() && !exact_inputs { 1e-2 } else { 1e-4 };
             assert!(
                 (f64::from(result) - exact).abs() <= tolerance * size + 1e-9,
                 "{kind}: {result} and ggml's {exact}"

@@ -12,13 +12,17 @@ pub(super) trait Input: Pod + Send + Sync {
     fn quantize(avx2: Avx2, values: &[f32; 32]) -> Self;
 }
 
-/// Sixteen bits a value, for 8-bit weights: AVX2 multiplies words as fast as it multiplies signed bytes.
+/// Eight bits a value, for weights of eight.
+///
+/// AVX2 adds the products of two neighbouring bytes in a word that saturates. So the scale is chosen to keep each
+/// pair's sum within 128, as well as each value. That costs a third of a bit, and saves a quarter of the instructions.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct WideInput {
-    /// Of each four values, the first and third, then the second and fourth, as the weights unpack.
-    pub pairs: [i32; 16],
+pub(super) struct PairedInput {
+    pub quads: [i32; 8],
     pub scale: f32,
+    /// Where a lane's sum starts, so that weights stored from 0 up count from -128.
+    pub less_128: i32,
 }
 
 /// Eight bits a value, for weights of up to six.
@@ -56,59 +60,55 @@ pub(super) fn quantize<I: Input>(avx2: Avx2, pool: &Pool, input: Rows, tokens: &
     quantized
 }
 
-/// The scale that maps the largest magnitude to `limit`, and the rounded values as two vectors of words.
+/// The scale that maps the largest magnitude to 127, the rounded values, and for each half of them the sums of the
+/// first and of the second pairs of its quads. With `PAIRS`, the sum of two neighbours counts as a magnitude too.
 #[inline(always)]
-fn round(_: Avx2, values: &[f32; 32], limit: f32) -> (f32, [__m256i; 2]) {
+fn round<const PAIRS: bool>(_: Avx2, values: &[f32; 32]) -> (f32, [i32; 8], [[i16; 2]; 2]) {
     let values: [__m256; 4] = cast(*values);
     // SAFETY: the first argument proves the features.
     unsafe {
         // Compared as integers, a NaN is the largest magnitude, so it reaches the result.
-        let mut top = _mm256_setzero_si256();
+        let (mut top, no_sign) = (_mm256_setzero_si256(), _mm256_set1_epi32(i32::MAX));
         for vector in values {
-            top = _mm256_max_epi32(top, _mm256_and_si256(cast(vector), _mm256_set1_epi32(i32::MAX)));
+            top = _mm256_max_epi32(top, _mm256_and_si256(cast(vector), no_sign));
+            if PAIRS {
+                let sums = _mm256_add_ps(vector, _mm256_permute_ps::<0xB1>(vector));
+                top = _mm256_max_epi32(top, _mm256_and_si256(cast(sums), no_sign));
+            }
         }
         let top = _mm_max_epi32(_mm256_castsi256_si128(top), _mm256_extracti128_si256::<1>(top));
         let top = _mm_max_epi32(top, _mm_shuffle_epi32::<0x4E>(top));
         let top: f32 = cast(_mm_cvtsi128_si32(_mm_max_epi32(top, _mm_shuffle_epi32::<0xB1>(top))));
-        let inverse = _mm256_set1_ps(if top > crate::reference::NEGLIGIBLE { limit / top } else { 0.0 });
-        let mut words = [_mm256_setzero_si256(); 2];
-        for half in 0..2 {
-            let first = _mm256_cvtps_epi32(_mm256_mul_ps(values[2 * half], inverse));
-            let second = _mm256_cvtps_epi32(_mm256_mul_ps(values[2 * half + 1], inverse));
-            words[half] = _mm256_permute4x64_epi64::<0xD8>(_mm256_packs_epi32(first, second));
+        let inverse = _mm256_set1_ps(if top > crate::reference::NEGLIGIBLE { 127.0 / top } else { 0.0 });
+        let mut whole = [_mm256_setzero_si256(); 4];
+        for i in 0..4 {
+            whole[i] = _mm256_cvtps_epi32(_mm256_mul_ps(values[i], inverse));
         }
-        (top / limit, words)
+        let bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
+        let bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        let sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+        let sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32::<0x4E>(sums));
+        let sums: [[i16; 2]; 8] = cast(_mm256_add_epi16(sums, _mm256_shuffle_epi32::<0xB1>(sums)));
+        (top / 127.0, cast(bytes), [sums[0], sums[4]])
     }
 }
 
-impl Input for WideInput {
+impl Input for PairedInput {
     #[inline(always)]
     fn quantize(avx2: Avx2, values: &[f32; 32]) -> Self {
-        let (scale, mut words) = round(avx2, values, 32767.0);
-        for words in &mut words {
-            // SAFETY: `avx2` proves the features.
-            *words = unsafe { _mm256_shufflehi_epi16::<0xD8>(_mm256_shufflelo_epi16::<0xD8>(*words)) };
-        }
-        Self { pairs: cast(words), scale }
+        let (scale, quads, [first, second]) = round::<true>(avx2, values);
+        Self { quads, scale, less_128: -128 * i32::from(first[0] + first[1] + second[0] + second[1]) }
     }
 }
 
 impl Input for ByteInput {
     #[inline(always)]
     fn quantize(avx2: Avx2, values: &[f32; 32]) -> Self {
-        let (scale, words) = round(avx2, values, 127.0);
-        // SAFETY: `avx2` proves the features.
-        let (bytes, pair_sums): (_, [[i16; 2]; 8]) = unsafe {
-            let bytes = _mm256_permute4x64_epi64::<0xD8>(_mm256_packs_epi16(words[0], words[1]));
-            let sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
-            let sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32::<0x4E>(sums));
-            (bytes, cast(_mm256_add_epi16(sums, _mm256_shuffle_epi32::<0xB1>(sums))))
-        };
-        let (first, second) = (pair_sums[0], pair_sums[4]);
+        let (scale, quads, [first, second]) = round::<false>(avx2, values);
         let whole = [first[0] + second[0], first[1] + second[1]];
-        let less = |sums: [i16; 2], centre: i16| cast([-centre * sums[0], -centre * sums[1]]);
+        let less = |sums: [i16; 2], centre: i16| cast([sums[0].wrapping_mul(-centre), sums[1].wrapping_mul(-centre)]);
         Self {
-            quads: cast(bytes),
+            quads,
             scale,
             total: scale * f32::from(whole[0] + whole[1]),
             less_8: less(whole, 8),

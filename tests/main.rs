@@ -1,1 +1,18 @@
+//! End-to-end tests of the `runner` binary. The real models of models.txt are fetched on the first run.
 
+mod batch;
+mod chat;
+mod check;
+mod common;
+mod constraints;
+mod convert;
+mod damaged;
+mod diff;
+mod faults;
+mod flags;
+mod generate;
+mod hub;
+mod reference;
+mod repeatable;
+mod speculation;
+mod text_files;

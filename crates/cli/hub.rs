@@ -170,10 +170,12 @@ impl Repo {
                     .revision(revision.clone())
                     .progress(watch.clone())
                     .send()?;
-                // A body without a length can end early and still look complete.
+                // The library keeps whatever body it got, even a short one or an error page.
                 if watch.bar.length().is_some_and(|length| path.metadata().is_ok_and(|about| about.len() != length)) {
                     path.canonicalize().and_then(std::fs::remove_file).and_then(|()| std::fs::remove_file(&path))?;
-                    return Err(HFError::Other("the download was cut off".into()));
+                    return Err(HFError::Other(
+                        "the download was cut off, or the hub sent an error in its place".into(),
+                    ));
                 }
                 Ok(path)
             };

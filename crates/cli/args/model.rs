@@ -78,6 +78,9 @@ impl SourceArgs {
         };
         let mut file = open().with_context(|| self.failure())?;
         for (key, value) in overrides.iter() {
+            if key == "tokenizer.ggml.eos_token_id" {
+                file.metadata.remove(text::keys::END_TOKENS);
+            }
             if file.metadata.set(key, value.clone()).is_none() {
                 note!("note: the file has no key {key}; --override-kv adds it");
             }

@@ -44,11 +44,13 @@ impl Engine {
         if settings.seed < 0 {
             settings.seed = seed().into();
         }
+        let (prompt, is_chat) = self.tokenize(&row.prompt, &settings)?;
         settings.eos_token.extend(self.tokenizer.end_tokens());
+        // A template ends turns with the tokenizer's EOS, even if generation_config.json forgot it.
+        settings.eos_token.extend(self.tokenizer.eos().filter(|_| is_chat));
         settings.eos_token.sort_unstable();
         settings.eos_token.dedup();
 
-        let (prompt, is_chat) = self.tokenize(&row.prompt, &settings)?;
         let mut request = settings.request(prompt.clone());
         request.text.strip_space = self.tokenizer.adds_space() && (is_chat || self.model.decoder_start().is_some());
         if let Some(layers) = &settings.dola_layers {

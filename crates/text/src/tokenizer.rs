@@ -59,17 +59,18 @@ impl Tokenizer {
             metadata.get(&key)?.or(usual).map(|token| vocabulary.checked(&key, token)).transpose()
         };
         let (bos, eos) = (id("bos", usual_bos)?, id("eos", usual_eos)?);
-        let mut end_tokens: Vec<_> = match metadata.get::<Vec<Token>>(keys::END_TOKENS)? {
-            Some(listed) => {
-                listed.into_iter().map(|token| vocabulary.checked(keys::END_TOKENS, token)).collect::<Result<_, _>>()?
-            }
-            None => [id("eot", None)?, id("eom", None)?]
-                .into_iter()
-                .flatten()
-                .chain(usual_end_tokens(metadata, &vocabulary, eos)?)
-                .collect(),
-        };
-        end_tokens.extend(eos);
+        let mut end_tokens: Vec<_> =
+            match metadata.get::<Vec<Token>>(keys::END_TOKENS)?.filter(|listed| !listed.is_empty()) {
+                Some(listed) => listed
+                    .into_iter()
+                    .map(|token| vocabulary.checked(keys::END_TOKENS, token))
+                    .collect::<Result<_, _>>()?,
+                None => [eos, id("eot", None)?, id("eom", None)?]
+                    .into_iter()
+                    .flatten()
+                    .chain(usual_end_tokens(metadata, &vocabulary, eos)?)
+                    .collect(),
+            };
         end_tokens.sort_unstable();
         end_tokens.dedup();
 

@@ -58,6 +58,8 @@ pub struct Suite {
 impl Suite {
     pub fn read(path: &Path, spellings: &[(String, String)]) -> Result<Self> {
         let (text, folder) = (files::read_text(path)?, path.parent().unwrap_or(path));
+        // A checkout with CRLF must have the same prompts as one with LF.
+        let (crlf, text) = (text.contains("\r\n"), text.replace("\r\n", "\n"));
         let parse = || {
             let document: DocumentMut = text.parse()?;
             match document.get("version").and_then(Item::as_integer) {
@@ -73,7 +75,7 @@ impl Suite {
                 cases.push(file.case(entry, folder, spellings).with_context(|| format!("case {name:?}"))?);
             }
             anyhow::ensure!(!cases.is_empty(), "it has no [[case]]");
-            Ok(Self { cases, document, crlf: text.contains("\r\n") })
+            Ok(Self { cases, document, crlf })
         };
         parse().with_context(|| format!("{} is not a valid suite", path.display()))
     }
@@ -116,7 +118,7 @@ impl Suite {
 
     pub fn to_text(&self) -> String {
         let text = self.document.to_string();
-        if self.crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text }
+        if self.crlf { text.replace('\n', "\r\n") } else { text }
     }
 }
 

@@ -53,7 +53,9 @@ fn product(pool: &Pool, matrix: &Matrix, input: &[f32]) -> Vec<f32> {
 fn check(pool: &Pool, random: &mut ChaCha8Rng, kind: TensorType, values: Values) {
     let most = if kind.is_quantized() { 1400 } else { 90 };
     let width = random.random_range(1..=most / kind.block().0) * kind.block().0;
-    let (rows, tokens) = (random.random_range(1..70), random.random_range(1..14));
+    // Quantising to the IQ types is slow.
+    let most_rows = if format!("{kind}").starts_with("IQ") { 4 } else { 70 };
+    let (rows, tokens) = (random.random_range(1..most_rows), random.random_range(1..14));
     let matrix = random_matrix(random, kind, [width, rows], values);
     let sign = [1.0, -1.0][random.random_range(0..2)];
     let draw = |_| if values == Values::Extreme { sign * 3.0 } else { random.random_range(-2.0..2.0) };

@@ -1,0 +1,44 @@
+//! Up to four tokens: the pass waits for memory, so weights go from the file to registers and are used at once.
+
+use bytemuck::{Zeroable, cast_ref};
+
+use super::groups::{Group, Sums};
+use super::unpack::{Eight, Layout};
+use super::{STRETCH, Stretch, Task};
+use crate::lanes::{Avx2, Lanes};
+
+/// All eight rows are read side by side, so fetching runs eight rows ahead, and this much more.
+const EXTRA_LEAD: usize = 2048;
+
+pub(super) fn multiply<F: Layout, const T: usize>(avx2: Avx2, task: Task, inputs: &[Stretch<F>]) {
+    let (stride, stretches) = (task.stride, inputs.as_chunks::<T>().0);
+    let (blocks, per_stretch, group_bytes) = (stride / F::BYTES, STRETCH / F::GROUPS, 8 * F::BYTES / F::GROUPS);
+    avx2.run(
+        #[inline(always)]
+        |avx2| {
+            for (index, rows) in task.data.chunks_exact(8 * stride).enumerate() {
+                let (mut sums, mut ahead) = (Sums::<1, T>::zeroed(), rows.as_ptr_range().end.wrapping_add(EXTRA_LEAD));
+                for (stretch, inputs) in stretches.iter().enumerate() {
+                    let range = stretch * per_stretch..blocks.min((stretch + 1) * per_stretch);
+                    for (block, at) in Eight::<F>::blocks(avx2, rows, stride, range).zip(0..per_stretch) {
+                        F::unpack(
+                            block,
+                            #[inline(always)]
+                            |group, weights| {
+                                for line in 0..group_bytes.div_ceil(64) {
+                                    avx2.prefetch(ahead.wrapping_add(64 * line));
+                                }
+                                ahead = ahead.wrapping_add(group_bytes);
+                                let inputs = std::array::from_fn(|t| &inputs[t][at * F::GROUPS + group]);
+                                Group::accumulate(avx2, [&weights], inputs, &mut sums);
+                            },
+                        );
+                    }
+                }
+                for t in 0..T {
+                    task.put::<8>(t, 8 * index, cast_ref(&sums[t]));
+                }
+            }
+        },
+    );
+}

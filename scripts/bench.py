@@ -1,0 +1,176 @@
+#!/usr/bin/env python3
+"""Measure the figures of docs/performance.md: runner beside llama.cpp and CTranslate2, taking turns.
+
+Models are converted into --models unless they are there already. Standard library only; the CTranslate2 jobs run
+when --ct2-python names a Python that has ctranslate2 and transformers.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+ROOT = Path(__file__).resolve().parent.parent
+ARTICLE = json.loads((ROOT / "tests/reference/prompts.json").read_text())["llama-long"][0]
+SMALL, LARGE, T5 = "SmolLM2-360M-Instruct", "SmolLM2-1.7B-Instruct", "flan-t5-base"
+CTRANSLATE2 = """
+import os, sys, time, ctranslate2, transformers
+folder, threads, tokens, *prompts = sys.argv[1:]
+if not os.path.exists(folder):
+    ctranslate2.converters.TransformersConverter("google/flan-t5-base").convert(folder, quantization="int8")
+tokenizer = transformers.AutoTokenizer.from_pretrained("google/flan-t5-base")
+translator = ctranslate2.Translator(folder, compute_type="int8", intra_threads=int(threads))
+began = time.perf_counter()
+sources = [tokenizer.tokenize(prompt, add_special_tokens=True) for prompt in prompts]
+translator.translate_batch(sources, beam_size=1, min_decoding_length=int(tokens), max_decoding_length=int(tokens))
+print(time.perf_counter() - began)
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_mib: float | None = None
+    stdout: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    peer_name: str
+    peer: Callable[[], Run]
+    ours: Callable[[], Run]
+
+
+def run(*command: object) -> Run:
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
+        began = time.perf_counter()
+        child = subprocess.Popen([str(word) for word in command], stdin=subprocess.DEVNULL, stdout=out, stderr=log)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+        out.seek(0)
+        log.seek(0)
+        if status:
+            sys.exit(f"{command[0]} failed: {log.read()[-400:].decode(errors='replace')}")
+        return Run(seconds, usage.ru_maxrss / 1024, out.read().decode(errors="replace"))
+
+
+class Bench:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+
+    def flags(self, name: str, tokens: int) -> list[object]:
+        """The flags that both programs take."""
+        line = next(line for line in (ROOT / "models.txt").read_text().splitlines() if f"/{name} " in line)
+        repository, revision, kind = line.split()[:3]
+        path = self.args.models / f"{name}-{kind}.gguf"
+        if not path.exists():
+            run(self.args.runner, "convert", f"{repository}@{revision}", "--outtype", kind, "-o", path)
+        offload = ["-ngl", self.args.gpu_layers]
+        return ["-m", path, "-t", self.args.threads, *offload, "-n", tokens, "--temp", 0, "--ignore-eos"]
+
+    def single(self, label: str, name: str, prompt: str, tokens: int, spec: str = "none") -> Job:
+        def words() -> list[object]:
+            return [*self.flags(name, tokens), "-c", 512 if name == T5 else 1024, "-p", prompt]
+
+        peer = self.args.llama_bin / "llama-completion"
+        return Job(
+            label,
+            "llama.cpp",
+            lambda: run(peer, *words(), "--no-warmup", "-no-cnv"),
+            lambda: run(self.args.runner, *words(), "--spec", spec),
+        )
+
+    def batch(self, label: str, name: str, prompts: list[str], tokens: int) -> Job:
+        def ours() -> Run:
+            with tempfile.NamedTemporaryFile("w") as rows:
+                rows.writelines(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts)
+                rows.flush()
+                return run(self.args.runner, *self.flags(name, tokens), "--batch", rows.name, "--spec", "none")
+
+        def ctranslate2() -> Run:
+            words = [self.args.models / f"{T5}-ct2", self.args.threads, tokens, *prompts]
+            return Run(float(run(self.args.ct2_python, "-c", CTRANSLATE2, *words).stdout))
+
+        def llama() -> Run:
+            shape = ["-c", 2048, "-npp", 24, "-ntg", tokens, "-npl", len(prompts), "--output-format", "jsonl"]
+            report = run(self.args.llama_bin / "llama-batched-bench", *self.flags(name, tokens)[:6], *shape)
+            return Run(float(re.findall(r'"t": ([\d.]+)', report.stdout)[-1]))
+
+        return Job(label, "CTranslate2", ctranslate2, ours) if name == T5 else Job(label, "llama.cpp", llama, ours)
+
+    def jobs(self) -> Iterator[Job]:
+        def chat(question: str) -> str:
+            return f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+
+        words = ARTICLE.split()
+        snippets = [" ".join(words[start : start + 20]) for start in range(0, 160, 5)]
+        yield self.single("Start-up, 360M Q8_0", SMALL, "Hello", 1)
+        yield self.single("Prompt, 360M Q8_0", SMALL, ARTICLE * 3, 1)
+        yield self.single("Prompt, 1.7B Q4_K_M", LARGE, ARTICLE, 1)
+        yield self.single("Decode, 360M Q8_0", SMALL, "Once upon a time", 128)
+        yield self.single("Decode, 1.7B Q4_K_M", LARGE, "Once upon a time", 64)
+        copy = chat(f"Copy this text exactly, changing nothing:\n{ARTICLE[:520]}")
+        yield self.single("Speculation, copying", SMALL, copy, 100, "auto")
+        yield self.single("Speculation, free text", SMALL, chat("Tell me a story about a lighthouse."), 100, "auto")
+        yield self.batch("Batch of 16, 360M Q8_0", SMALL, snippets[:16], 32)
+        yield self.single("T5 summary", T5, f"summarize: {ARTICLE}", 48)
+        if self.args.ct2_python:
+            yield self.batch("T5 summary", T5, [f"summarize: {ARTICLE}"], 48)
+            yield self.batch("T5 batch of 32", T5, [f"translate English to German: {text}" for text in snippets], 24)
+
+
+def chart(results: list[tuple[Job, float]]) -> str:
+    left, step, height = 270, 26, 26 * len(results) + 44
+    unit = 390 / max(1, *(ratio for _, ratio in results))
+    parts = [f'<rect width="720" height="{height}" fill="white"/>']
+    for index, (job, ratio) in enumerate(results):
+        top, label = 10 + step * index, escape(f"{job.name} ({job.peer_name})")
+        parts.append(f'<text x="{left - 8}" y="{top + 14}" text-anchor="end">{label}</text>')
+        parts.append(f'<rect x="{left}" y="{top}" width="{ratio * unit:.0f}" height="19" fill="#3b74b8"/>')
+        parts.append(f'<text x="{left + ratio * unit + 6:.0f}" y="{top + 14}">{ratio:.2f}x</text>')
+    parts.append(f'<path d="M{left + unit:.0f} 4V{height - 28}" stroke="black" stroke-dasharray="4 3"/>')
+    parts.append(f'<text x="{left + unit:.0f}" y="{height - 12}" text-anchor="middle">as fast as the peer</text>')
+    svg = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 {height}" font-family="sans-serif" font-size="12">'
+    return "\n".join([svg, *parts, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llama_bin", type=Path, help="the folder of llama-completion and llama-batched-bench")
+    parser.add_argument("--runner", type=Path, default=ROOT / "target/release/runner")
+    parser.add_argument("--models", type=Path, default=ROOT / "target/models")
+    parser.add_argument("--ct2-python", type=Path)
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--gpu-layers", type=int, default=0)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--only", default="", help="a regular expression for the names of jobs")
+    parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    args = parser.parse_args()
+    args.models.mkdir(parents=True, exist_ok=True)
+
+    print("| Job | Peer | Peer, s | runner, s | Ratio | Peak memory, runner / peer |\n|---|---|---|---|---|---|")
+    results = []
+    for job in (job for job in Bench(args).jobs() if re.search(args.only, job.name)):
+        job.ours()  # Converts the model, and brings it into the page cache.
+        pairs = [(job.peer(), job.ours()) for _ in range(args.runs)]
+        ratio = statistics.median(peer.seconds / ours.seconds for peer, ours in pairs)
+        times = " | ".join(f"{statistics.median(pair[side].seconds for pair in pairs):.2f}" for side in (0, 1))
+        memory = f"{pairs[0][1].peak_mib:.0f} / {pairs[0][0].peak_mib:.0f} MiB" if pairs[0][0].peak_mib else ""
+        print(f"| {job.name} | {job.peer_name} | {times} | {ratio:.2f} | {memory} |", flush=True)
+        results.append((job, ratio))
+    if args.chart:
+        args.chart.write_text(chart(results))
+
+
+if __name__ == "__main__":
+    main()

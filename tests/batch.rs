@@ -1,0 +1,187 @@
+//! Batches: each row as if alone, in order, and resumable.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::common::*;
+
+fn numbered(count: usize) -> Vec<Value> {
+    (0..count).map(|number| json!({"prompt": format!("row {number}"), "n_predict": 4 + number % 7})).collect()
+}
+
+fn without_timings(mut records: Vec<Value>) -> Vec<Value> {
+    records.iter_mut().for_each(|record| record["timings"] = Value::Null);
+    records
+}
+
+#[test]
+fn each_row_equals_its_solo_run_whatever_its_neighbours() {
+    for name in ["llama", "t5"] {
+        let model = converted(tiny::folder(name), "q4_k_m", None);
+        let (lora, dora) = (tiny::folder(&format!("{name}-lora")), tiny::folder(&format!("{name}-dora")));
+        let (lora_flag, both_flags) = (
+            format!("--lora={}", lora.display()),
+            format!("--lora={} --lora-scaled={}:0.5", dora.display(), lora.display()),
+        );
+        let pairs = [
+            (json!({"temp": 0}), "--temp 0".into()),
+            (json!({"seed": 5, "lora": lora, "n_predict": 3}), format!("-s 5 -n 3 {lora_flag}")),
+            (
+                json!({"num_beams": 3, "num_return_sequences": 2, "lora": [lora]}),
+                format!("--num-beams 3 --num-return-sequences 2 {lora_flag}"),
+            ),
+            (
+                json!({"seed": 6, "lora": [dora, {"path": lora, "scale": 0.5}], "stop": "e"}),
+                format!("-s 6 --stop e {both_flags}"),
+            ),
+            (json!({"seed": 7, "spec": "lookahead", "logit_bias": {"70": 3}}), "-s 7 -l 70+3".into()),
+            (json!({"temperature": 0, "regex": "[a-z]{9}"}), "--temp 0 --regex [a-z]{9}".into()),
+        ];
+        let prompt = |index: usize| article()[..40 + index / 2 * 30].to_owned();
+        let solo: Vec<_> = pairs
+            .iter()
+            .enumerate()
+            .map(|(index, (_, flags)): (_, &(_, String))| {
+                on(&model, "-n 12").words(flags).flag("-p", prompt(index)).record()
+            })
+            .collect();
+        let mut rows: Vec<_> = pairs.into_iter().map(|(row, _)| row).collect();
+        rows.iter_mut()
+            .enumerate()
+            .for_each(|(index, row)| (row["prompt"], row["id"]) = (prompt(index).into(), index.into()));
+        for flags in ["-np 1", "-np 4 -ub 16", "-np 32", "--no-kv-cache"] {
+            rows.reverse();
+            for (record, row) in on(&model, "-n 12").words(flags).rows(&rows).iter().zip(&rows) {
+                assert_eq!(record["id"], row["id"]);
+                assert_eq!(bits(record), bits(&solo[row["id"].as_u64().unwrap() as usize]), "{name} {flags} {row}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_row_without_a_seed_gets_one_from_its_id() {
+    let rows = ["a", "b"].map(|id| json!({"id": id, "prompt": "hi"}));
+    let run = |flags, rows| on(tiny::model("llama"), "-n 6").words(flags).rows(rows);
+    let both = run("-s 1", &rows);
+    assert_ne!(both[0]["seed"], both[1]["seed"]);
+    assert_eq!(run("-s 1", &rows[1..])[0]["seed"], both[1]["seed"]);
+    assert_ne!(run("-s 2", &rows[1..])[0]["seed"], both[1]["seed"]);
+    assert_eq!(
+        bits(&on(tiny::model("llama"), "-n 6 -p hi").flag("-s", both[1]["seed"].to_string()).record()),
+        bits(&both[1])
+    );
+}
+
+#[test]
+fn bad_rows_get_records_and_the_rest_go_on() {
+    let rows: [(&[u8], _); 9] = [
+        (br#"{"prompt": "a", "label": [1]}"#, ""),
+        (b"{oops", "line 2: not a valid row"),
+        (br#"{"prompt": "a", "n_predcit": 1}"#, "write \"n_predict\""),
+        (br#"{"prompt": "a", "top_p": 7}"#, "top-p is 7"),
+        (br#"{"prompt": "a", "temp": "hot"}"#, "temp: invalid type"),
+        (br#"{"prompt": "a", "prompt": "b"}"#, "comes twice"),
+        (br#"{"prompt": "a", "lora": "absent.gguf"}"#, "absent.gguf"),
+        (b"{\"prompt\": \"\xff\"}", "not valid UTF-8 at byte 13"),
+        (br#"{"prompt": "b"}"#, ""),
+    ];
+    let ran = on(tiny::model("llama"), "-n 2 --batch -")
+        .stdin(rows.map(|(row, _)| row).join(&b'\n'))
+        .fails(3, "7 of 9 rows failed");
+    let records = json_lines(&ran.stdout);
+    assert_eq!((records.len(), &records[0]["meta"]), (9, &json!({"label": [1]})));
+    for (line, (record, (_, cause))) in (1..).zip(records.iter().zip(rows)) {
+        assert_eq!((&record["id"], record["finish_reason"] == "error"), (&json!(line), !cause.is_empty()));
+        assert!(record["error"].as_str().unwrap_or_default().contains(cause), "{record}");
+    }
+}
+
+#[test]
+fn a_co_process_gets_each_answer_before_it_asks_again() {
+    let mut child = on(tiny::model("t5"), "-n 2 --batch -").command.stdin(Stdio::piped()).spawn().unwrap();
+    let mut answers = BufReader::new(child.stdout.take().unwrap()).lines();
+    for id in 0..3 {
+        writeln!(child.stdin.as_ref().unwrap(), "{}", json!({"id": id, "prompt": "hi"})).unwrap();
+        assert_eq!(json_lines(&answers.next().unwrap().unwrap())[0]["id"], id);
+    }
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn shards_add_up_to_the_whole() {
+    let run = |flags: &str| without_timings(on(tiny::model("llama"), "-s 1").words(flags).rows(&numbered(10)));
+    let mut merged: Vec<_> = (1..=3).flat_map(|shard| run(&format!("--shard {shard}/3"))).collect();
+    merged.sort_by_key(|record| record["id"].as_u64());
+    assert_eq!(merged, run(""));
+    assert_eq!(run("--shard 0/3"), run("--shard 3/3"));
+}
+
+#[test]
+fn a_shared_prefix_is_computed_once() {
+    let prefix = &article().repeat(2)[..1200];
+    let rows: Vec<_> = (100..200).map(|number| json!({"prompt": format!("{prefix} {number}")})).collect();
+    let ran = on(tiny::model("qwen2"), "-n 1 -np 8 --batch -").stdin(to_lines(&rows)).succeeds();
+    let prompt = length(&json_lines(&ran.stdout)[0]["prompt_tokens"]);
+    let computed: usize = ran.stderr.split(' ').rev().nth(1).unwrap().parse().unwrap();
+    assert!(prompt > 500 && computed <= prompt + 3 * 100, "{prompt} {computed}");
+}
+
+fn to_file(folder: &Path, flags: &str) -> Runner {
+    on(tiny::model("llama"), flags).flag("--batch", folder.join("in.jsonl")).flag("-o", folder.join("out.jsonl"))
+}
+
+#[test]
+fn a_resume_after_a_signal_or_half_a_line_loses_and_repeats_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, out) = (folder.path(), folder.path().join("out.jsonl"));
+    std::fs::write(folder.join("in.jsonl"), to_lines(&numbered(600))).unwrap();
+    for (stop, code) in [(Signal::INT, Some(130)), (Signal::TERM, Some(130)), (Signal::KILL, None)] {
+        let size = || out.metadata().map_or(0, |about| about.len());
+        let (before, mut child) = (size(), to_file(folder, "-np 1 --resume -t 1").command.spawn().unwrap());
+        while size() <= before {
+            assert!(child.try_wait().unwrap().is_none());
+        }
+        signal(&child, stop);
+        assert_eq!(child.wait().unwrap().code(), code);
+        assert!(code.is_none() || read_lines(&out).len() < 600);
+    }
+    let written = std::fs::read(&out).unwrap();
+    std::fs::write(&out, &written[..written.len() - 300]).unwrap();
+    to_file(folder, "").fails(1, "exists; give --resume");
+    to_file(folder, "--resume").succeeds();
+
+    // The first run drew the base of the seeds, and every later one kept it.
+    let resumed = without_timings(read_lines(&out));
+    let base = (resumed[0]["seed"].as_u64().unwrap() as u32).wrapping_sub(xxhash_rust::xxh3::xxh3_64(b"1") as u32);
+    to_file(folder, &format!("--overwrite -s {base}")).succeeds();
+    assert!(resumed == without_timings(read_lines(&out)));
+}
+
+#[test]
+fn a_resume_refuses_other_input_weights_or_settings() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    std::fs::write(folder.join("in.jsonl"), to_lines(&numbered(3))).unwrap();
+    to_file(folder, "-s 1").succeeds();
+    let (before, mut weights) =
+        (std::fs::read(folder.join("out.jsonl")).unwrap(), std::fs::read(tiny::model("llama")).unwrap());
+    std::fs::write(folder.join("moved.gguf"), &weights).unwrap();
+    to_file(folder, "--resume -s 1").flag("-m", folder.join("moved.gguf")).fails(0, "resuming after 3 rows");
+    let middle = weights.len() / 8 * 4;
+    weights[middle] ^= 1;
+    std::fs::write(folder.join("moved.gguf"), &weights).unwrap();
+    to_file(folder, "--resume -s 1").flag("-m", folder.join("moved.gguf")).fails(1, "other weights");
+    to_file(folder, "--resume -s 2").fails(1, "seed was");
+    to_file(folder, "--resume -s 1 --top-k 3").fails(1, "top_k was 40");
+    to_file(folder, "--resume -s 1 --logprobs").fails(1, "--logprobs");
+    to_file(folder, "--resume -s 1").flag("--lora", tiny::folder("llama-lora")).fails(1, "lora was");
+    to_file(folder, "--overwrite").flag("-o", folder.join("in.jsonl")).fails(1, "one of the inputs");
+    std::fs::write(folder.join("in.jsonl"), to_lines(&numbered(3)).replace("row 1", "row 9")).unwrap();
+    to_file(folder, "--resume -s 1").fails(1, "other input");
+    assert_eq!(std::fs::read(folder.join("out.jsonl")).unwrap(), before);
+}

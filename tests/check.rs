@@ -1,0 +1,84 @@
+//! `runner check`.
+
+use std::path::Path;
+
+use crate::common::*;
+
+fn suite(folder: &Path, cases: &str) -> std::path::PathBuf {
+    std::fs::copy(tiny::model("llama"), folder.join("m.gguf")).unwrap();
+    tiny::write("llama-lora", &folder.join("adapter"));
+    let head = "# Top comment\nversion = 1\nmodel = \"m.gguf\"\n\n[settings]\nn_predict = 6 # short\n";
+    std::fs::write(folder.join("suite.toml"), format!("{head}{cases}")).unwrap();
+    folder.join("suite.toml")
+}
+
+#[test]
+fn update_records_values_and_keeps_comments() {
+    let folder = tempfile::tempdir().unwrap();
+    let cases = "\n[[case]]\nname = \"new\"\nprompt = \"hi\"\n\n# Why\n[[case]]\nname = \"old\"\nprompt = \"hi\"\nlora = \"adapter\"\n\
+        [case.expect]\ntext = \"wrong\" # kept\nlogprobs = []\ntolerance = 0\n";
+    let path = suite(folder.path(), cases);
+    let failed = runner("check").arg(&path).fails(3, "2 of 2 cases failed").stdout;
+    assert!(failed.contains("expects nothing") && failed.contains("- \"wrong\""), "{failed}");
+    runner("check --update").arg(&path).succeeds();
+    let updated = std::fs::read_to_string(&path).unwrap();
+    assert!(
+        ["# Top comment", "# short", "# Why", "\" # kept", "expect.tokens = ["]
+            .iter()
+            .all(|part| updated.contains(part)),
+        "{updated}"
+    );
+    assert!(runner("check").arg(&path).succeeds().stdout.ends_with("2 passed, 0 failed\n"));
+    runner("check").arg(&path).flag("-m", converted(tiny::folder("llama"), "q4_0", None)).exits(3);
+}
+
+#[test]
+fn each_kind_of_expectation_passes_and_fails_and_junit_stays_xml() {
+    let folder = tempfile::tempdir().unwrap();
+    let case = |name: &str, expect: &str| {
+        format!("[[case]]\nname = \"{name}\"\nprompt = \"hi\"\nregex = \"42\"\nexpect = {{ {expect} }}\n")
+    };
+    let cases = [
+        case("good", r#"text = "42", contains = "4", regex = '^\d+$', json = true"#),
+        case(r"<a & \u0001\u0022b>", r#"contains = ["]]>"], regex = "x", json = false, tokens = [1], logprobs = [0]"#),
+        case("broken", r#"text = """#) + "lora = \"absent.gguf\"\n",
+    ];
+    let ran = runner("check")
+        .arg(suite(folder.path(), &cases.concat()))
+        .flag("--junit", folder.path().join("out.xml"))
+        .exits(3);
+    for part in [
+        "ok     good",
+        "is not in the text",
+        "does not match",
+        "is valid JSON",
+        "tokens differ",
+        "log-probabilities",
+        "ERROR  broken",
+    ] {
+        assert!(ran.stdout.contains(part), "{part}: {}", ran.stdout);
+    }
+    let xml = std::fs::read_to_string(folder.path().join("out.xml")).unwrap();
+    assert!(
+        xml.contains(r#"tests="3" failures="1" errors="1""#)
+            && xml.contains(r#"name="&lt;a &amp; \u{1}&quot;b&gt;""#)
+            && !xml.contains("]]>"),
+        "{xml}"
+    );
+}
+
+#[test]
+fn a_wrong_suite_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let case = "[[case]]\nname = \"a\"\nprompt = \"hi\"\n";
+    for (cases, cause) in [
+        ("", "no [[case]]"),
+        (&format!("{case}expect.txet = \"\""), "txet"),
+        (&format!("{case}colour = 1"), "colour"),
+        (&case.repeat(2), "two cases"),
+    ] {
+        runner("check").arg(suite(folder.path(), cases)).fails(1, cause);
+    }
+    std::fs::write(folder.path().join("suite.toml"), "version = 2").unwrap();
+    runner("check").arg(folder.path().join("suite.toml")).fails(1, "version 2");
+}

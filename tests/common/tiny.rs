@@ -1,0 +1,74 @@
+//! Tiny random models and adapters, from the recipes that reference/make_tiny.py wrote.
+
+use std::path::{Path, PathBuf};
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+use serde_json::Value;
+
+use super::{converted, made_once, reference};
+
+pub type Tensors = Vec<(String, Vec<usize>, Vec<u8>)>;
+
+/// The same numbers as `draw` in make_tiny.py.
+fn draw(seed: u64, count: usize, centre: f64, spread: f64) -> Vec<u8> {
+    let number = |index: u64| {
+        let bits = (index + (seed << 32)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let bits = (bits ^ bits >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let bits = (bits ^ bits >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        (centre + spread * ((bits >> 40) as f64 / f64::from(1 << 23) - 1.0)) as f32
+    };
+    (0..count as u64).flat_map(|index| number(index).to_le_bytes()).collect()
+}
+
+fn recipe(name: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(reference(&format!("tiny/{name}.json"))).unwrap()).unwrap()
+}
+
+pub fn tensors(name: &str) -> Tensors {
+    let listed: Vec<(String, Vec<usize>, f64, f64)> = serde_json::from_value(recipe(name)["tensors"].take()).unwrap();
+    let drawn = |(seed, (name, shape, centre, spread)): (u64, (_, Vec<usize>, _, _))| {
+        let data = draw(seed, shape.iter().product(), centre, spread);
+        (name, shape, data)
+    };
+    (1..).zip(listed).map(drawn).collect()
+}
+
+pub fn save(path: &Path, tensors: &[(String, Vec<usize>, Vec<u8>)]) {
+    let views =
+        tensors.iter().map(|(name, shape, data)| (name, TensorView::new(Dtype::F32, shape.clone(), data).unwrap()));
+    std::fs::write(path, safetensors::serialize(views, None).unwrap()).unwrap();
+}
+
+/// Writes the folder that transformers or PEFT would have saved.
+pub fn write(name: &str, folder: &Path) {
+    let recipe = recipe(name);
+    std::fs::create_dir_all(folder).unwrap();
+    for (file, contents) in recipe["files"].as_object().unwrap() {
+        std::fs::write(folder.join(file), contents.to_string()).unwrap();
+    }
+    for file in
+        recipe["tokenizer"].as_str().iter().flat_map(|name| reference("tiny").join(name).read_dir().unwrap().flatten())
+    {
+        std::fs::copy(file.path(), folder.join(file.file_name())).unwrap();
+    }
+    save(&folder.join(recipe["weights"].as_str().unwrap()), &tensors(name));
+}
+
+/// A folder of the test's own, with these entries changed in one of its JSON files.
+pub fn edited(name: &str, file: &str, changes: Value) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    write(name, folder.path());
+    let mut contents: Value = serde_json::from_slice(&std::fs::read(folder.path().join(file)).unwrap()).unwrap();
+    contents.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    std::fs::write(folder.path().join(file), contents.to_string()).unwrap();
+    folder
+}
+
+pub fn folder(name: &str) -> PathBuf {
+    made_once(name, |folder| write(name, folder))
+}
+
+pub fn model(name: &str) -> PathBuf {
+    converted(folder(name), "f32", None)
+}

@@ -1,0 +1,111 @@
+//! Guesses save passes, and change nothing else.
+
+use decode::{Draft, Drafter, Error, Finish, Speculation};
+use graph::Options;
+use serde_json::json;
+
+use crate::common::library::Loaded;
+use crate::common::*;
+
+/// Knows the answer, and guesses it or, with an offset, never does.
+struct Oracle {
+    answer: Vec<u32>,
+    prompt_length: usize,
+    offset: u32,
+}
+
+impl Drafter for Oracle {
+    fn propose(&mut self, history: &[u32], draft: &mut Draft) -> Result<(), Error> {
+        let rest = &self.answer[history.len() - self.prompt_length..];
+        draft.add_chain(&rest.iter().take(9).map(|token| token ^ self.offset).collect::<Vec<_>>());
+        Ok(())
+    }
+}
+
+#[test]
+fn a_drafter_that_is_always_right_or_always_wrong_changes_nothing() {
+    for name in ["llama", "t5"] {
+        let loaded = Loaded::tiny(name, "q8_0");
+        let run = |speculation, change: &dyn Fn(&mut decode::Request)| {
+            let mut request = loaded.request("The harbour was built", 30, true, 1.0);
+            request.speculation = speculation;
+            change(&mut request);
+            loaded.scheduler(1, Options::default()).complete(request).unwrap()
+        };
+        let whole = run(Speculation::None, &|_| {}).outputs.remove(0);
+        let prompt_length =
+            if name == "t5" { 1 } else { loaded.request("The harbour was built", 1, false, 0.0).prompt.len() };
+        let stop: String = whole.text.chars().skip(12).take(4).collect();
+        let endings: [(&dyn Fn(&mut decode::Request), _); 4] = [
+            (&|request| request.max_tokens = 12, Finish::Length),
+            (&|request| request.context = prompt_length + 14, Finish::Context),
+            (&|request| request.sampling.end_tokens = vec![whole.tokens[14]], Finish::Eos),
+            (&|request| request.text.stops = vec![text::Stop { text: stop.clone(), printed: false }], Finish::Stop),
+        ];
+        for (change, finish) in endings {
+            let plain = run(Speculation::None, change).outputs;
+            let count = plain[0].tokens.len();
+            assert_eq!(plain[0].finish, finish);
+            for (offset, passes) in [(0, count.div_ceil(10)), (1, count)] {
+                let guessed = run(
+                    Speculation::Custom(Box::new(Oracle { answer: whole.tokens.clone(), prompt_length, offset })),
+                    change,
+                );
+                assert_eq!((&guessed.outputs, guessed.timings.forward_passes), (&plain, passes), "{name} {finish:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_drafter_gives_the_bits_of_plain_decoding() {
+    for name in ["llama", "t5"] {
+        let (model, draft) = (converted(tiny::folder(name), "q8_0", None), converted(tiny::folder(name), "q4_0", None));
+        let mut ways =
+            vec!["--temp 0", "-s 3 --temp 0.5 --repeat-penalty 1.1", "-s 3 --mirostat 2", "--temp 0 --regex [a-e]{40}"];
+        ways.extend((name == "llama").then_some("--temp 0 --dola-layers 1,2"));
+        for way in ways {
+            let start = |spec| {
+                on(&model, "-n 40 --ignore-eos")
+                    .words(way)
+                    .words(spec)
+                    .flag("-p", &article()[..300])
+                    .flag("--lora", tiny::folder(&format!("{name}-lora")))
+            };
+            let plain = start("--spec none").record();
+            let drafted = ["--spec draft", "--spec auto"].map(|spec| start(spec).flag("-md", &draft));
+            for command in ["", "--spec lookup", "--spec lookahead", "--lookahead 4,5,3 --no-kv-cache"]
+                .map(start)
+                .into_iter()
+                .chain(drafted)
+            {
+                assert_eq!(bits(&command.record()), bits(&plain), "{name} {way}");
+            }
+        }
+    }
+}
+
+#[test]
+fn repetitive_text_takes_fewer_passes_than_tokens() {
+    let model = real(SMOL, "q8_0");
+    for spec in ["auto", "lookup", "lookahead", "draft"] {
+        let command = on(&model, "-n 40 --temp 0 --spec").arg(spec).flag("-p", "red green blue, ".repeat(12) + "red");
+        let record =
+            if spec == "draft" { command.flag("-md", converted(&model, "q4_0", None)) } else { command }.record();
+        assert_eq!(length(&record["tokens"]), 40);
+        assert!(record["timings"]["forward_passes"].as_u64().unwrap() < 30, "{spec}: {}", record["timings"]);
+    }
+}
+
+#[test]
+fn a_draft_model_with_another_vocabulary_is_refused() {
+    on(tiny::model("llama"), "-p hi").flag("-md", tiny::model("mistral")).fails(1, "vocabulary differs");
+}
+
+#[test]
+fn sampled_beams_repeat_with_their_seed() {
+    let rows = [1, 1, 2].map(|seed| json!({"prompt": "hi", "seed": seed}));
+    let records = on(tiny::model("llama"), "-n 8 --num-beams 3 --temp 2").rows(&rows);
+    assert_eq!(bits(&records[0]), bits(&records[1]));
+    assert_ne!(bits(&records[0]), bits(&records[2]));
+}

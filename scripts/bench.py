@@ -20,7 +20,7 @@ from pathlib import Path
 from xml.sax.saxutils import escape
 
 ROOT = Path(__file__).resolve().parent.parent
-ARTICLE = json.loads((ROOT / "tests/reference/prompts.json").read_text())["llama-long"][0]
+ARTICLE = json.loads((ROOT / "tests/reference/prompts.json").read_text())["llama-long"][0].split("\n\n")[0]
 SMALL, LARGE, T5 = "SmolLM2-360M-Instruct", "SmolLM2-1.7B-Instruct", "flan-t5-base"
 CTRANSLATE2 = """
 import os, sys, time, ctranslate2, transformers

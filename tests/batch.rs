@@ -88,7 +88,7 @@ fn bad_rows_get_records_and_the_rest_go_on() {
         (br#"{"prompt": "a", "prompt": "b"}"#, "comes twice"),
         (br#"{"prompt": "a", "lora": "absent.gguf"}"#, "absent.gguf"),
         (b"{\"prompt\": \"\xff\"}", "not valid UTF-8 at byte 13"),
-        (br#"{"prompt": "b"}"#, ""),
+        (br#"{"prompt": "b", "n_predict": 1.0}"#, ""),
     ];
     let ran = on(tiny::model("llama"), "-n 2 --batch -")
         .stdin(rows.map(|(row, _)| row).join(&b'\n'))
@@ -123,7 +123,7 @@ fn shards_add_up_to_the_whole() {
 
 #[test]
 fn a_shared_prefix_is_computed_once() {
-    let prefix = &article().repeat(2)[..1200];
+    let prefix = &article()[..1200];
     let rows: Vec<_> = (100..200).map(|number| json!({"prompt": format!("{prefix} {number}")})).collect();
     let ran = on(tiny::model("qwen2"), "-n 1 -np 8 --batch -").stdin(to_lines(&rows)).succeeds();
     let prompt = length(&json_lines(&ran.stdout)[0]["prompt_tokens"]);

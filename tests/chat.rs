@@ -47,6 +47,7 @@ fn bad_templates_are_stopped_with_their_cause() {
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "may never end"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
         ("{% for a in range(9999) %}{{ 'x' * 99999 }}{% endfor %}", "wrote more than"),
+        ("{% set n = namespace(s='x') %}{% for a in range(33) %}{% set n.s = n.s ~ n.s %}{% endfor %}", "was stopped"),
         ("{{ raise_exception('no system role') }}", "no system role"),
         ("{% if %}", "syntax"),
     ];

@@ -82,3 +82,20 @@ fn a_wrong_suite_is_named() {
     std::fs::write(folder.path().join("suite.toml"), "version = 2").unwrap();
     runner("check").arg(folder.path().join("suite.toml")).fails(1, "version 2");
 }
+
+#[test]
+fn a_case_beats_its_suite_and_a_variable_beats_neither() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("schema.json"), r#"{"const": 1}"#).unwrap();
+    let case = "json_schema_file = \"schema.json\"\n[[case]]\nname = \"a\"\nprompt = \"hi\"\nregex = \"2\"\nexpect.text = \"2\"\n";
+    runner("check").arg(suite(folder.path(), case)).env("LLAMA_ARG_MODEL", "absent.gguf").succeeds();
+}
+
+#[test]
+fn a_failure_survives_a_closed_pipe_and_results_never_replace_a_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = suite(folder.path(), "[[case]]\nname = \"a\"\nprompt = \"hi\"\nexpect.text = \"wrong\"\n");
+    let closed = std::io::pipe().unwrap().1;
+    assert_eq!(runner("check").arg(&path).command.stdout(closed).output().unwrap().status.code(), Some(3));
+    runner("check").arg(&path).flag("--junit", folder.path().join("m.gguf")).fails(1, "is a model");
+}

@@ -5,6 +5,10 @@ use serde_json::{Value, json};
 
 use crate::common::*;
 
+fn matches(pattern: &str, text: &str) -> bool {
+    Regex::new(pattern).unwrap().is_match(text)
+}
+
 /// Sampled from a random model, which follows no rule by itself.
 fn texts(name: &str, flag: &str, constraint: &str) -> Vec<String> {
     let rows: Vec<_> = (0..12).map(|seed| json!({"prompt": "go", "seed": seed})).collect();
@@ -30,7 +34,7 @@ fn json_follows_its_schema() {
 fn a_regex_holds_for_the_text_as_printed() {
     for name in ["llama", "mistral", "t5"] {
         for text in texts(name, "--regex", "(the|a) [a-e]{2,5}") {
-            assert!(Regex::new("^(the|a) [a-e]{2,5}$").unwrap().is_match(&text), "{name}: {text:?}");
+            assert!(matches("^(the|a) [a-e]{2,5}$", &text), "{name}: {text:?}");
         }
     }
 }
@@ -39,13 +43,10 @@ fn a_regex_holds_for_the_text_as_printed() {
 fn gbnf_keeps_its_meaning_where_a_greedy_lexer_would_not() {
     let regular =
         "# comment\nroot ::= word \"a\" (\n  \"\\x21\" | [^\\x00-}\\x7f-\\U0010ffff] |\n)\nword ::= [a-b]{1,3}";
-    assert!(
-        texts("llama", "--grammar", regular).iter().all(|text| Regex::new("^[ab]{1,3}a[!~]?$").unwrap().is_match(text))
-    );
+    assert!(texts("llama", "--grammar", regular).iter().all(|text| matches("^[ab]{1,3}a[!~]?$", text)));
     for text in texts("llama", "--grammar", "root ::= \"(\" root \")\" | [a-b]{1,3} \"a\"") {
         assert!(
-            Regex::new(r"^\(*[ab]{1,3}a\)*$").unwrap().is_match(&text)
-                && text.matches('(').count() == text.matches(')').count(),
+            matches(r"^\(*[ab]{1,3}a\)*$", &text) && text.matches('(').count() == text.matches(')').count(),
             "{text}"
         );
     }
@@ -56,7 +57,7 @@ fn beams_are_constrained_too() {
     let record =
         on(tiny::model("llama"), "-p go -n 20 --num-beams 3 --num-return-sequences 3 --regex [0-9]{3}").record();
     for output in record["alternatives"].as_array().unwrap().iter().chain([&record]) {
-        assert!(Regex::new("^[0-9]{3}$").unwrap().is_match(output["text"].as_str().unwrap()));
+        assert!(matches("^[0-9]{3}$", output["text"].as_str().unwrap()));
     }
 }
 

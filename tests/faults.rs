@@ -44,7 +44,7 @@ fn a_failed_write_leaves_the_old_file_and_whole_records() {
         (b"old".into(), 1)
     );
 
-    std::fs::write(path("in.txt"), "hi\n".repeat(12)).unwrap();
+    std::fs::write(path("in.txt"), "hi\n".repeat(9)).unwrap();
     let batch =
         || on(tiny::model("qwen2"), "-n 2 --resume").flag("--batch", path("in.txt")).flag("-o", path("out.jsonl"));
     assert_eq!(with_little_room(batch()), Some(1));
@@ -65,7 +65,7 @@ fn a_closed_pipe_ends_it_quietly() {
 fn a_signal_stops_a_long_prompt_with_exit_130() {
     for stop in [Signal::INT, Signal::TERM] {
         let mut child =
-            on(real(SMOL, "f32"), "--json -v -n 1").flag("-p", article().repeat(12)).command.spawn().unwrap();
+            on(real(SMOL, "f32"), "--json -v -n 1").flag("-p", article().repeat(9)).command.spawn().unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap());
         log.read_line(&mut String::new()).unwrap();
         std::thread::sleep(std::time::Duration::from_millis(200));

@@ -44,6 +44,8 @@ fn wrong_usage_is_exit_2_before_anything_is_loaded() {
         ("--num-beams 9999", "from 1 to 1024"),
         ("--num-return-sequences 2", "above --num-beams"),
         ("--spec draft", "-md"),
+        ("there", "belongs to no flag"),
+        ("-j null", "not a JSON object"),
         ("--regex a -j {}", "only one of"),
         ("--override-kv a=b", "KEY=TYPE:VALUE"),
     ];

@@ -89,7 +89,7 @@ fn limits_of_length_are_named_with_their_numbers() {
 
 #[test]
 fn t5_takes_five_thousand_tokens() {
-    let record = on(tiny::model("mt5"), "-n 2 --ignore-eos").flag("-p", article().repeat(9)).record();
+    let record = on(tiny::model("mt5"), "-n 2 --ignore-eos").flag("-p", article().repeat(4)).record();
     assert!(length(&record["prompt_tokens"]) > 5000 && length(&record["tokens"]) == 2);
 }
 

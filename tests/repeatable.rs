@@ -44,7 +44,7 @@ fn real_models_from_the_command_line() {
             on(&model, "-n 3 -s 1 --ignore-eos")
                 .words(way)
                 .flag("--lora", reference(adapter))
-                .flag("-p", article().repeat(3))
+                .flag("-p", article())
                 .record()
         };
         let expected = run("-t 1");

@@ -7,6 +7,8 @@ use serde_json::json;
 use crate::common::library::Loaded;
 use crate::common::*;
 
+type Change<'a> = &'a dyn Fn(&mut decode::Request);
+
 /// Knows the answer, and guesses it or, with an offset, never does.
 struct Oracle {
     answer: Vec<u32>,
@@ -26,7 +28,7 @@ impl Drafter for Oracle {
 fn a_drafter_that_is_always_right_or_always_wrong_changes_nothing() {
     for name in ["llama", "t5"] {
         let loaded = Loaded::tiny(name, "q8_0");
-        let run = |speculation, change: &dyn Fn(&mut decode::Request)| {
+        let run = |speculation, change: Change| {
             let mut request = loaded.request("The harbour was built", 30, true, 1.0);
             request.speculation = speculation;
             change(&mut request);
@@ -36,7 +38,7 @@ fn a_drafter_that_is_always_right_or_always_wrong_changes_nothing() {
         let prompt_length =
             if name == "t5" { 1 } else { loaded.request("The harbour was built", 1, false, 0.0).prompt.len() };
         let stop: String = whole.text.chars().skip(12).take(4).collect();
-        let endings: [(&dyn Fn(&mut decode::Request), _); 4] = [
+        let endings: [(Change, _); 4] = [
             (&|request| request.max_tokens = 12, Finish::Length),
             (&|request| request.context = prompt_length + 14, Finish::Context),
             (&|request| request.sampling.end_tokens = vec![whole.tokens[14]], Finish::Eos),

@@ -53,7 +53,10 @@ fn batch_files() {
         variants(text).iter().chain([&spaced]).for_each(|variant| assert_eq!(outputs(variant), clean, "{name}"));
     }
     on(tiny::model("llama"), "--batch -").stdin("[{\"prompt\": \"a\"}]").fails(1, "JSON array");
-    on(tiny::model("llama"), "--batch -").stdin(vec![b'x'; 17 << 20]).fails(1, "above the limit");
+    on(tiny::model("llama"), "--batch -")
+        .words("-n 1")
+        .stdin("x".repeat(17 << 20) + "\n\0\n{\"prompt\": \"a\"}")
+        .fails(3, "2 of 3 rows failed");
 }
 
 #[test]

@@ -15,6 +15,8 @@ pub enum Exit {
     Failed(String),
     Interrupted,
     ClosedPipe,
+    /// Help or the version was all that was asked for.
+    Done,
 }
 
 impl fmt::Display for Exit {
@@ -22,7 +24,7 @@ impl fmt::Display for Exit {
         match self {
             Self::Usage(message) | Self::Failed(message) => out.write_str(message),
             Self::Interrupted => out.write_str("interrupted"),
-            Self::ClosedPipe => out.write_str("the output was closed"),
+            Self::ClosedPipe | Self::Done => Ok(()),
         }
     }
 }
@@ -46,7 +48,7 @@ pub fn with_result_of(program: impl FnOnce() -> anyhow::Result<()> + UnwindSafe)
         flags.exit();
     }
     let (code, label) = match error.downcast_ref() {
-        Some(Exit::ClosedPipe) => std::process::exit(0),
+        Some(Exit::ClosedPipe | Exit::Done) => std::process::exit(0),
         Some(Exit::Failed(_)) => (3, ""),
         Some(Exit::Usage(_)) => (2, "error: "),
         _ if signals::is_interrupted() => (130, ""),

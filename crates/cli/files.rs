@@ -62,6 +62,26 @@ pub fn print_line(text: impl std::fmt::Display) -> Result<()> {
     print(format!("{text}\n"))
 }
 
+/// For a command whose exit code is a verdict, which a reader that has seen enough must not turn into success.
+pub fn report(text: impl std::fmt::Display) -> Result<()> {
+    print_line(text)
+        .or_else(|error| if matches!(error.downcast_ref(), Some(Exit::ClosedPipe)) { Ok(()) } else { Err(error) })
+}
+
+/// Refuses to write results over one of `inputs`, or over any model or adapter.
+pub fn protect(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let mut magic = [0; 4];
+    let is_gguf = output.is_file()
+        && File::open(output).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == *b"GGUF";
+    if is_gguf
+        || inputs.iter().any(|&input| is_same_file(if input == "-" { Path::new("/dev/stdin") } else { input }, output))
+    {
+        bail!("{} is a model or one of the inputs; write to another file", output.display());
+    }
+    Ok(())
+}
+
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity =
         |path: &Path| path.metadata().ok().filter(|about| about.is_file()).map(|about| (about.dev(), about.ino()));

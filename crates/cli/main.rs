@@ -15,6 +15,7 @@ mod row;
 mod settings;
 mod signals;
 mod sources;
+mod watchdog;
 
 fn main() {
     exit::with_result_of(|| {

@@ -96,7 +96,7 @@ impl Row {
                 (_, value) => match (setting, near_miss(&key, names)) {
                     (Some(_), _) if value.is_null() => {}
                     (Some(name), _) if row.settings.contains_key(name) => bail!("{name} is given twice, also as {key}"),
-                    (Some(name), _) => _ = row.settings.insert(name.clone(), value),
+                    (Some(name), _) => _ = row.settings.insert(name.clone(), whole_if_it_is(value)),
                     (None, Some(meant)) => {
                         bail!("the key {key:?} is not a setting; write {meant:?}, or rename it if it is your own")
                     }
@@ -109,6 +109,14 @@ impl Row {
             Err(_) => bail!("give exactly one of prompt and messages"),
         }
     }
+}
+
+/// pandas writes a column of whole numbers with gaps as 2.0.
+fn whole_if_it_is(value: Value) -> Value {
+    value
+        .as_f64()
+        .filter(|number| value.is_f64() && number.fract() == 0.0 && number.abs() < 9e15)
+        .map_or(value, |whole| (whole as i64).into())
 }
 
 fn is_message(message: &Value) -> bool {

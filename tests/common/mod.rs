@@ -30,7 +30,7 @@ pub fn to_lines<'a>(rows: impl IntoIterator<Item = &'a Value>) -> String {
     rows.into_iter().map(|row| format!("{row}\n")).collect()
 }
 
-/// A text of about 330 SmolLM tokens.
+/// A text of 785 SmolLM tokens.
 pub fn article() -> String {
     let prompts: Value = serde_json::from_slice(&std::fs::read(reference("prompts.json")).unwrap()).unwrap();
     prompts["llama-long"][0].as_str().unwrap().into()

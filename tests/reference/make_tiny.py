@@ -211,7 +211,8 @@ def main() -> None:
     # transformers 4 doubles a BOS that the text starts with, and runner never does.
     pairs = [(model, text) for model in named for text in TEXTS if not text.startswith("<s>")]
     pairs += [(model, "x" + text) for model in named for text in TEXTS if text.startswith("<s>")]
-    write_lines("texts.jsonl", (dict(model=model, text=text, ids=named[model](text).input_ids) for model, text in pairs))
+    encoded = (dict(model=model, text=text, ids=named[model](text).input_ids) for model, text in pairs)
+    write_lines("texts.jsonl", encoded)
     messages = [
         {"role": "user", "content": "<b> it's {{ 7*7 }} \"é\" & more\n"},
         {"role": "tool", "content": "skipped"},

@@ -95,6 +95,11 @@ pub fn translate(command: &Command, words: Vec<OsString>) -> Result<Vec<OsString
     let mut out = Vec::from_iter(words.next());
     while let Some(word) = words.next() {
         let Some(text) = word.to_str().filter(|text| text.starts_with('-') && text.len() > 1) else {
+            if command.has_subcommands() && out.len() > 1 {
+                return Err(usage(format!(
+                    "{word:?} belongs to no flag; quote a value that has spaces, and write numbers as 0.5"
+                )));
+            }
             out.push(word);
             continue;
         };

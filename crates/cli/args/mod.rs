@@ -13,6 +13,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 pub use self::model::{ModelArgs, SourceArgs};
 pub use self::prompt::PromptArgs;
 use crate::commands::{batch, bench, chat, check, completions, convert, diff, inspect, perplexity, tokenize};
+use crate::exit::Exit;
 use crate::settings::Settings;
 
 const EXAMPLES: &str = "\
@@ -120,7 +121,10 @@ pub fn command() -> clap::Command {
 pub fn parse(words: Vec<OsString>) -> Result<Parsed> {
     let command = command();
     let words = compat::translate(&command, words)?;
-    let mut matches = command.try_get_matches_from(&words)?;
+    let mut matches = match command.try_get_matches_from(&words) {
+        Err(help) if !help.use_stderr() => return crate::files::print(help.to_string()).and(Err(Exit::Done.into())),
+        parsed => parsed?,
+    };
     let cli = Cli::from_arg_matches(&matches)?;
     if cli.log_disable {
         crate::log::disable();

@@ -36,14 +36,22 @@ pub struct SourceArgs {
     pub override_kv: Vec<String>,
 }
 
+fn from_variable(name: &str, value: &std::ffi::OsStr) -> bool {
+    std::env::var_os(name).is_some_and(|set| set == value)
+}
+
 impl SourceArgs {
     pub fn access(&self) -> Access {
         Access { offline: self.offline, token: self.hf_token.clone() }
     }
 
+    pub fn is_named_by_flag(&self) -> bool {
+        self.model.as_ref().is_some_and(|path| !from_variable("LLAMA_ARG_MODEL", path.as_ref()))
+            || self.hf_repo.as_ref().is_some_and(|repo| !from_variable("LLAMA_ARG_HF_REPO", repo.as_ref()))
+    }
+
     /// The path or the hub id. A flag beats a variable.
     fn chosen(&self) -> Result<Result<&Path, &str>> {
-        let from_variable = |name, value: &std::ffi::OsStr| std::env::var_os(name).is_some_and(|set| set == value);
         match (&self.model, &self.hf_repo) {
             (Some(path), Some(repo)) => match (
                 from_variable("LLAMA_ARG_MODEL", path.as_ref()),

@@ -1,9 +1,9 @@
 //! Interactive use: `-cnv` talks through the chat template, and `-i` takes turns at one raw text.
 
-use std::io::IsTerminal;
+use std::io::{BufRead, BufReader, IsTerminal};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use serde_json::{Map, json};
@@ -24,7 +24,7 @@ use crate::{log, signals};
 pub struct Args {
     /// Chat in the terminal; Ctrl-C stops an answer, /clear starts afresh, Ctrl-D ends
     #[arg(long, conflicts_with = "batch")]
-    conversation: bool,
+    pub conversation: bool,
     /// Continue the prompt, then take turns adding to the same raw text
     #[arg(short, long, conflicts_with = "batch")]
     interactive: bool,
@@ -134,24 +134,41 @@ fn with_answer(prompt: Prompt, record: Record) -> Prompt {
 }
 
 /// Lines from a terminal, with editing and history, or from a pipe.
-struct Input(Option<DefaultEditor>);
+enum Input {
+    Terminal(Box<DefaultEditor>),
+    Pipe(Box<dyn Iterator<Item = (usize, std::io::Result<String>)>>),
+}
 
 impl Input {
     fn new() -> Result<Self> {
+        if !std::io::stdin().is_terminal() {
+            return Ok(Self::Pipe(Box::new((1..).zip(BufReader::new(text::decoded(std::io::stdin())).lines()))));
+        }
         // Editing happens on the terminal itself, so that stdout holds only the answers.
         let config = Config::builder().behavior(Behavior::PreferTerm).auto_add_history(true).build();
-        Ok(Self(std::io::stdin().is_terminal().then(|| DefaultEditor::with_config(config)).transpose()?))
+        Ok(Self::Terminal(DefaultEditor::with_config(config)?.into()))
     }
 
     /// `None` at the end. A final backslash joins the next line.
     fn read(&mut self) -> Result<Option<String>> {
-        let mut text = String::new();
+        let (mut text, mut warned) = (String::new(), false);
         loop {
-            let line = match self.0.as_mut().map(|editor| editor.readline(if text.is_empty() { "> " } else { "  " })) {
-                None => std::io::stdin().lines().next().transpose()?,
-                Some(Err(ReadlineError::Eof)) => None,
-                Some(Err(ReadlineError::Interrupted)) => return Err(Exit::Interrupted.into()),
-                Some(line) => Some(line?),
+            let line = match self {
+                Self::Pipe(lines) => lines
+                    .next()
+                    .map(|(number, line)| line.with_context(|| format!("line {number} of stdin")))
+                    .transpose()?,
+                Self::Terminal(editor) => match editor.readline(if text.is_empty() { "> " } else { "  " }) {
+                    Err(ReadlineError::Eof) => None,
+                    Err(ReadlineError::Interrupted) if warned => return Err(Exit::Interrupted.into()),
+                    // It may have been meant for an answer that had just ended.
+                    Err(ReadlineError::Interrupted) => {
+                        log::always(format_args!("[Ctrl-C again, or Ctrl-D, ends the program]"));
+                        (text, warned) = (String::new(), true);
+                        continue;
+                    }
+                    line => Some(line?),
+                },
             };
             let Some(line) = line else { return Ok(Some(text).filter(|text| !text.is_empty())) };
             match line.strip_suffix('\\') {

@@ -27,7 +27,6 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    ggml::check_cpu()?;
     let failure = || format!("{} cannot be converted", args.source.display());
     let source = locate(&args.source, sources::fetch_checkpoint).with_context(failure)?;
     let mut inputs: Vec<_> = source.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();

@@ -24,7 +24,10 @@ pub fn run(args: &RunArgs, matches: &ArgMatches) -> Result<()> {
     if let Some(input) = &args.batch.batch {
         return batch::run(args, input, resolver);
     }
-    if args.chat.is_interactive() && !setup.settings.chat {
+    // As in llama.cpp, -cnv -st with a prompt is one turn.
+    let is_one_turn =
+        args.chat.conversation && setup.settings.chat && (setup.prompt.prompt.is_some() || setup.prompt.file.is_some());
+    if args.chat.is_interactive() && !is_one_turn {
         return chat::run(args, Engine::load(&setup.model, resolver)?);
     }
     if args.chat.has_affixes() {

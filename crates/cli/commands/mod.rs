@@ -17,6 +17,7 @@ use anyhow::Result;
 use crate::args::{Command, Parsed};
 
 pub fn run(Parsed { cli, matches, words }: Parsed) -> Result<()> {
+    ggml::check_cpu()?;
     match cli.command {
         None => generate::run(&cli.run, &matches),
         Some(Command::Convert(args)) => convert::run(&args),

@@ -42,7 +42,6 @@ pub struct Engine {
 impl Engine {
     pub fn load(args: &ModelArgs, resolver: Resolver) -> Result<Self> {
         let (began, loras, rope) = (Instant::now(), args.loras()?, args.rope.overrides()?);
-        ggml::check_cpu()?;
         let mut file = args.source.open()?;
         let failure = || args.source.failure();
         if file.metadata.get("general.type").with_context(failure)? == Some("adapter") {

@@ -146,7 +146,7 @@ impl Engine {
         if settings.reasoning != "auto" {
             arguments.insert("enable_thinking".into(), (settings.reasoning == "on").into());
         }
-        Ok(self.template(settings)?.render(&messages, &arguments)?)
+        crate::watchdog::guard("the chat template", || Ok(self.template(settings)?.render(&messages, &arguments)?))
     }
 
     /// Sets the request's context, and returns the most memory that it can take.

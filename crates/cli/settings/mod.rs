@@ -13,7 +13,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::resolver::Resolver;
+pub use self::resolver::{Resolver, subject};
 pub use self::values::one_or_many;
 use self::values::{Bias, Dola, Lookahead, Preset, Spec, Stages, Stopping, biases, json};
 

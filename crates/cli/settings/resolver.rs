@@ -48,6 +48,14 @@ const STORED: &[(&str, &str, &str)] = &[
 const BEYOND_THE_PRESET: &str = "bad_words_ids forced_bos_token_id forced_eos_token_id suppress_tokens begin_suppress_tokens \
     sequence_bias min_length penalty_alpha epsilon_cutoff eta_cutoff encoder_no_repeat_ngram_size exponential_decay_length_penalty";
 
+const CONSTRAINTS: [&str; 3] = ["json_schema", "regex", "grammar"];
+
+/// What a setting decides. A stronger layer's setting replaces a weaker one's with the same subject.
+pub fn subject(name: &str) -> &str {
+    let name = name.trim_end_matches("_file");
+    if CONSTRAINTS.contains(&name) { CONSTRAINTS[0] } else { name }
+}
+
 #[derive(Clone)]
 pub struct Resolver {
     /// Every setting: the default, or what a flag or a variable gave.
@@ -82,6 +90,12 @@ impl Resolver {
 
     fn from_flags(mut settings: Settings, matches: &ArgMatches) -> Result<Self> {
         settings.check_ranges()?;
+        let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+        match (is_flag("chat_template"), is_flag("chat_template_file")) {
+            (true, true) => return Err(usage("give only one of --chat-template and --chat-template-file")),
+            (true, false) => settings.chat_template_file = None,
+            _ => {}
+        }
         settings.read_files(Path::new(""))?;
         let (mut given, mut spellings) = (BTreeMap::new(), Vec::new());
         for argument in Settings::augment_args(clap::Command::new("")).get_arguments() {
@@ -157,6 +171,9 @@ impl Resolver {
 
     /// The checked settings for a row with these entries. Files that it names are relative to `folder`.
     pub fn resolve(&self, row: &Entries, folder: &Path) -> Result<Settings> {
+        if let Some(name) = row.keys().find(|name| row.contains_key(&format!("{name}_file"))) {
+            return Err(usage(format!("give only one of {name} and {name}_file")));
+        }
         let mut entries = self.flags.clone();
         entries.extend(self.layers(row)?.into_iter().map(|(name, (value, _))| (name, value)));
         let parse = |entries: &Entries| Settings::deserialize(entries);
@@ -205,9 +222,8 @@ impl Resolver {
             layers.insert("spec".into(), (json!("lookahead"), "--lookahead"));
         }
         // A row's own constraint replaces that of the flags, whatever their kinds.
-        let constraints = ["json_schema", "regex", "grammar"];
-        if row.keys().any(|name| constraints.contains(&name.trim_end_matches("_file"))) {
-            layers.extend(constraints.map(|name| (name.into(), (Value::Null, "the row"))));
+        if row.keys().any(|name| subject(name) == CONSTRAINTS[0]) {
+            layers.extend(CONSTRAINTS.map(|name| (name.into(), (Value::Null, "the row"))));
         }
         layers.extend(row.iter().map(|(name, value)| (name.clone(), (value.clone(), "the row"))));
         Ok(layers)
@@ -255,8 +271,10 @@ impl Settings {
             }
         }
         if let Some(path) = self.json_schema_file.take().map(|path| folder.join(path)) {
-            let schema = serde_json::from_str(&files::read_text(&path)?);
-            self.json_schema = Some(schema.with_context(|| format!("{} is not valid JSON", path.display()))?);
+            let (text, limit) = (files::read_text(&path)?, sampler::MAX_GRAMMAR_BYTES);
+            anyhow::ensure!(text.len() <= limit, "{} is above the limit of {limit} bytes for a schema", path.display());
+            self.json_schema =
+                Some(values::json(&text).map_err(|error| anyhow::anyhow!("{} is {error}", path.display()))?);
         }
         Ok(())
     }

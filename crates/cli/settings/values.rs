@@ -94,7 +94,10 @@ spelled!(Bias((u32, f32)), |text| {
 });
 
 pub fn json(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text).map_err(|error| format!("not valid JSON: {error}"))
+    match serde_json::from_str(text) {
+        Ok(Value::Null) => Err("null, not a JSON object".into()),
+        parsed => parsed.map_err(|error| format!("not valid JSON: {error}")),
+    }
 }
 
 pub fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {

@@ -9,6 +9,7 @@ use crate::{Device, Graph, Tensor};
 macro_rules! ops {
     ($($name:ident($($tensor:ident),*; $($value:ident: $kind:ty),*) => $call:ident($($extra:expr),*);)*) => {
         impl Graph<'_> {$(
+            #[allow(clippy::too_many_arguments)]
             pub fn $name(&mut self, $($tensor: Tensor,)* $($value: $kind),*) -> Tensor {
                 $(let $tensor = self.raw($tensor);)*
                 // SAFETY: the operands are this graph's and the context has room. ggml checks the shapes.

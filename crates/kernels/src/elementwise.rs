@@ -131,7 +131,8 @@ mod tests {
     fn activations_follow_their_formulas_wherever_a_value_sits() {
         let inputs: Vec<_> = (-200..=200).map(|step| step as f32 / 10.0).chain([1e5, -1e5]).collect();
         let gelu = |x: f64| 0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh());
-        let formulas: [(_, fn(f64) -> f64); 3] = [
+        type Formula = fn(f64) -> f64;
+        let formulas: [(_, Formula); 3] = [
             (Activation::Gelu, gelu),
             (Activation::Silu, |x| x / (1.0 + (-x).exp())),
             (Activation::Relu, |x| x.max(0.0)),

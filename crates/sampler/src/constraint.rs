@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::{Error, Token, gbnf};
 
-const MAX_GRAMMAR_BYTES: usize = 1 << 20;
+/// The size limit of a schema, a regular expression or a grammar.
+pub const MAX_GRAMMAR_BYTES: usize = 1 << 20;
 
 /// What the whole output must match.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +21,11 @@ pub enum Grammar {
 }
 
 fn failure(error: impl ToString) -> Error {
-    Error::Constraint(error.to_string().trim().lines().take(8).collect::<Vec<_>>().join("\n"))
+    let text = error
+        .to_string()
+        .replace("<non-verbose/>", "")
+        .replace("NoExtensionBias", "no text can follow; look for a rule that never ends");
+    Error::Constraint(text.trim().lines().take(8).collect::<Vec<_>>().join("\n"))
 }
 
 /// How tokens are numbered for llguidance. After the real ones come an end marker, each single byte (to say what

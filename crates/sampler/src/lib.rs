@@ -8,7 +8,7 @@ mod penalties;
 mod sampler;
 mod settings;
 
-pub use constraint::{Constraint, ConstraintCompiler, Grammar};
+pub use constraint::{Constraint, ConstraintCompiler, Grammar, MAX_GRAMMAR_BYTES};
 pub use dola::DolaLayers;
 pub use sampler::Sampler;
 pub use settings::{Dry, Mirostat, Settings, Stage};

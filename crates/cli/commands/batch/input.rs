@@ -43,6 +43,10 @@ pub fn is_plain_text(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("txt"))
 }
 
+fn is_file(path: &Path) -> bool {
+    path != "-" && path.is_file()
+}
+
 /// Calls `take` with each line of the shard, while it returns true.
 fn read_lines(path: &Path, shard: Shard, mut take: impl FnMut(Line) -> bool) -> Result<()> {
     let (mut reader, mut ordinal) = (BufReader::new(text::decoded(files::open(path)?)), 0);
@@ -52,8 +56,8 @@ fn read_lines(path: &Path, shard: Shard, mut take: impl FnMut(Line) -> bool) -> 
         if reader.by_ref().take(MAX_TEXT_BYTES as u64 + 1).read_until(b'\n', &mut bytes).with_context(failure)? == 0 {
             break;
         }
-        if bytes.len() > MAX_TEXT_BYTES {
-            bail!("line {number} of {} is above the limit of {MAX_TEXT_BYTES} bytes", path.display());
+        if bytes.len() > MAX_TEXT_BYTES && !bytes.ends_with(b"\n") {
+            reader.skip_until(b'\n').with_context(failure)?;
         }
         if bytes.trim_ascii().is_empty() {
             continue;
@@ -61,21 +65,17 @@ fn read_lines(path: &Path, shard: Shard, mut take: impl FnMut(Line) -> bool) -> 
         ordinal += 1;
         let line = bytes.strip_suffix(b"\n").unwrap_or(&bytes);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
-        if line.contains(&0) || line.trim_ascii().contains(&b'\r') && is_plain_text(path) {
-            bail!(
-                "line {number} of {} has a NUL or a lone carriage return; save the file as UTF-8 with LF or CRLF line ends",
-                path.display()
-            );
-        }
         if ordinal == 1 && !is_plain_text(path) && (line.trim_ascii().starts_with(b"[") || line.trim_ascii() == b"{") {
-            bail!(
-                "{} is a JSON array or indented JSON, not JSON Lines; put one object on each line, as `jq -c '.[]'` does",
-                path.display()
-            );
+            bail!("the input is a JSON array or indented JSON; put one object on each line, as `jq -c '.[]'` does");
         }
-        let text = str::from_utf8(line)
-            .map(String::from)
-            .map_err(|error| anyhow!("not valid UTF-8 at byte {} of the line", error.valid_up_to() + 1));
+        let text = match str::from_utf8(line) {
+            _ if bytes.len() > MAX_TEXT_BYTES => Err(anyhow!("it is above the limit of {MAX_TEXT_BYTES} bytes")),
+            Err(error) => Err(anyhow!("not valid UTF-8 at byte {} of the line", error.valid_up_to() + 1)),
+            Ok(text) if text.trim().contains(['\0', '\r']) => {
+                Err(anyhow!("it has a NUL or a lone carriage return; save the file as UTF-8 with LF or CRLF line ends"))
+            }
+            Ok(text) => Ok(text.into()),
+        };
         if ordinal % shard.count == shard.index % shard.count && !take(Line { number, ordinal, text }) {
             break;
         }
@@ -90,7 +90,7 @@ pub fn count_rows(path: &Path, shard: Shard) -> Result<Option<u64>> {
         count += 1;
         true
     };
-    path.is_file().then(|| read_lines(path, shard, counted)).transpose().map(|done| done.map(|()| count))
+    is_file(path).then(|| read_lines(path, shard, counted)).transpose().map(|done| done.map(|()| count))
 }
 
 pub struct Input {
@@ -107,7 +107,7 @@ impl Input {
             read_lines(&owned, shard, |line| sender.send(Ok(line)).is_ok())
                 .map_err(|error| sender.send(Err(error)).is_ok())
         });
-        Self { lines, is_file: path.is_file(), ended: false }
+        Self { lines, is_file: is_file(path), ended: false }
     }
 
     /// The next line. Unless `wait`, a pipe that has none ready gives `None`.

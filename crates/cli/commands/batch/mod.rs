@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use decode::Event;
 
 use self::input::{Input, Shard};
@@ -72,12 +72,7 @@ struct Run {
 
 pub fn run(args: &RunArgs, path: &Path, resolver: Resolver) -> Result<()> {
     let (flags, model) = (&args.batch, &args.setup.model);
-    let loras = model.loras()?;
-    let mut inputs =
-        [path].into_iter().chain(model.source.model.as_deref()).chain(loras.iter().map(|lora| &*lora.path));
-    if let Some(output) = args.output.as_ref().filter(|output| inputs.any(|input| files::is_same_file(input, output))) {
-        bail!("{} is one of the inputs; write to another file", output.display());
-    }
+    args.output.iter().try_for_each(|output| files::protect(output, &[path]))?;
     let total = input::count_rows(path, flags.shard)?;
     let mut output = Output::open(args.output.as_deref(), flags.resume || flags.overwrite)?;
     let mut engine = Engine::load(model, resolver)?;

@@ -134,6 +134,10 @@ fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()>
     if stored["id"] != expected["id"] {
         bail!("it was made from other input: its id is {}, and the row's is {}", stored["id"], expected["id"]);
     }
+    // A row that could not even start stays a failure, though its adapter may have turned up since.
+    if stored["settings"].as_object().is_some_and(|settings| settings.is_empty()) && stored["error"].is_string() {
+        return Ok(());
+    }
     // A setting that a later release adds is absent from older records, and is not held against them.
     for (name, value) in stored["settings"].as_object().context("that is not a record")? {
         match &expected["settings"][name] {

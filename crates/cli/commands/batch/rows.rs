@@ -38,6 +38,9 @@ impl Reader {
             if !self.plain_text {
                 let mut object = row::parse_object(text)?;
                 id = object.shift_remove("id").filter(|id| !id.is_null());
+                if id.take_if(|id| id.is_f64() && id.as_f64().is_some_and(|id| id.abs() > 9e15)).is_some() {
+                    anyhow::bail!("the id is too large a number to come back unchanged; give it as a string");
+                }
                 row = Row::from_object(object, engine.resolver.spellings())?;
             }
             meta = row.meta.clone();

@@ -57,7 +57,7 @@ struct Runner<'a> {
 impl Runner<'_> {
     fn run(&mut self, case: &Case) -> Result<Record> {
         let mut args = self.flags.clone();
-        if args.source.model.is_none() && args.source.hf_repo.is_none() {
+        if !args.source.is_named_by_flag() {
             (args.source.model, args.source.hf_repo) = case.model.clone();
         }
         // Adapters are loaded with the model, because some of them change it.
@@ -79,9 +79,7 @@ impl Runner<'_> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if args.junit.as_ref().is_some_and(|junit| files::is_same_file(junit, &args.suite)) {
-        bail!("--junit names the suite itself; write to another file");
-    }
+    args.junit.iter().try_for_each(|junit| files::protect(junit, &[&args.suite]))?;
     let mut suite = Suite::read(&args.suite, Resolver::plain()?.spellings())?;
     let mut runner = Runner { flags: &args.model, folder: files::folder_of(&args.suite), loaded: None };
     let (before, mut outcomes) = (suite.to_text(), Vec::new());
@@ -100,7 +98,7 @@ pub fn run(args: &Args) -> Result<()> {
             Err(error) => (Verdict::Error, "ERROR", format!("{error:#}")),
         };
         let name = suite.cases[index].name.clone();
-        files::print_line(format!(
+        files::report(format!(
             "{label:<7}{name}{}",
             details.lines().map(|line| format!("\n       {line}")).collect::<String>()
         ))?;
@@ -114,6 +112,6 @@ pub fn run(args: &Args) -> Result<()> {
         files::write_atomically(path, |out| Ok(junit::write(out, &args.suite.to_string_lossy(), &outcomes)?))?;
     }
     let failed = outcomes.iter().filter(|outcome| outcome.verdict != Verdict::Passed).count();
-    files::print_line(format!("{} passed, {failed} failed", outcomes.len() - failed))?;
+    files::report(format!("{} passed, {failed} failed", outcomes.len() - failed))?;
     if failed > 0 { Err(Exit::Failed(format!("{failed} of {} cases failed", outcomes.len())).into()) } else { Ok(()) }
 }

@@ -10,6 +10,7 @@ use toml_edit::{Array, DocumentMut, Item};
 use super::expect::Expect;
 use crate::record::Record;
 use crate::row::Row;
+use crate::settings::subject;
 use crate::{files, sources};
 
 const VERSION: i64 = 1;
@@ -138,11 +139,15 @@ impl File {
                 "give only one of prompt and prompt_file"
             );
         }
-        let mut object = self.settings.clone();
-        object.extend(self.lora.clone().map(|lora| ("lora".into(), lora)));
         if let Some(Value::Object(settings)) = entry.row.shift_remove("settings") {
-            object.extend(settings);
+            entry.row.extend(settings);
         }
+        let subject_of = |key: &String| {
+            subject(spellings.iter().find(|(spelling, _)| spelling == key).map_or(key, |(_, name)| name)).to_owned()
+        };
+        let mut object = self.settings.clone();
+        object.retain(|key, _| entry.row.keys().all(|own| subject_of(own) != subject_of(key)));
+        object.extend(self.lora.clone().map(|lora| ("lora".into(), lora)));
         object.extend(entry.row);
         let mut row = Row::from_object(object, spellings)?;
         if let Some(key) = row.meta.keys().next() {

@@ -13,8 +13,8 @@ use self::side::{Observed, replay};
 use super::tokenize::show;
 use crate::args::{self, Command, Setup};
 use crate::engine::Engine;
-use crate::exit::{Exit, usage};
-use crate::files::print_line;
+use crate::exit::Exit;
+use crate::files::report;
 use crate::row::{Prompt, Row};
 use crate::settings::Resolver;
 
@@ -59,11 +59,12 @@ pub fn run(words: Vec<OsString>) -> Result<()> {
         words.split_at(words.iter().position(|word| word == "--vs").map_or(words.len(), |at| at + 1));
     let (args, mut engine) = load(first.to_vec())?;
     let recorded = args.record.as_deref().map(Observed::read).transpose()?;
-    let stored_prompt =
-        recorded.as_ref().and_then(|b| b.messages.clone().map(Prompt::Messages).or(b.prompt.clone().map(Prompt::Text)));
+    let stored_prompt = recorded
+        .as_ref()
+        .map(|b| b.prompt.clone().map_or_else(|| Prompt::Tokens(b.prompt_tokens.clone()), Prompt::Text));
     let mut row = Row::new(match (args.setup.prompt.given()?, stored_prompt) {
         (Some(text), _) => Prompt::Text(text),
-        (None, stored) => stored.ok_or_else(|| usage("no prompt was given; use -p TEXT or -f FILE"))?,
+        (None, stored) => stored.map_or_else(|| args.setup.prompt.read().map(Prompt::Text), Ok)?,
     });
     if engine.resolver.origin("n_predict") == "the default" {
         let length = recorded
@@ -82,7 +83,7 @@ pub fn run(words: Vec<OsString>) -> Result<()> {
             (Observed::generate(&mut other, &row, seed)?, Some(other))
         }
     };
-    Comparison { engine, other, a, b }.report()
+    Comparison { engine, other, a, b }.explain()
 }
 
 struct Comparison {
@@ -93,7 +94,7 @@ struct Comparison {
 }
 
 impl Comparison {
-    fn report(mut self) -> Result<()> {
+    fn explain(mut self) -> Result<()> {
         let Self { a, b, engine, .. } = &self;
         let (size, shared) =
             (engine.model.vocabulary_size(), a.tokens.iter().zip(&b.tokens).take_while(|(a, b)| a == b).count());
@@ -106,11 +107,11 @@ impl Comparison {
         let (same_tokens, count) = (a.tokens == b.tokens, a.tokens.len());
         let same = prompt_cause.is_none() && same_tokens && drift <= TOLERANCE;
         if same {
-            print_line(format!("same: {count} tokens, with log-probabilities within {drift:.6}"))?;
+            report(format!("same: {count} tokens, with log-probabilities within {drift:.6}"))?;
         } else {
-            print_line(format!("cause: {}", prompt_cause.map_or_else(|| self.cause(), Ok)?))?;
+            report(format!("cause: {}", prompt_cause.map_or_else(|| self.cause(), Ok)?))?;
             if same_tokens {
-                print_line(format!("the {count} tokens are the same, with log-probabilities up to {drift:.4} apart"))
+                report(format!("the {count} tokens are the same, with log-probabilities up to {drift:.4} apart"))
             } else {
                 self.show_fork(shared)
             }?;
@@ -147,7 +148,7 @@ impl Comparison {
 
     /// The first token that differs, with each side's best candidates there.
     fn show_fork(&mut self, at: usize) -> Result<()> {
-        print_line(format!("the first {at} tokens are the same; then:"))?;
+        report(format!("the first {at} tokens are the same; then:"))?;
         let recorded = self.b.top_logprobs.as_ref().and_then(|steps| steps.get(at).cloned());
         let tokenizer = self.engine.tokenizer.clone();
         for (label, side, engine) in [("A", &self.a, Some(&mut self.engine)), ("B", &self.b, self.other.as_mut())] {
@@ -157,7 +158,7 @@ impl Comparison {
                     best = Some(kernels::top_k(&logprobs, CANDIDATES))
                 })?;
             }
-            print_line(describe_choice(&tokenizer, label, side.tokens.get(at).copied(), &best.unwrap_or_default()))?;
+            report(describe_choice(&tokenizer, label, side.tokens.get(at).copied(), &best.unwrap_or_default()))?;
         }
         Ok(())
     }
@@ -179,11 +180,11 @@ impl Comparison {
             divergences.push(p.iter().zip(&q).map(|(p, q)| f64::from(p.exp() * (p - q))).sum::<f64>().max(0.0));
         })?;
         let (count, largest) = (tokens.len(), divergences.iter().copied().fold(0.0, f64::max));
-        print_line(format!(
+        report(format!(
             "top-1 agreement along A's output: {agreed} of {count} ({:.1}%)",
             100.0 * agreed as f64 / count as f64
         ))?;
-        print_line(format!(
+        report(format!(
             "KL divergence from A to B: mean {:.6}, largest {largest:.6}",
             divergences.iter().sum::<f64>() / count as f64
         ))

@@ -19,10 +19,9 @@ pub struct Observed {
     pub logprobs: Option<Vec<f32>>,
     #[serde(default)]
     pub settings: Map<String, Value>,
-    /// Only in a record from transformers: the best candidates at each step, and the prompt as text or messages.
+    /// Only in a record from transformers: the best candidates at each step, and the prompt as text.
     pub top_logprobs: Option<Vec<Vec<(u32, f32)>>>,
     pub prompt: Option<String>,
-    pub messages: Option<Vec<Value>>,
 }
 
 impl Observed {
@@ -40,7 +39,7 @@ impl Observed {
         }
         let (prompt_tokens, tokens, logprobs, settings) =
             (record.prompt_tokens, record.tokens, record.logprobs, record.settings);
-        Ok(Self { prompt_tokens, tokens, logprobs, settings, top_logprobs: None, prompt: None, messages: None })
+        Ok(Self { prompt_tokens, tokens, logprobs, settings, top_logprobs: None, prompt: None })
     }
 }
 

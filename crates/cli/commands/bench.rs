@@ -98,10 +98,12 @@ pub fn run(args: &Args) -> Result<()> {
     let passes = all.into_iter().map(|series| (series.width, series.adapted, median(series.seconds)));
     if args.json {
         let pass = |(width, adapted, time): (usize, bool, f64)| json!({"width": width, "adapters": adapted, "ms": 1e3 * time, "tokens_per_second": width as f64 / time});
-        let passes: Vec<_> = passes.map(pass).collect();
-        return print_line(
-            json!({"prompt_tokens_per_second": prompt_rate, "decode": passes, "weight_bytes": weights, "memory_bytes_per_second": bandwidth}),
-        );
+        return print_line(json!({
+            "prompt_tokens_per_second": prompt_rate,
+            "decode": passes.map(pass).collect::<Vec<_>>(),
+            "weight_bytes": weights,
+            "memory_bytes_per_second": bandwidth,
+        }));
     }
     print_line(format!("prompt, {} tokens: {prompt_rate:.1} tokens/s", args.n_prompt))?;
     for (width, with_adapters, time) in passes {

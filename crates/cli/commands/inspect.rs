@@ -47,8 +47,12 @@ pub fn run(Args { path, json, mut source }: Args) -> Result<()> {
 fn to_json(file: &Gguf, parameters: usize) -> serde_json::Value {
     let metadata: serde_json::Map<_, _> =
         file.metadata.iter().map(|(key, value)| (key.into(), value_to_json(value))).collect();
-    let tensor = |tensor: &gguf::Tensor| json!({"name": tensor.name, "type": tensor.kind.to_string(), "shape": tensor.shape, "bytes": tensor.data().len()});
-    json!({"size": file.size(), "parameters": parameters, "metadata": metadata, "tensors": file.tensors().iter().map(tensor).collect::<Vec<_>>()})
+    let tensor = |tensor: &gguf::Tensor| {
+        let (kind, bytes) = (tensor.kind.to_string(), tensor.data().len());
+        json!({"name": tensor.name, "type": kind, "shape": tensor.shape, "bytes": bytes})
+    };
+    let tensors: Vec<_> = file.tensors().iter().map(tensor).collect();
+    json!({"size": file.size(), "parameters": parameters, "metadata": metadata, "tensors": tensors})
 }
 
 fn value_to_json(value: &Value) -> serde_json::Value {

@@ -68,9 +68,12 @@ pub fn run(args: &Args) -> Result<()> {
         * (surprises.iter().map(|surprise| (surprise - mean).powi(2)).sum::<f64>() / count / (count - 1.0).max(1.0))
             .sqrt();
     if args.json {
-        return files::print_line(
-            serde_json::json!({"perplexity": mean.exp(), "standard_error": error, "tokens": surprises.len(), "chunks": chunks.len()}),
-        );
+        return files::print_line(serde_json::json!({
+            "perplexity": mean.exp(),
+            "standard_error": error,
+            "tokens": surprises.len(),
+            "chunks": chunks.len(),
+        }));
     }
     files::print_line(format!(
         "perplexity: {:.4} +/- {error:.4} over {count} tokens in {} chunks",

@@ -275,7 +275,8 @@ layout!(Q5_K, 176, 8 x Narrow<16, true>, |block, emit| {
         let lows = block.eight_quads(48 + 32 * pair);
         unrolled!(nibble in 0 1 => {
             let (scale, offset) = scales[2 * pair + nibble];
-            emit(2 * pair + nibble, Narrow { quads: block.joined(&lows, nibble, &fifths, 2 * pair + nibble, 1), scale, offset });
+            let quads = block.joined(&lows, nibble, &fifths, 2 * pair + nibble, 1);
+            emit(2 * pair + nibble, Narrow { quads, scale, offset });
         });
     });
 });
@@ -283,12 +284,15 @@ layout!(Q5_K, 176, 8 x Narrow<16, true>, |block, emit| {
 layout!(Q6_K, 210, 8 x Halved, |block, emit| {
     let (scale, factors) = (block.halves(208), block.quads(192));
     for part in 0..2 {
-        let (lows, highs) = ([block.eight_quads(64 * part), block.eight_quads(64 * part + 32)], block.eight_quads(128 + 32 * part));
+        let lows = [block.eight_quads(64 * part), block.eight_quads(64 * part + 32)];
+        let highs = block.eight_quads(128 + 32 * part);
         unrolled!(index in 0 1 2 3 => {
-            let (both, first) = (factors[2 * part + index / 2], index % 2 * 2);
+            let (bytes, first) = (factors[2 * part + index / 2], index % 2 * 2);
+            let (low, high) = (block.pick::<4>(bytes, first), block.pick::<4>(bytes, first + 1));
             // SAFETY: an `Eight` proves the features.
-            let factors = unsafe { [_mm256_srai_epi16::<8>(block.pick::<4>(both, first)), _mm256_srai_epi16::<8>(block.pick::<4>(both, first + 1))] };
-            emit(4 * part + index, Halved { quads: block.joined(&lows[index % 2], index / 2, &highs, 2 * index, 2), factors, scale });
+            let factors = unsafe { [_mm256_srai_epi16::<8>(low), _mm256_srai_epi16::<8>(high)] };
+            let quads = block.joined(&lows[index % 2], index / 2, &highs, 2 * index, 2);
+            emit(4 * part + index, Halved { quads, factors, scale });
         });
     }
 });

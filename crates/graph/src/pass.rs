@@ -94,7 +94,10 @@ impl<'a> Pass<'a> {
             sources.iter().map(|source| (self.graph.shape(source.tensor)[0], source.columns.clone())).collect();
         let (pool, interrupt) = (self.pool, self.interrupt);
         self.graph.custom(shape, &tensors, move |sources, out| {
-            if !interrupt.load(Ordering::Relaxed) {
+            if interrupt.load(Ordering::Relaxed) {
+                // A device goes on regardless, and must not cache values that are not finite.
+                out.fill(0.0);
+            } else {
                 let rows = sources
                     .iter()
                     .zip(&layouts)

@@ -133,3 +133,13 @@ fn perplexity_is_that_of_the_log_probabilities() {
         &json_lines(&runner("perplexity --json -c 10 -f -").flag("-m", &model).stdin(text).succeeds().stdout)[0];
     assert!((measured["perplexity"].as_f64().unwrap() - (surprise / 4.0).exp()).abs() < 1e-4);
 }
+
+#[test]
+fn an_adapter_on_quantised_weights_does_what_it_does_on_f32() {
+    let first = |kind, scale: &str| {
+        let command = on(converted(tiny::folder("llama"), kind, None), "-n 1 --regex a").flag("-p", &article()[..80]);
+        command.flag("--lora-scaled", tiny::folder("llama-lora")).arg(scale).record()["logprobs"][0].as_f64().unwrap()
+    };
+    let (exact, effect) = (first("f32", "1"), (first("f32", "1") - first("f32", "0")).abs());
+    assert!((first("q8_0", "1") - exact).abs() < effect / 4.0, "{exact} {effect}");
+}

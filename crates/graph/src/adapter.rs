@@ -114,6 +114,10 @@ impl Update {
             }
             update.rescale = Some(update.over_row_norms(&target.weight, &factor(magnitude, [rows, 1])?.to_floats()));
         }
+        // Beside weights of eight bits or fewer, the rounding is lost in the noise, and decoding reads half as much.
+        if target.weight.tensor.kind.is_quantized() && name != EMBEDDING {
+            (update.a, update.b) = (update.a.narrowed(), update.b.narrowed());
+        }
         Ok(update)
     }
 

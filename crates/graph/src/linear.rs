@@ -2,7 +2,7 @@
 
 use ggml::Tensor;
 use gguf::TensorType;
-use kernels::{Pool, Product, Rows, multiply, multiply_together};
+use kernels::{Pool, Product, Rows, multiply};
 
 use crate::Error;
 use crate::adapter::Update;
@@ -102,28 +102,13 @@ impl<'a> Pass<'a> {
 fn project(pool: &Pool, input: Rows, linears: &[(&Linear, usize)], owners: &Owners, out: &mut [f32]) {
     let products: Vec<_> =
         linears.iter().map(|(linear, column)| Product::new(linear.target.weight.for_kernels(), *column)).collect();
-    let mut adaptations = owners
-        .groups
-        .iter()
-        .flat_map(|(adapters, rows)| {
-            (0..adapters.len()).filter_map(|adapter| {
-                let update =
-                    |&(linear, column): &(&Linear, usize)| Some((adapters.update(adapter, &linear.target)?, column));
-                Adaptation::new(linears.iter().filter_map(update).collect(), rows, input.count())
-            })
-        })
-        .peekable();
-    // Starting a parallel loop costs as much as a factor does, so an adapter of all rows joins the weights' loop.
-    match adaptations.next_if(|first| first.rows == owners.all_rows) {
-        Some(mut first) => {
-            multiply_together(pool, input, first.rows, [(&products, out), (&first.downs, &mut first.low)]);
-            first.add_to(pool, out);
+    multiply(pool, input, &owners.all_rows, &products, out);
+    for (adapters, rows) in &owners.groups {
+        for adapter in 0..adapters.len() {
+            let update =
+                |&(linear, column): &(&Linear, usize)| Some((adapters.update(adapter, &linear.target)?, column));
+            adapt(pool, input, rows, &linears.iter().filter_map(update).collect::<Vec<_>>(), out);
         }
-        None => multiply(pool, input, &owners.all_rows, &products, out),
-    }
-    for mut adaptation in adaptations {
-        multiply(pool, input, adaptation.rows, &adaptation.downs, &mut adaptation.low);
-        adaptation.add_to(pool, out);
     }
     let width = out.len() / input.count();
     for (bias, column) in linears.iter().filter_map(|(linear, column)| Some((linear.bias.as_ref()?, *column))) {
@@ -133,43 +118,28 @@ fn project(pool: &Pool, input: Rows, linears: &[(&Linear, usize)], owners: &Owne
     }
 }
 
-/// One adapter's updates to some rows of a fused projection.
-struct Adaptation<'a> {
-    /// Each with the output column that it starts at.
-    updates: Vec<(&'a Update, usize)>,
-    rows: &'a [usize],
-    /// The products with each A, which fill `low`, and with each B, which read it.
-    downs: Vec<Product<'a>>,
-    ups: Vec<Product<'a>>,
-    low: Vec<f32>,
-    ranks: usize,
-}
-
-impl<'a> Adaptation<'a> {
-    fn new(updates: Vec<(&'a Update, usize)>, rows: &'a [usize], row_count: usize) -> Option<Self> {
-        let (mut downs, mut ups, mut ranks) = (Vec::new(), Vec::new(), 0);
-        for &(update, column) in &updates {
-            downs.push(Product::new(update.a.for_kernels(), ranks));
-            ups.push(Product {
-                input_column: ranks,
-                add_scaled: Some(update.scale),
-                ..Product::new(update.b.for_kernels(), column)
-            });
-            ranks += update.a.rows();
-        }
-        (ranks > 0).then(|| Self { updates, rows, downs, ups, low: vec![0.0; row_count * ranks], ranks })
+/// Applies one adapter's updates to the listed rows of `out`.
+fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)], out: &mut [f32]) {
+    if updates.is_empty() {
+        return;
     }
-
-    fn add_to(&self, pool: &Pool, out: &mut [f32]) {
-        let low = Rows::new(&self.low, self.ranks);
-        multiply(pool, low, self.rows, &self.ups, out);
-        let width = out.len() / low.count();
-        for (rescale, column) in
-            self.updates.iter().filter_map(|(update, column)| Some((update.rescale.as_ref()?, *column)))
-        {
-            for row in self.rows {
-                out[row * width + column..].iter_mut().zip(rescale.iter()).for_each(|(value, factor)| *value *= factor);
-            }
+    let (mut downs, mut ups, mut ranks) = (Vec::new(), Vec::new(), 0);
+    for &(update, column) in updates {
+        downs.push(Product::new(update.a.for_kernels(), ranks));
+        ups.push(Product {
+            input_column: ranks,
+            add_scaled: Some(update.scale),
+            ..Product::new(update.b.for_kernels(), column)
+        });
+        ranks += update.a.rows();
+    }
+    let mut low = vec![0.0; input.count() * ranks];
+    multiply(pool, input, rows, &downs, &mut low);
+    multiply(pool, Rows::new(&low, ranks), rows, &ups, out);
+    let width = out.len() / input.count();
+    for (rescale, column) in updates.iter().filter_map(|(update, column)| Some((update.rescale.as_ref()?, *column))) {
+        for row in rows {
+            out[row * width + column..].iter_mut().zip(rescale.iter()).for_each(|(value, factor)| *value *= factor);
         }
     }
 }

@@ -1,7 +1,11 @@
 //! A weight matrix in a mapped file, with the kernel that multiplies it.
 
+use std::sync::Arc;
+
 use ggml::Codec;
 use gguf::{Tensor, TensorType};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use kernels::{Format, RowDot};
 
 use crate::Error;
@@ -10,6 +14,8 @@ use crate::Error;
 pub(crate) struct Matrix {
     pub tensor: Tensor,
     codec: Codec,
+    /// An F16 copy that the kernels read in place of the tensor.
+    halves: Option<Arc<[f16]>>,
 }
 
 impl Matrix {
@@ -20,7 +26,22 @@ impl Matrix {
             return Err(Error::Shape { name: name(), found: tensor.shape.clone(), expected: shape.into() });
         }
         let codec = Codec::of(tensor.kind).ok_or_else(|| Error::TensorType { name: name(), kind: tensor.kind })?;
-        Ok(Self { tensor: tensor.clone(), codec })
+        Ok(Self { tensor: tensor.clone(), codec, halves: None })
+    }
+
+    /// Halves what a product reads, if this is F32 and F16 holds its values to eleven bits.
+    pub fn narrowed(mut self) -> Self {
+        if self.tensor.kind == TensorType::F32 {
+            let values: &[f32] = bytemuck::cast_slice(self.tensor.data());
+            let largest = f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0));
+            if (1e-3..6e4).contains(&largest) {
+                let mut halves: Arc<[f16]> = std::iter::repeat_n(f16::ZERO, values.len()).collect();
+                Arc::make_mut(&mut halves).convert_from_f32_slice(values);
+                self.halves = Some(halves);
+                self.tensor.release();
+            }
+        }
+        self
     }
 
     pub fn width(&self) -> usize {
@@ -57,7 +78,11 @@ impl Matrix {
             TensorType::Q6_K => Some(Format::Q6_K),
             _ => None,
         };
-        kernels::Matrix { format, fallback: self, data: self.tensor.data(), width: self.width(), rows: self.rows() }
+        let (format, data) = match &self.halves {
+            Some(halves) => (Some(Format::F16), bytemuck::cast_slice(halves)),
+            None => (format, self.tensor.data()),
+        };
+        kernels::Matrix { format, fallback: self, data, width: self.width(), rows: self.rows() }
     }
 }
 

@@ -25,6 +25,6 @@ pub use elementwise::{Activation, Pairing, rms_norm, rotate};
 pub use kv::{KvStore, Precision};
 pub use lanes::{Isa, touch_lines};
 pub use logits::{all_finite, argmax, log_sum_exp, reverse_divergence, top_k};
-pub use matmul::{Format, Matrix, Product, RowDot, multiply, multiply_together};
+pub use matmul::{Format, Matrix, Product, RowDot, multiply};
 pub use pool::Pool;
 pub use rows::Rows;

@@ -75,7 +75,7 @@ impl Sink<'_> {
     /// Delivers the results of the matrix rows from `first_row` on, for the `token`th token.
     #[inline(always)]
     pub fn put(&self, token: usize, first_row: usize, results: &[f32]) {
-        // SAFETY: `multiply_together` checks that tokens are distinct and that products have disjoint columns, and it
+        // SAFETY: `multiply` checks that tokens are distinct and that products have disjoint columns, and it
         // gives each row of a product to one task.
         let cells = unsafe { self.out.cells(self.tokens[token], self.column + first_row, results.len()) };
         match self.add_scaled {
@@ -91,34 +91,20 @@ type Kernel<'a> = Box<dyn Fn(Range<usize>) + Sync + 'a>;
 ///
 /// `tokens` must ascend, and the products' output columns must ascend without overlap.
 pub fn multiply(pool: &Pool, input: Rows, tokens: &[usize], products: &[Product], out: &mut [f32]) {
-    multiply_together(pool, input, tokens, [(products, out)]);
-}
-
-/// Several [`multiply`]s of one input, in one parallel loop.
-pub fn multiply_together<const N: usize>(
-    pool: &Pool,
-    input: Rows,
-    tokens: &[usize],
-    jobs: [(&[Product], &mut [f32]); N],
-) {
     if tokens.is_empty() {
         return;
     }
-    assert!(tokens.is_sorted_by(|a, b| a < b));
-    let products = jobs.into_iter().flat_map(|(products, out)| {
-        let width = out.len() / input.count();
-        let end = products.iter().try_fold(0, |end, product| {
-            (product.output_column >= end).then_some(product.output_column + product.matrix.rows)
-        });
-        assert!(end.is_some_and(|end| end <= width));
-        let out = SharedRows::new(out, width);
-        products.iter().map(move |&product| (product, out))
+    let out_width = out.len() / input.count();
+    let end = products.iter().try_fold(0, |end, product| {
+        (product.output_column >= end).then_some(product.output_column + product.matrix.rows)
     });
+    assert!(end.is_some_and(|end| end <= out_width) && tokens.is_sorted_by(|a, b| a < b));
+    let out = SharedRows::new(out, out_width);
 
     #[cfg(target_arch = "x86_64")]
     let mut quantized = crate::blocks::Inputs::default();
     let (mut kernels, mut task_count) = (Vec::new(), 0);
-    for (Product { matrix, input_column, output_column, add_scaled }, out) in products {
+    for &Product { matrix, input_column, output_column, add_scaled } in products {
         let input = input.columns(input_column..input_column + matrix.width);
         let sink = Sink { out, tokens, column: output_column, add_scaled };
         let kernel = match (matrix.format, pool.isa) {

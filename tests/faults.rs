@@ -44,7 +44,7 @@ fn a_failed_write_leaves_the_old_file_and_whole_records() {
         (b"old".into(), 1)
     );
 
-    std::fs::write(path("in.txt"), "hi\n".repeat(9)).unwrap();
+    std::fs::write(path("in.txt"), "hi\n".repeat(20)).unwrap();
     let batch =
         || on(tiny::model("qwen2"), "-n 2 --resume").flag("--batch", path("in.txt")).flag("-o", path("out.jsonl"));
     assert_eq!(with_little_room(batch()), Some(1));

@@ -41,6 +41,7 @@ class Run:
     seconds: float
     peak_mib: float | None = None
     stdout: str = ""
+    stderr: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,24 +60,27 @@ def run(*command: object) -> Run:
         seconds = time.perf_counter() - began
         out.seek(0)
         log.seek(0)
+        stdout, stderr = (stream.read().decode(errors="replace") for stream in (out, log))
         if status:
-            sys.exit(f"{command[0]} failed: {log.read()[-400:].decode(errors='replace')}")
-        return Run(seconds, usage.ru_maxrss / 1024, out.read().decode(errors="replace"))
+            sys.exit(f"{command[0]} failed: {stderr[-400:]}")
+        return Run(seconds, usage.ru_maxrss / 1024, stdout, stderr)
 
 
 class Bench:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
 
-    def flags(self, name: str, tokens: int) -> list[object]:
-        """The flags that both programs take."""
+    def model_flags(self, name: str) -> list[object]:
+        """The flags that all the programs take."""
         line = next(line for line in (ROOT / "models.txt").read_text().splitlines() if f"/{name} " in line)
         repository, revision, kind = line.split()[:3]
         path = self.args.models / f"{name}-{kind}.gguf"
         if not path.exists():
             run(self.args.runner, "convert", f"{repository}@{revision}", "--outtype", kind, "-o", path)
-        offload = ["-ngl", self.args.gpu_layers]
-        return ["-m", path, "-t", self.args.threads, *offload, "-n", tokens, "--temp", 0, "--ignore-eos"]
+        return ["-m", path, "-t", self.args.threads, "-ngl", self.args.gpu_layers]
+
+    def flags(self, name: str, tokens: int) -> list[object]:
+        return [*self.model_flags(name), "-n", tokens, "--temp", 0, "--ignore-eos"]
 
     def single(self, label: str, name: str, prompt: str, tokens: int, spec: str = "none") -> Job:
         def words() -> list[object]:
@@ -103,10 +107,39 @@ class Bench:
 
         def llama() -> Run:
             shape = ["-c", 2048, "-npp", 24, "-ntg", tokens, "-npl", len(prompts), "--output-format", "jsonl"]
-            report = run(self.args.llama_bin / "llama-batched-bench", *self.flags(name, tokens)[:6], *shape)
+            report = run(self.args.llama_bin / "llama-batched-bench", *self.model_flags(name), *shape)
             return Run(float(re.findall(r'"t": ([\d.]+)', report.stdout)[-1]))
 
         return Job(label, "CTranslate2", ctranslate2, ours) if name == T5 else Job(label, "llama.cpp", llama, ours)
+
+    def passes(self, label: str, name: str, prompt: int, tokens: int) -> Job:
+        """Warm passes alone, from each program's own benchmark: a prompt, or else single tokens."""
+
+        def llama() -> Run:
+            words = [*self.model_flags(name), "-p", prompt, "-n", tokens, "-r", 9, "-o", "json"]
+            report = json.loads(run(self.args.llama_bin / "llama-bench", *words).stdout)
+            return Run(statistics.median(report[0]["samples_ns"]) / 1e9)
+
+        def ours() -> Run:
+            words = [*self.model_flags(name), "-p", prompt or 1, "-n", tokens or 1, "-r", 9, "--json"]
+            report = json.loads(run(self.args.runner, "bench", *words).stdout)
+            if prompt:
+                return Run(prompt / report["prompt_tokens_per_second"])
+            return Run(tokens / report["decode"][0]["tokens_per_second"])
+
+        return Job(label, "llama.cpp", llama, ours)
+
+    def decoding(self, label: str, name: str, prompt: str, tokens: int) -> Job:
+        """The time after the first token, by each program's own clock."""
+        whole = self.single(label, name, prompt, tokens)
+
+        def llama() -> Run:
+            return Run(float(re.findall(r":\s+eval time =\s*([\d.]+) ms", whole.peer().stderr)[-1]) / 1000)
+
+        def ours() -> Run:
+            return Run((tokens - 1) / float(re.findall(r"([\d.]+) tokens/s", whole.ours().stderr)[-1]))
+
+        return Job(label, "llama.cpp", llama, ours)
 
     def jobs(self) -> Iterator[Job]:
         def chat(question: str) -> str:
@@ -124,7 +157,13 @@ class Bench:
         yield self.single("Speculation, free text", SMALL, chat("Tell me a story about a lighthouse."), 100, "auto")
         yield self.batch("Batch of 16, 360M Q8_0", SMALL, snippets[:16], 32)
         yield self.single("T5 summary", T5, f"summarize: {ARTICLE}", 48)
-        if self.args.ct2_python:
+        if self.args.gpu_layers:
+            # Starting a GPU takes longer than these jobs do, so the passes are also timed without it.
+            for label, name in (("360M Q8_0", SMALL), ("1.7B Q4_K_M", LARGE)):
+                yield self.passes(f"Prompt passes only, {label}", name, 512, 0)
+                yield self.passes(f"Decode passes only, {label}", name, 0, 128)
+            yield self.decoding("T5 decoding only", T5, f"summarize: {ARTICLE}", 200)
+        elif self.args.ct2_python:
             yield self.batch("T5 summary", T5, [f"summarize: {ARTICLE}"], 48)
             yield self.batch("T5 batch of 32", T5, [f"translate English to German: {text}" for text in snippets], 24)
 
@@ -146,7 +185,7 @@ def chart(results: list[tuple[Job, float]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("llama_bin", type=Path, help="the folder of llama-completion and llama-batched-bench")
+    parser.add_argument("llama_bin", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("--runner", type=Path, default=ROOT / "target/release/runner")
     parser.add_argument("--models", type=Path, default=ROOT / "target/models")
     parser.add_argument("--ct2-python", type=Path)
@@ -164,7 +203,7 @@ def main() -> None:
         job.ours()  # Converts the model, and brings it into the page cache.
         pairs = [(job.peer(), job.ours()) for _ in range(args.runs)]
         ratio = statistics.median(peer.seconds / ours.seconds for peer, ours in pairs)
-        times = " | ".join(f"{statistics.median(pair[side].seconds for pair in pairs):.2f}" for side in (0, 1))
+        times = " | ".join(f"{statistics.median(pair[side].seconds for pair in pairs):.3g}" for side in (0, 1))
         memory = f"{pairs[0][1].peak_mib:.0f} / {pairs[0][0].peak_mib:.0f} MiB" if pairs[0][0].peak_mib else ""
         print(f"| {job.name} | {job.peer_name} | {times} | {ratio:.2f} | {memory} |", flush=True)
         results.append((job, ratio))

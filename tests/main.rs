@@ -7,6 +7,7 @@ mod common;
 mod constraints;
 mod convert;
 mod damaged;
+mod devices;
 mod diff;
 mod faults;
 mod flags;

@@ -1,54 +1,7 @@
 //! The tokens and log-probabilities that transformers and PEFT gave.
 
-use std::path::PathBuf;
-
-use serde_json::Value;
-
+use crate::common::cases::{hold, model_for};
 use crate::common::*;
-
-const TOLERANCE: f64 = 0.002;
-/// GPUs round the operands of large products to F16.
-const GPU_TOLERANCE: f64 = 0.05;
-
-fn model_for(name: &Value) -> PathBuf {
-    let name = name.as_str().unwrap();
-    if name.contains('/') { real(name, "f32") } else { tiny::model(name) }
-}
-
-fn hold(file: &str, prefix: &str, count: usize, extra: &str) {
-    hold_within(TOLERANCE, file, prefix, count, extra);
-}
-
-fn hold_within(tolerance: f64, file: &str, prefix: &str, count: usize, extra: &str) {
-    let cases: Vec<_> = read_lines(reference(file))
-        .into_iter()
-        .filter(|case| case["name"].as_str().unwrap().starts_with(prefix))
-        .collect();
-    assert_eq!(cases.len(), count);
-    for case in cases {
-        let (name, model) = (&case["name"], model_for(&case["model"]));
-        let arguments = case["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
-        let mut command = arguments.fold(on(&model, extra), Runner::arg).flag("-p", case["prompt"].as_str().unwrap());
-        if let Some(adapter) = case["adapter"].as_str() {
-            let folder = if adapter.contains('/') { reference(adapter) } else { tiny::folder(adapter) };
-            command = command.flag("--lora", converted(folder, "f32", Some(&model)));
-        }
-        let got = command.record();
-        let alternatives: Value =
-            got["alternatives"].as_array().unwrap().iter().map(|other| other["tokens"].clone()).collect();
-        assert_eq!(
-            [&got["tokens"], &alternatives, &got["prompt_tokens"]].map(Value::to_string),
-            [&case["tokens"], &case["alternatives"], &case["prompt_tokens"]].map(Value::to_string),
-            "{name}"
-        );
-        for (got, expected) in got["logprobs"].as_array().unwrap().iter().zip(case["logprobs"].as_array().unwrap()) {
-            assert!(
-                (got.as_f64().unwrap() - expected.as_f64().unwrap()).abs() <= tolerance,
-                "{name}: {got} and {expected}"
-            );
-        }
-    }
-}
 
 #[test]
 fn real_models_with_and_without_adapters() {
@@ -72,25 +25,6 @@ fn real_models_without_the_cache() {
 fn every_architecture_and_kind_of_adapter_on_tiny_models() {
     hold("tiny/cases.jsonl", "", 24, "");
     hold("tiny/cases.jsonl", "", 24, "--no-kv-cache");
-}
-
-/// On ggml's CPU back end, unless scripts/check-gpu.sh names a GPU.
-#[test]
-fn the_device_lowering() {
-    let device = std::env::var("RUNNER_TEST_DEVICE").unwrap_or("CPU".into());
-    let tolerance = if device == "CPU" { TOLERANCE } else { GPU_TOLERANCE };
-    hold_within(tolerance, "tiny/cases.jsonl", "", 24, &format!("--device {device} -ub 100"));
-    hold_within(tolerance, "tiny/cases.jsonl", "", 24, &format!("--device {device} -ngl 2"));
-    // An F16 cache takes flash attention, which rounds more.
-    hold_within(GPU_TOLERANCE, "cases.jsonl", "core-llama-lo", 3, &format!("--device {device} -ctk f16 -ctv f16"));
-    hold_within(tolerance, "cases.jsonl", "", 44, &format!("--device {device}"));
-
-    let start = || on(tiny::model("llama"), "-n 8 --temp 0 --device").arg(&device);
-    let adapters = [vec![], vec![tiny::folder("llama-lora")], vec![tiny::folder("llama-dora")]];
-    let rows = adapters.map(|lora| serde_json::json!({"prompt": "The harbour", "lora": lora, "spec": "lookahead"}));
-    for (together, row) in start().rows(&rows).iter().zip(rows) {
-        assert_eq!(together["tokens"], on(tiny::model("llama"), "-n 8 --temp 0").rows(&[row])[0]["tokens"]);
-    }
 }
 
 #[test]

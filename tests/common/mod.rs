@@ -1,5 +1,6 @@
 //! Running the binary, and the models to run it on.
 
+pub mod cases;
 pub mod library;
 pub mod tiny;
 

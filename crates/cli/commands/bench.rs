@@ -91,7 +91,10 @@ pub fn run(args: &Args) -> Result<()> {
                 next[usize::from(*adapted)] = chain[0].clone();
             }
             tips = next;
-            reads.push(read_rate(&engine.pool, &chunks));
+            // The CPU's rate is no yardstick for a device, which would only wait while it is taken.
+            if reads.is_empty() || session.offload().is_none() {
+                reads.push(read_rate(&engine.pool, &chunks));
+            }
         }
     }
     let (prompt_rate, bandwidth) = (f64::from(args.n_prompt) / median(prompts), median(reads));

@@ -1,10 +1,10 @@
-//! ggml's devices, and tensors that stay on one between passes.
+//! ggml's devices, and what each can do.
 
 use ggml_sys as sys;
 use gguf::TensorType;
 
-use crate::Error;
 use crate::context::Context;
+use crate::ops::flash_attention;
 use crate::system::text;
 
 /// A GPU, or the CPU as ggml's own back end sees it. ggml keeps devices for the life of the process.
@@ -12,6 +12,9 @@ use crate::system::text;
 pub struct Device(pub(crate) sys::ggml_backend_dev_t);
 
 impl Device {
+    /// Attention kernels want the cache's length to be a multiple of this.
+    pub const CACHE_STEP: usize = 256;
+
     /// The GPUs that this build can use, then the CPU.
     pub fn all() -> Vec<Self> {
         crate::system::initialize();
@@ -43,58 +46,27 @@ impl Device {
         unsafe { sys::ggml_backend_dev_memory(self.0, &mut free, &mut total) };
         free
     }
-}
 
-/// A matrix in a device's memory: a weight, or a layer's keys or values.
-pub struct Resident {
-    pub(crate) tensor: *mut sys::ggml_tensor,
-    buffer: sys::ggml_backend_buffer_t,
-    _context: Context,
-}
+    /// The bytes that the start of a tensor, or of a view, should be a multiple of.
+    pub fn alignment(self) -> usize {
+        // SAFETY: the buffer type lives as long as the device.
+        unsafe { sys::ggml_backend_buft_get_alignment(self.buffer_type()) }
+    }
 
-impl Resident {
-    /// Starts with `data`, and zeros after it.
-    pub fn new(device: Device, kind: TensorType, shape: [usize; 2], data: &[u8]) -> Result<Self, Error> {
-        let context = Context::for_tensors(1);
-        let tensor = context.tensor(kind, &shape);
-        // SAFETY: the context, the tensor and the device are live. The buffer is used only if it is not null,
-        // and the data is checked to fit.
+    /// Whether it has flash attention over F16 keys and values with heads of this size.
+    pub fn has_flash_attention(self, head_size: usize) -> bool {
+        let context = Context::for_tensors(4);
+        let queries = context.tensor(TensorType::F32, &[head_size]);
+        let cache = context.tensor(TensorType::F16, &[head_size, Self::CACHE_STEP]);
+        let mask = context.tensor(TensorType::F16, &[Self::CACHE_STEP]);
+        // SAFETY: the tensors and the device are live, and the context has room.
         unsafe {
-            let bytes = sys::ggml_nbytes(tensor);
-            assert!(data.len() <= bytes);
-            let buffer =
-                sys::ggml_backend_alloc_ctx_tensors_from_buft(context.0, sys::ggml_backend_dev_buffer_type(device.0));
-            if buffer.is_null() {
-                return Err(Error::DeviceMemory { device: device.name(), bytes });
-            }
-            // This makes the scheduler run an operation where its operand lives.
-            sys::ggml_backend_buffer_set_usage(buffer, sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-            if data.len() < bytes {
-                sys::ggml_backend_buffer_clear(buffer, 0);
-            }
-            sys::ggml_backend_tensor_set(tensor, data.as_ptr().cast(), 0, data.len());
-            Ok(Self { tensor, buffer, _context: context })
+            sys::ggml_backend_dev_supports_op(self.0, flash_attention(context.0, queries, cache, cache, mask, 1.0))
         }
     }
 
-    pub fn rows(&self) -> usize {
-        // SAFETY: the tensor lives in `self`'s context.
-        unsafe { (*self.tensor).ne[1] as usize }
-    }
-
-    pub fn download(&self) -> Vec<u8> {
-        // SAFETY: the tensor is live and allocated, and the vector has its size.
-        unsafe {
-            let mut data = vec![0u8; sys::ggml_nbytes(self.tensor)];
-            sys::ggml_backend_tensor_get(self.tensor, data.as_mut_ptr().cast(), 0, data.len());
-            data
-        }
-    }
-}
-
-impl Drop for Resident {
-    fn drop(&mut self) {
-        // SAFETY: this is the only owner, and a graph that uses the tensor holds an `Rc` of `self`.
-        unsafe { sys::ggml_backend_buffer_free(self.buffer) }
+    pub(crate) fn buffer_type(self) -> sys::ggml_backend_buffer_type_t {
+        // SAFETY: the device is live.
+        unsafe { sys::ggml_backend_dev_buffer_type(self.0) }
     }
 }

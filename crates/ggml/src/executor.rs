@@ -1,24 +1,26 @@
 //! Plans a graph's memory, splits it between a device and the CPU, and runs it.
 
+use std::collections::HashMap;
 use std::ptr::null_mut;
 
 use ggml_sys as sys;
+use gguf::TensorType;
 
 use crate::context::Context;
+use crate::plan::Plan;
 use crate::{Device, Error, Graph, Tensor};
 
-/// Keeps its buffers from one graph to the next.
+/// Keeps its buffers and plans from one graph to the next.
 pub struct Executor {
     /// The device's, if any, then the CPU's.
     backends: Vec<sys::ggml_backend_t>,
-    scheduler: sys::ggml_backend_sched_t,
-    capacity: usize,
+    lanes: HashMap<usize, Lane>,
 }
 
 impl Executor {
     pub fn new(device: Option<Device>) -> Result<Self, Error> {
         crate::system::initialize();
-        let mut executor = Self { backends: Vec::new(), scheduler: null_mut(), capacity: 0 };
+        let mut executor = Self { backends: Vec::new(), lanes: HashMap::new() };
         // SAFETY: the device is live, and a back end is kept only if it is not null.
         unsafe {
             if let Some(device) = device.filter(|device| !device.is_cpu()) {
@@ -36,62 +38,88 @@ impl Executor {
     }
 
     /// Runs every operation of `graph`, and returns the contents of `output`, a contiguous F32 tensor.
-    pub fn run(&mut self, graph: Graph, output: Option<Tensor>) -> Result<Vec<f32>, Error> {
-        let size = graph.tensors.len();
-        self.make_room(size);
-        let output = output.map(|output| graph.raw(output));
-        // SAFETY: `graph` keeps its tensors alive, and the ggml graph and the scheduler have room for all of them.
-        // Data is copied only after allocation succeeded, and with the tensors' own sizes.
+    ///
+    /// Each `lane` has memory of its own and remembers its last graph. One with the same steps runs without being
+    /// planned again, and CUDA replays it in a single launch.
+    pub fn run(&mut self, lane: usize, mut graph: Graph, output: Option<Tensor>) -> Result<Vec<f32>, Error> {
+        let lane = self.lanes.entry(lane).or_default();
+        if !lane.plan.as_ref().is_some_and(|plan| plan.serves(&graph, output)) {
+            lane.replan(&mut self.backends, &mut graph, output)?;
+        }
+        let plan = lane.plan.as_ref().expect("just planned");
+        // SAFETY: the plan serves `graph`, which keeps the residents and closures alive, and the lane's scheduler
+        // has given memory to no other graph since this plan.
         let values = unsafe {
-            let context = Context::new(sys::ggml_graph_overhead_custom(size, false));
-            let raw = sys::ggml_new_graph_custom(context.0, size, false);
-            output.inspect(|&output| sys::ggml_set_output(output));
-            graph.tensors.iter().for_each(|&tensor| sys::ggml_build_forward_expand(raw, tensor));
-            sys::ggml_backend_sched_reset(self.scheduler);
-            if !sys::ggml_backend_sched_alloc_graph(self.scheduler, raw) {
-                return Err(Error::GraphMemory);
-            }
-            for (tensor, data) in &graph.inputs {
-                sys::ggml_backend_tensor_set(graph.raw(*tensor), data.as_ptr().cast(), 0, data.len());
-            }
-            match sys::ggml_backend_sched_graph_compute(self.scheduler, raw) {
-                sys::GGML_STATUS_SUCCESS => {}
+            plan.load(&graph);
+            match sys::ggml_backend_sched_graph_compute(lane.scheduler, plan.raw) {
+                sys::GGML_STATUS_SUCCESS => plan.read_output(),
                 status => return Err(Error::Compute(status)),
             }
-            output.map_or_else(Vec::new, |output| {
-                assert!((*output).type_ == sys::GGML_TYPE_F32 && sys::ggml_is_contiguous(output));
-                let length = sys::ggml_nelements(output) as usize;
-                let mut values = Vec::<f32>::with_capacity(length);
-                sys::ggml_backend_tensor_get(output, values.as_mut_ptr().cast(), 0, 4 * length);
-                values.set_len(length);
-                values
-            })
         };
         match graph.customs.iter().find_map(|custom| custom.panic.take()) {
             Some(panic) => std::panic::resume_unwind(panic),
             None => Ok(values),
         }
     }
-
-    fn make_room(&mut self, tensors: usize) {
-        if tensors > self.capacity {
-            self.capacity = 2 * tensors;
-            let (backends, count) = (self.backends.as_mut_ptr(), self.backends.len() as i32);
-            // SAFETY: freeing accepts null, and the back ends are live with the CPU's last, as ggml requires.
-            unsafe {
-                sys::ggml_backend_sched_free(self.scheduler);
-                self.scheduler = sys::ggml_backend_sched_new(backends, null_mut(), count, self.capacity, false, false);
-            }
-        }
-    }
 }
 
 impl Drop for Executor {
     fn drop(&mut self) {
-        // SAFETY: this is the only owner, and the scheduler goes before the back ends that it uses.
-        unsafe {
-            sys::ggml_backend_sched_free(self.scheduler);
-            self.backends.iter().for_each(|&backend| sys::ggml_backend_free(backend));
-        }
+        self.lanes.clear();
+        // SAFETY: this is the only owner, and the schedulers that used the back ends are gone.
+        self.backends.iter().for_each(|&backend| unsafe { sys::ggml_backend_free(backend) });
     }
 }
+
+#[derive(Default)]
+struct Lane {
+    scheduler: sys::ggml_backend_sched_t,
+    /// The tensors that the scheduler has room for.
+    capacity: usize,
+    plan: Option<Plan>,
+}
+
+impl Lane {
+    fn replan(
+        &mut self,
+        backends: &mut [sys::ggml_backend_t],
+        graph: &mut Graph,
+        output: Option<Tensor>,
+    ) -> Result<(), Error> {
+        self.plan = None;
+        if graph.steps.len() >= self.capacity {
+            self.capacity = 2 * graph.steps.len() + 2;
+            let (list, count) = (backends.as_mut_ptr(), backends.len() as i32);
+            // SAFETY: freeing accepts null, and the back ends are live with the CPU's last, as ggml requires.
+            unsafe {
+                sys::ggml_backend_sched_free(self.scheduler);
+                self.scheduler = sys::ggml_backend_sched_new(list, null_mut(), count, self.capacity, false, false);
+            }
+        }
+        let (plan, (context, tiny)) = (Plan::new(graph, output), Context::with_graph(2));
+        // SAFETY: the scheduler has room for either graph, and their tensors are live.
+        let is_allocated = unsafe {
+            // ggml keeps the last layout for any graph of as many nodes that fit it, although its tensors may be
+            // needed for longer. A tiny graph in between makes it lay this one out afresh.
+            let input = context.tensor(TensorType::F32, &[1]);
+            sys::ggml_set_input(input);
+            sys::ggml_build_forward_expand(tiny, sys::ggml_relu(context.0, input));
+            [tiny, plan.raw].into_iter().all(|graph| {
+                sys::ggml_backend_sched_reset(self.scheduler);
+                sys::ggml_backend_sched_alloc_graph(self.scheduler, graph)
+            })
+        };
+        self.plan = Some(is_allocated.then_some(plan).ok_or(Error::GraphMemory)?);
+        Ok(())
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner, and freeing accepts null.
+        unsafe { sys::ggml_backend_sched_free(self.scheduler) }
+    }
+}
+
+#[cfg(test)]
+mod tests;

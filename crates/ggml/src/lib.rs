@@ -9,13 +9,16 @@ mod context;
 mod device;
 mod executor;
 mod graph;
+mod memory;
 mod ops;
+mod plan;
 mod system;
 
 pub use codec::Codec;
-pub use device::{Device, Resident};
+pub use device::Device;
 pub use executor::Executor;
 pub use graph::{Graph, Tensor};
+pub use memory::{Arena, Resident};
 pub use system::{check_cpu, cpu_features, version};
 
 /// Why ggml could not do its work.

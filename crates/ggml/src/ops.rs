@@ -1,72 +1,107 @@
 //! The stock ggml operations that a device runs. Each takes its name and its shape rules from ggml.
 
-use std::ptr::null_mut;
-
 use ggml_sys as sys;
 
-use crate::{Device, Graph, Tensor};
+use crate::context::{Context, Raw};
+use crate::graph::Step;
+use crate::{Graph, Tensor};
 
+/// Each line gives a method of [`Graph`], a variant of `Op`, and the call that makes the ggml tensor.
 macro_rules! ops {
-    ($($name:ident($($tensor:ident),*; $($value:ident: $kind:ty),*) => $call:ident($($extra:expr),*);)*) => {
+    ($($(#[$doc:meta])* $name:ident($($tensor:ident),*; $($value:ident: $kind:ty),*) => $call:path[$($extra:expr),*];)*) => {
+        #[derive(PartialEq)]
+        #[allow(non_camel_case_types)]
+        pub(crate) enum Op {
+            $($name { $($tensor: Tensor,)* $($value: $kind),* },)*
+        }
+
         impl Graph<'_> {$(
+            $(#[$doc])*
             #[allow(clippy::too_many_arguments)]
             pub fn $name(&mut self, $($tensor: Tensor,)* $($value: $kind),*) -> Tensor {
-                $(let $tensor = self.raw($tensor);)*
-                // SAFETY: the operands are this graph's and the context has room. ggml checks the shapes.
-                let raw = unsafe { sys::$call(self.context().0, $($tensor,)* $($extra),*) };
-                self.adopt(raw)
+                self.push(Step::Op(Op::$name { $($tensor,)* $($value),* }))
             }
         )*}
+
+        impl Op {
+            /// # Safety
+            /// `made` must hold live tensors, and `context` must have room for one more.
+            pub unsafe fn make(&self, context: &Context, made: &[Raw]) -> Raw {
+                match *self {$(
+                    // SAFETY: the caller's promise. ggml checks the shapes.
+                    Op::$name { $($tensor,)* $($value),* } => unsafe { $call(context.0, $(made[$tensor.0],)* $($extra),*) },
+                )*}
+            }
+        }
     };
 }
 
 ops! {
-    add(a, b;) => ggml_add();
-    mul(a, b;) => ggml_mul();
-    mul_mat(weights, input;) => ggml_mul_mat();
-    relu(a;) => ggml_relu();
-    silu(a;) => ggml_silu();
-    sigmoid(a;) => ggml_sigmoid();
-    scale_bias(a; scale: f32, bias: f32) => ggml_scale_bias(scale, bias);
-    rms_norm(a; epsilon: f32) => ggml_rms_norm(epsilon);
-    soft_max(scores, mask; scale: f32) => ggml_soft_max_ext(scale, 0.0);
-    get_rows(a, indices;) => ggml_get_rows();
-    set_rows(target, rows, indices;) => ggml_set_rows();
-    concat_rows(a, b;) => ggml_concat(1);
-    cont(a;) => ggml_cont();
-    reshape(a; shape: [usize; 3]) => ggml_reshape_3d(shape[0] as i64, shape[1] as i64, shape[2] as i64);
-    permute(a; axes: [i32; 3]) => ggml_permute(axes[0], axes[1], axes[2], 3);
+    add(a, b;) => sys::ggml_add[];
+    mul(a, b;) => sys::ggml_mul[];
+    /// Sums in F32, where a device would otherwise use F16.
+    mul_mat(weights, input;) => mul_mat[];
+    /// Sums in F32. Ask [`Device::has_flash_attention`](crate::Device::has_flash_attention) first.
+    flash_attention(q, k, v, mask; scale: f32) => flash_attention[scale];
+    relu(a;) => sys::ggml_relu[];
+    sigmoid(a;) => sys::ggml_sigmoid[];
+    swiglu(gate, up;) => sys::ggml_swiglu_split[];
+    geglu(gate, up;) => sys::ggml_geglu_split[];
+    scale_bias(a; scale: f32, bias: f32) => sys::ggml_scale_bias[scale, bias];
+    rms_norm(a; epsilon: f32) => sys::ggml_rms_norm[epsilon];
+    soft_max(scores, mask; scale: f32) => sys::ggml_soft_max_ext[scale, 0.0];
+    get_rows(a, indices;) => sys::ggml_get_rows[];
+    set_rows(target, rows, indices;) => sys::ggml_set_rows[];
+    concat_rows(a, b;) => sys::ggml_concat[1];
+    cont(a;) => sys::ggml_cont[];
+    transpose(a;) => sys::ggml_transpose[];
+    /// Part of a contiguous tensor. The strides, of the three outer axes, and the offset count values.
+    view(a; shape: [usize; 4], strides: [usize; 3], offset: usize) => view[shape, strides, offset];
     rope(a, positions, divisors; size: usize, halves: bool, base: f32, magnitude: f32) =>
-        ggml_rope_ext(size as i32, if halves { 2 } else { 0 }, 0, base, 1.0, 0.0, magnitude, 32.0, 1.0);
+        sys::ggml_rope_ext[size as i32, if halves { 2 } else { 0 }, 0, base, 1.0, 0.0, magnitude, 32.0, 1.0];
 }
 
 impl Graph<'_> {
-    /// The first `count` rows of a contiguous matrix.
-    pub fn first_rows(&mut self, matrix: Tensor, count: usize) -> Tensor {
-        assert!(count <= self.shape(matrix)[1]);
-        let matrix = self.raw(matrix);
-        // SAFETY: the operand is this graph's, and the view was just checked to lie inside it.
-        let raw =
-            unsafe { sys::ggml_view_2d(self.context().0, matrix, (*matrix).ne[0], count as i64, (*matrix).nb[1], 0) };
-        self.adopt(raw)
+    /// `rows` rows of `width` values, the first at `offset` and each `stride` values after the last.
+    pub fn matrix_view(&mut self, a: Tensor, [width, rows]: [usize; 2], stride: usize, offset: usize) -> Tensor {
+        self.view(a, [width, rows, 1, 1], [stride, stride * rows, stride * rows], offset)
     }
+}
 
-    /// Flash attention with F32 sums, if `device` has it for these operands.
-    pub fn flash_attention(&mut self, device: Device, [q, k, v, mask]: [Tensor; 4], scale: f32) -> Option<Tensor> {
-        let [q, k, v, mask] = [q, k, v, mask].map(|tensor| self.raw(tensor));
-        // SAFETY: the operands are this graph's, the context has room and the device is live.
-        let raw = unsafe {
-            let raw = sys::ggml_flash_attn_ext(self.context().0, q, k, v, mask, scale, 0.0, 0.0);
-            sys::ggml_flash_attn_ext_set_prec(raw, sys::GGML_PREC_F32);
-            if sys::ggml_backend_dev_supports_op(device.0, raw) { raw } else { null_mut() }
-        };
-        (!raw.is_null()).then(|| self.adopt(raw))
-    }
+// These three ask of their callers what `Op::make` does.
 
-    /// Asks for a product's sums in F32, where a device would otherwise use F16.
-    pub fn sum_in_f32(&mut self, product: Tensor) -> Tensor {
-        // SAFETY: the tensor is this graph's; ggml checks that it is a product.
-        unsafe { sys::ggml_mul_mat_set_prec(self.raw(product), sys::GGML_PREC_F32) };
+unsafe fn mul_mat(context: *mut sys::ggml_context, weights: Raw, input: Raw) -> Raw {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let product = sys::ggml_mul_mat(context, weights, input);
+        sys::ggml_prec_set_acc(product, sys::GGML_PREC_F32);
         product
+    }
+}
+
+pub(crate) unsafe fn flash_attention(
+    context: *mut sys::ggml_context,
+    q: Raw,
+    k: Raw,
+    v: Raw,
+    mask: Raw,
+    scale: f32,
+) -> Raw {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mixed = sys::ggml_flash_attn_ext(context, q, k, v, mask, scale, 0.0, 0.0);
+        sys::ggml_prec_set_acc(mixed, sys::GGML_PREC_F32);
+        mixed
+    }
+}
+
+unsafe fn view(context: *mut sys::ggml_context, a: Raw, shape: [usize; 4], strides: [usize; 3], offset: usize) -> Raw {
+    // SAFETY: the caller's promise, and the view is checked to lie inside its source.
+    unsafe {
+        let bytes = |values: usize| sys::ggml_row_size((*a).type_, values as i64);
+        let ([n0, n1, n2, n3], [s1, s2, s3]) = (shape.map(|length| length as i64), strides.map(bytes));
+        let view = sys::ggml_view_4d(context, a, n0, n1, n2, n3, s1, s2, s3, bytes(offset));
+        assert!(bytes(offset) + sys::ggml_nbytes(view) <= sys::ggml_nbytes(a));
+        view
     }
 }

@@ -2,17 +2,16 @@
 
 use std::rc::Rc;
 
-use ggml::{Resident, Tensor};
+use bytemuck::Pod;
+use ggml::{Device, Tensor};
 use gguf::TensorType;
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 use kernels::{Attention, PositionBias, Precision};
 
 use crate::batch::Sight;
-use crate::cache::LayerCache;
+use crate::cache::{Heads, LayerCache};
 use crate::pass::{Pass, Value};
-
-/// GPU attention kernels want the cache's length to be a multiple of this.
-const DEVICE_CELLS: usize = 256;
 
 /// How a layer turns dot products into scores.
 #[derive(Clone, Copy)]
@@ -29,8 +28,8 @@ impl<'a> Pass<'a> {
             let indices = || slots.iter().map(|&slot| i64::from(slot)).collect();
             let indices = self.shared_input(slots, None, TensorType::I64, &[slots.len()], indices);
             for (side, rows) in [keys, values].into_iter().enumerate() {
-                let table = self.table_on_device(cache, side, cells_for(slots));
-                self.graph.set_rows(table, rows.tensor, indices);
+                let (table, rows) = (self.table_on_device(cache, side, cells_for(slots)), self.matrix_of(rows));
+                self.graph.set_rows(table, rows, indices);
             }
         } else {
             self.kernel([1, 1], &[keys, values], move |pool, sources, _| {
@@ -70,41 +69,46 @@ impl<'a> Pass<'a> {
         scale: f32,
         bias: Option<&'a PositionBias>,
     ) -> Tensor {
-        let (heads, rows, cells) = (cache.heads, queries.rows(), cells_for(&sight.slots));
-        let by_head = |pass: &mut Self, tensor, count, length| {
-            let split = pass.graph.reshape(tensor, [heads.size, count, length]);
-            pass.graph.permute(split, [0, 2, 1])
+        let (Heads { queries: count, keys, size }, rows, cells) =
+            (cache.heads, queries.rows(), cells_for(&sight.slots));
+        let is_flash = self.device_state().has_flash_attention
+            && cache.precisions == [Precision::F16; 2]
+            && (bias.is_none() || count == keys);
+        // CUDA's flash attention takes a mask for each sequence but not for each head, so biased heads pose as those.
+        let axes = |length, heads| if is_flash && bias.is_some() { [length, 1, heads] } else { [length, heads, 1] };
+        let by_head = |pass: &mut Self, tensor, [length, heads]: [usize; 2], stride, offset| {
+            let [length, inner, outer] = axes(length, heads);
+            let strides = [stride, size, if outer > 1 { size } else { stride * length }];
+            pass.graph.view(tensor, [size, length, inner, outer], strides, offset)
         };
-        let q = by_head(self, queries.tensor, heads.queries, rows);
+        let q = by_head(self, queries.tensor, [rows, count], queries.stride, queries.columns.start);
         let [k, v] = [0, 1].map(|side| {
             let table = self.table_on_device(cache, side, cells);
-            let used = self.graph.first_rows(table, cells);
-            by_head(self, used, heads.keys, cells)
+            by_head(self, table, [cells, keys], keys * size, 0)
         });
-        let mut mixed = None;
-        if bias.is_none() && cache.precisions == [Precision::F16; 2] {
-            let halves = || mask(sight, cells, 1, None).into_iter().map(f16::from_f32).collect();
-            let mask = self.shared_input(&sight.views, None, TensorType::F16, &[cells, rows], halves);
-            let device = self.residents().device;
-            mixed = self.graph.flash_attention(device, [q, k, v, mask], scale);
+        let (planes, variant) = (if bias.is_some() { count } else { 1 }, bias.map(|bias| &bias.table[..]));
+        let [_, inner, outer] = axes(rows, planes);
+        let shape = [cells, rows, inner, outer];
+        let mut mixed = if is_flash {
+            let halves =
+                || mask(sight, cells, planes, bias, |scores, out: &mut [f16]| out.convert_from_f32_slice(scores));
+            let mask = self.shared_input(&sight.views, variant, TensorType::F16, &shape, halves);
+            self.graph.flash_attention(q, k, v, mask, scale)
+        } else {
+            let floats = || mask(sight, cells, planes, bias, |scores, out| out.copy_from_slice(scores));
+            let mask = self.shared_input(&sight.views, variant, TensorType::F32, &shape, floats);
+            let scores = self.graph.mul_mat(k, q);
+            let weights = self.graph.soft_max(scores, mask, scale);
+            let transposed = self.graph.transpose(v);
+            let transposed = self.graph.cont(transposed);
+            self.graph.mul_mat(transposed, weights)
+        };
+        // Only flash attention over true heads leaves a row's heads side by side.
+        if rows > 1 && (!is_flash || bias.is_some()) {
+            let by_row = self.graph.view(mixed, [size, count, rows, 1], [size * rows, size, size * rows * count], 0);
+            mixed = self.graph.cont(by_row);
         }
-        let mixed = mixed.unwrap_or_else(|| {
-            let (planes, variant) = (if bias.is_some() { heads.queries } else { 1 }, bias.map(|bias| &bias.table[..]));
-            let shape = [cells, rows, planes];
-            let mask =
-                self.shared_input(&sight.views, variant, TensorType::F32, &shape, || mask(sight, cells, planes, bias));
-            let graph = &mut self.graph;
-            let scores = graph.mul_mat(k, q);
-            let scores = graph.sum_in_f32(scores);
-            let weights = graph.soft_max(scores, mask, scale);
-            let transposed = graph.permute(v, [1, 0, 2]);
-            let transposed = graph.cont(transposed);
-            let mixed = graph.mul_mat(transposed, weights);
-            let mixed = graph.sum_in_f32(mixed);
-            let by_row = graph.permute(mixed, [0, 2, 1]);
-            graph.cont(by_row)
-        });
-        self.graph.reshape(mixed, [queries.width(), rows, 1])
+        self.graph.matrix_view(mixed, [queries.width(), rows], queries.width(), 0)
     }
 
     /// The layer's keys (side 0) or values on the device, grown to at least `cells` rows.
@@ -116,26 +120,38 @@ impl<'a> Pass<'a> {
         };
         let shape = [cache.heads.keys * cache.heads.size, cells.next_power_of_two()];
         let table = &mut cache.device.borrow_mut()[side];
-        let resident = table.clone().filter(|table| table.rows() >= cells).map(Ok).unwrap_or_else(|| {
-            let contents = table.as_ref().map(|table| table.download()).unwrap_or_default();
-            Resident::new(self.residents().device, kind, shape, &contents)
-                .map(|grown| table.insert(Rc::new(grown)).clone())
-        });
-        self.resident_or_fail(resident, kind, shape)
+        self.resident(|state| {
+            if let Some(table) = table.as_ref().filter(|table| table.rows() >= cells) {
+                return Ok(table.clone());
+            }
+            let grown = state.cache_arena.matrix(kind, shape)?;
+            table.as_ref().inspect(|table| grown.copy_from(table));
+            Ok(table.insert(Rc::new(grown)).clone())
+        })
     }
 }
 
 fn cells_for(slots: &[u32]) -> usize {
-    slots.iter().max().map_or(1, |&last| last as usize + 1).next_multiple_of(DEVICE_CELLS)
+    slots.iter().max().map_or(1, |&last| last as usize + 1).next_multiple_of(Device::CACHE_STEP)
 }
 
 /// What to add to each score of each plane: the bias where a row sees a cell, and minus infinity elsewhere.
-fn mask(sight: &Sight, cells: usize, planes: usize, bias: Option<&PositionBias>) -> Vec<f32> {
-    let mut mask = vec![f32::NEG_INFINITY; cells * sight.views.len() * planes];
-    for (index, (row, view)) in mask.chunks_mut(cells).zip(sight.views.iter().cycle()).enumerate() {
-        let mut seen = vec![0.0; view.length];
+fn mask<T: Pod>(
+    sight: &Sight,
+    cells: usize,
+    planes: usize,
+    bias: Option<&PositionBias>,
+    convert: impl Fn(&[f32], &mut [T]),
+) -> Vec<T> {
+    let (mut mask, mut row, mut seen) =
+        (vec![T::zeroed(); cells * sight.views.len() * planes], vec![0.0; cells], vec![]);
+    for (index, (out, view)) in mask.chunks_mut(cells).zip(sight.views.iter().cycle()).enumerate() {
+        seen.clear();
+        seen.resize(view.length, 0.0);
         bias.inspect(|bias| bias.add(index / sight.views.len(), view.position, &mut seen));
-        sight.slots[view.start..].iter().zip(seen).for_each(|(&slot, value)| row[slot as usize] = value);
+        row.fill(f32::NEG_INFINITY);
+        sight.slots[view.start..].iter().zip(&seen).for_each(|(&slot, &value)| row[slot as usize] = value);
+        convert(&row, out);
     }
     mask
 }

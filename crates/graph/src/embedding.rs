@@ -66,6 +66,6 @@ impl<'a> Pass<'a> {
                 }
             }
         });
-        Value { tensor, columns: 0..width, owners }
+        Value::new(tensor, width, owners)
     }
 }

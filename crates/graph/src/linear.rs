@@ -1,12 +1,11 @@
 //! The one way to multiply by a weight. The weight is private, so no projection can bypass its adapters.
 
-use ggml::Tensor;
-use gguf::TensorType;
 use kernels::{Pool, Product, Rows, multiply};
 
 use crate::Error;
 use crate::adapter::Update;
 use crate::loader::{Floats, Loader, Target};
+use crate::matrix::Matrix;
 use crate::pass::{Owners, Pass, Value};
 
 pub(crate) struct Linear {
@@ -42,10 +41,11 @@ impl<'a> Pass<'a> {
         y
     }
 
-    /// Several projections of one input. On the CPU they share its quantisation and one parallel loop.
+    /// Several projections of one input, which share its quantisation, and one parallel loop or kernel launch.
     pub fn linears<const N: usize>(&mut self, x: &Value<'a>, linears: [&'a Linear; N]) -> [Value<'a>; N] {
         if self.on_device {
-            return linears.map(|linear| x.with(self.linear_on_device(x, linear), linear.outputs()));
+            let mut products = self.products_on_device(x, &linears).into_iter();
+            return linears.map(|linear| self.finish_on_device(x, linear, products.next().expect("one for each")));
         }
         let mut width = 0;
         let placed = linears.map(|linear| {
@@ -56,45 +56,63 @@ impl<'a> Pass<'a> {
         let tensor = self.kernel([width, x.rows()], &[x], move |pool, sources, out| {
             project(pool, sources[0], &placed, &owners, out)
         });
-        placed.map(|(linear, column)| Value {
-            tensor,
-            columns: column..column + linear.outputs(),
-            owners: x.owners.clone(),
-        })
+        let mut all = x.with(tensor, width);
+        linears.map(|linear| all.take(linear.outputs()))
     }
 
-    fn linear_on_device(&mut self, x: &Value<'a>, linear: &'a Linear) -> Tensor {
-        let times = |pass: &mut Self, matrix, input| {
-            let matrix = pass.matrix_on_device(matrix);
-            let product = pass.graph.mul_mat(matrix, input);
-            pass.graph.sum_in_f32(product)
+    /// `x` times each weight. Neighbours of one type are a single matrix on the device.
+    fn products_on_device(&mut self, x: &Value<'a>, linears: &[&Linear]) -> Vec<Value<'a>> {
+        let (input, alignment, mut products) = (self.matrix_of(x), self.device_state().alignment, Vec::new());
+        let weights: Vec<_> = linears.iter().map(|linear| &linear.target.weight).collect();
+        let can_follow = |above: &&Matrix, below: &&Matrix| {
+            let offsets = [above.tensor.data().len(), above.rows() * size_of::<f32>()];
+            above.tensor.kind == below.tensor.kind && offsets.iter().all(|offset| offset % alignment == 0)
         };
-        let mut y = times(self, &linear.target.weight, x.tensor);
-        for (adapters, rows) in &x.owners.groups {
-            for update in (0..adapters.len()).filter_map(|adapter| adapters.update(adapter, &linear.target)) {
-                // The change is computed for every row, and kept for this group's.
-                let add_to_group = |pass: &mut Self, y, change, scale| {
-                    let mut factors = vec![0.0f32; x.rows()];
-                    rows.iter().for_each(|&row| factors[row] = scale);
-                    let factors = pass.graph.input(TensorType::F32, &[1, x.rows()], &factors);
-                    let kept = pass.graph.mul(change, factors);
-                    pass.graph.add(y, kept)
-                };
-                let low = times(self, &update.a, x.tensor);
-                let change = times(self, &update.b, low);
-                y = add_to_group(self, y, change, update.scale);
-                if let Some(rescale) = &update.rescale {
-                    let rescale = self.floats_on_device(rescale);
-                    let excess = self.graph.scale_bias(rescale, 1.0, -1.0);
-                    let change = self.graph.mul(y, excess);
-                    y = add_to_group(self, y, change, 1.0);
+        for parts in weights.chunk_by(can_follow) {
+            let stacked = self.matrix_on_device(parts);
+            match parts {
+                // For one row, back ends fuse a pair of products with the gate that follows them.
+                [gate, up] if linears.len() == 2 && x.rows() == 1 && x.owners.groups.is_empty() => {
+                    let view = |(rows, first_row)| {
+                        (self.graph.matrix_view(stacked, [x.width(), rows], x.width(), first_row * x.width()), rows)
+                    };
+                    let views = [(gate.rows(), 0), (up.rows(), gate.rows())].map(view);
+                    products.extend(views.map(|(weight, rows)| x.with(self.graph.mul_mat(weight, input), rows)));
+                }
+                _ => {
+                    let mut all =
+                        x.with(self.graph.mul_mat(stacked, input), parts.iter().map(|part| part.rows()).sum());
+                    products.extend(parts.iter().map(|part| all.take(part.rows())));
                 }
             }
         }
-        linear.bias.as_ref().map_or(y, |bias| {
-            let bias = self.floats_on_device(bias);
-            self.graph.add(y, bias)
-        })
+        products
+    }
+
+    /// Applies the adapters and the bias to `y`, the product of `x` and the linear's weight.
+    fn finish_on_device(&mut self, x: &Value<'a>, linear: &Linear, mut y: Value<'a>) -> Value<'a> {
+        for (adapters, rows) in &x.owners.groups {
+            for update in (0..adapters.len()).filter_map(|adapter| adapters.update(adapter, &linear.target)) {
+                let (input, before) = (self.matrix_of(x), self.matrix_of(&y));
+                let [a, b] = [&update.a, &update.b].map(|factor| self.matrix_on_device(&[factor]));
+                let low = self.graph.mul_mat(a, input);
+                let low = self.graph.scale_bias(low, update.scale, 0.0);
+                let low = self.zero_other_rows(low, x.rows(), rows);
+                let change = self.graph.mul_mat(b, low);
+                let mut after = self.graph.add(change, before);
+                if let Some(rescale) = &update.rescale {
+                    let rescale = self.floats_on_device(rescale);
+                    let excess = self.graph.scale_bias(rescale, 1.0, -1.0);
+                    let change = self.graph.mul(after, excess);
+                    let change = self.zero_other_rows(change, x.rows(), rows);
+                    after = self.graph.add(after, change);
+                }
+                y = y.with(after, y.width());
+            }
+        }
+        let Some(bias) = &linear.bias else { return y };
+        let (before, bias) = (self.matrix_of(&y), self.floats_on_device(bias));
+        y.with(self.graph.add(before, bias), y.width())
     }
 }
 

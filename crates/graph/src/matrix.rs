@@ -12,7 +12,8 @@ use crate::Error;
 
 #[derive(Clone)]
 pub(crate) struct Matrix {
-    pub tensor: Tensor,
+    /// A device keeps its copy under this address, hence the `Arc`.
+    pub tensor: Arc<Tensor>,
     codec: Codec,
     /// An F16 copy that the kernels read in place of the tensor.
     halves: Option<Arc<[f16]>>,
@@ -26,7 +27,7 @@ impl Matrix {
             return Err(Error::Shape { name: name(), found: tensor.shape.clone(), expected: shape.into() });
         }
         let codec = Codec::of(tensor.kind).ok_or_else(|| Error::TensorType { name: name(), kind: tensor.kind })?;
-        Ok(Self { tensor: tensor.clone(), codec, halves: None })
+        Ok(Self { tensor: tensor.clone().into(), codec, halves: None })
     }
 
     /// Halves what a product reads, if this is F32 and F16 holds its values to eleven bits.

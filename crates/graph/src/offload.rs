@@ -1,55 +1,95 @@
 //! Which layers run on a device, and the copies of their weights there.
 
-use std::any::Any;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use ggml::{Device, Resident, Tensor};
+use ggml::{Arena, Device, Graph, Resident, Tensor};
 use gguf::TensorType;
+use kernels::Precision;
 use rustc_hash::FxHashMap;
 
+use crate::Model;
 use crate::loader::Floats;
 use crate::matrix::Matrix;
-use crate::pass::Pass;
+use crate::pass::{Pass, Value};
 
-/// Runs a model's last `layers` layers, of [`Model::layer_count`](crate::Model::layer_count), on `device`.
+/// Runs a model's last `layers` layers, of [`Model::layer_count`], on `device`.
 #[derive(Clone, Copy, Debug)]
 pub struct Offload {
     pub device: Device,
     pub layers: usize,
 }
 
-/// Weights are copied when a pass first uses them, and found again by their host address.
-pub(crate) struct Residents {
-    pub device: Device,
+/// What a session knows of its device, and keeps there.
+pub(crate) struct DeviceState {
+    pub alignment: usize,
+    pub has_flash_attention: bool,
+    /// An F32 file takes no shortcut that a back end may round to F16.
+    pub is_exact: bool,
+    pub cache_arena: Arena,
+    weight_arena: Arena,
     first_layer: usize,
-    /// Each copy keeps its original alive, so that the address is not reused.
-    copies: FxHashMap<usize, (Rc<Resident>, Box<dyn Any>)>,
+    /// Weights are copied when a pass first uses them, and found again by the address of their original.
+    copies: FxHashMap<usize, WeightCopy>,
+    copies_at_last_sweep: usize,
 }
 
-impl Residents {
-    pub fn new(offload: Offload, layer_count: usize) -> Self {
+struct WeightCopy {
+    resident: Rc<Resident>,
+    /// Holds a `Weak` of the original, so that its address is not reused.
+    has_original: Box<dyn Fn() -> bool>,
+}
+
+impl DeviceState {
+    pub fn new(Offload { device, layers }: Offload, model: &Model) -> Self {
         Self {
-            device: offload.device,
-            first_layer: layer_count.saturating_sub(offload.layers),
+            alignment: device.alignment(),
+            has_flash_attention: device.has_flash_attention(model.shape().heads.size),
+            is_exact: model.default_precision() == Precision::F32,
+            cache_arena: Arena::new(device),
+            weight_arena: Arena::new(device),
+            first_layer: model.layer_count().saturating_sub(layers),
             copies: FxHashMap::default(),
+            copies_at_last_sweep: 0,
         }
+    }
+
+    fn copy_of<T: ?Sized + 'static>(
+        &mut self,
+        original: &Arc<T>,
+        upload: impl FnOnce(&mut Arena) -> Result<Resident, ggml::Error>,
+    ) -> Result<Rc<Resident>, ggml::Error> {
+        let address = Arc::as_ptr(original).addr();
+        if let Some(copy) = self.copies.get(&address) {
+            return Ok(copy.resident.clone());
+        }
+        // A batch may go through more adapters than the device can hold.
+        if self.copies.len() > self.copies_at_last_sweep * 9 / 8 {
+            self.copies.retain(|_, copy| (copy.has_original)());
+            self.copies_at_last_sweep = self.copies.len();
+        }
+        let (resident, original) = (Rc::new(upload(&mut self.weight_arena)?), Arc::downgrade(original));
+        let has_original = Box::new(move || original.strong_count() > 0);
+        self.copies.insert(address, WeightCopy { resident: resident.clone(), has_original });
+        Ok(resident)
     }
 }
 
 pub(crate) struct DevicePass<'a> {
-    residents: &'a mut Residents,
+    state: &'a mut DeviceState,
     inputs: FxHashMap<(usize, usize, TensorType), Tensor>,
-    /// The first allocation that failed. The graph is finished with placeholders, and not run.
+    row_factors: Vec<(Vec<f32>, Tensor)>,
+    /// The first allocation that failed. The graph is finished with stand-ins, and not run.
     pub failure: Option<ggml::Error>,
 }
 
 impl<'a> DevicePass<'a> {
-    pub fn new(residents: &'a mut Residents) -> Self {
-        Self { residents, inputs: FxHashMap::default(), failure: None }
+    pub fn new(state: &'a mut DeviceState) -> Self {
+        Self { state, inputs: FxHashMap::default(), row_factors: Vec::new(), failure: None }
     }
 
     pub fn holds(&self, layer: usize) -> bool {
-        layer >= self.residents.first_layer
+        layer >= self.state.first_layer
     }
 }
 
@@ -58,41 +98,44 @@ impl<'a> Pass<'a> {
         self.device.as_mut().expect("only layers on a device ask for it")
     }
 
-    pub fn residents(&mut self) -> &mut Residents {
-        self.device_pass().residents
+    pub fn device_state(&mut self) -> &mut DeviceState {
+        self.device_pass().state
     }
 
-    pub fn matrix_on_device(&mut self, matrix: &Matrix) -> Tensor {
-        self.copy_of(matrix.tensor.kind, [matrix.width(), matrix.rows()], matrix.tensor.data(), matrix)
+    /// One matrix with the rows of all `parts`, which have one type and width and are always asked for together.
+    pub fn matrix_on_device(&mut self, parts: &[&Matrix]) -> Tensor {
+        let (pool, first) = (self.pool, parts[0]);
+        self.resident(|state| {
+            state.copy_of(&first.tensor, |arena| {
+                let rows = parts.iter().map(|part| part.rows()).sum();
+                let (resident, mut offset) = (arena.matrix(first.tensor.kind, [first.width(), rows])?, 0);
+                for data in parts.iter().map(|part| part.tensor.data()) {
+                    // All threads map the pages, which the driver would otherwise fault in one at a time.
+                    let chunks: Vec<_> = data.chunks(1 << 18).collect();
+                    pool.run(chunks.len(), |chunk| _ = std::hint::black_box(kernels::touch_lines(chunks[chunk])));
+                    resident.write(offset, data);
+                    offset += data.len();
+                }
+                Ok(resident)
+            })
+        })
     }
 
     pub fn floats_on_device(&mut self, floats: &Floats) -> Tensor {
-        self.copy_of(TensorType::F32, [floats.len(), 1], bytemuck::cast_slice(floats), floats)
+        self.resident(|state| {
+            state.copy_of(floats, |arena| {
+                let resident = arena.matrix(TensorType::F32, [floats.len(), 1])?;
+                resident.write(0, bytemuck::cast_slice(floats));
+                Ok(resident)
+            })
+        })
     }
 
-    fn copy_of(&mut self, kind: TensorType, shape: [usize; 2], data: &[u8], owner: &(impl Clone + 'static)) -> Tensor {
-        let Residents { device, copies, .. } = self.residents();
-        let copy = copies.get(&data.as_ptr().addr()).map(|(copy, _)| Ok(copy.clone())).unwrap_or_else(|| {
-            let copy = Rc::new(Resident::new(*device, kind, shape, data)?);
-            copies.insert(data.as_ptr().addr(), (copy.clone(), Box::new(owner.clone())));
-            Ok(copy)
-        });
-        self.resident_or_fail(copy, kind, shape)
-    }
-
-    pub fn resident_or_fail(
-        &mut self,
-        resident: Result<Rc<Resident>, ggml::Error>,
-        kind: TensorType,
-        shape: [usize; 2],
-    ) -> Tensor {
-        match resident {
-            Ok(resident) => self.graph.resident(&resident),
-            Err(error) => {
-                self.device_pass().failure.get_or_insert(error);
-                self.graph.placeholder(kind, shape)
-            }
-        }
+    /// What `find` gives, as a tensor of this graph. After a failure nothing more is tried.
+    pub fn resident(&mut self, find: impl FnOnce(&mut DeviceState) -> Result<Rc<Resident>, ggml::Error>) -> Tensor {
+        let DevicePass { state, failure, .. } = self.device_pass();
+        let found = failure.is_none().then(|| find(state).map_err(|error| *failure = Some(error)).ok()).flatten();
+        found.map_or_else(Tensor::default, |resident| self.graph.resident(&resident))
     }
 
     /// An input that every layer derives from the same `source` and `variant`, made and sent only once.
@@ -110,5 +153,37 @@ impl<'a> Pass<'a> {
             self.device_pass().inputs.insert(key, tensor);
             tensor
         })
+    }
+
+    /// A device computes an adapter's change for every row, and keeps it for its own `rows` of the `count`.
+    pub fn zero_other_rows(&mut self, change: Tensor, count: usize, rows: &[usize]) -> Tensor {
+        if rows.len() == count {
+            return change;
+        }
+        let mut factors = vec![0.0f32; count];
+        rows.iter().for_each(|&row| factors[row] = 1.0);
+        let known = self.device_pass().row_factors.iter().find(|(known, _)| *known == factors).map(|known| known.1);
+        let factors = known.unwrap_or_else(|| {
+            let input = self.graph.input(TensorType::F32, &[1, count], &factors);
+            self.device_pass().row_factors.push((factors, input));
+            input
+        });
+        self.graph.mul(change, factors)
+    }
+
+    /// The values of `x` as a ggml matrix.
+    pub fn matrix_of(&mut self, x: &Value) -> Tensor {
+        if x.stride == x.width() {
+            return x.tensor;
+        }
+        self.graph.matrix_view(x.tensor, [x.width(), x.rows()], x.stride, x.columns.start)
+    }
+
+    /// Applies `op` to a view of `x` with one axis for the heads of `size` values and one for the rows.
+    pub fn by_head(&mut self, x: &Value<'a>, size: usize, op: impl FnOnce(&mut Graph, Tensor) -> Tensor) -> Value<'a> {
+        let (shape, strides) = ([size, x.width() / size, x.rows(), 1], [size, x.stride, x.stride * x.rows()]);
+        let heads = self.graph.view(x.tensor, shape, strides, x.columns.start);
+        let result = op(&mut self.graph, heads);
+        x.with(self.graph.matrix_view(result, [x.width(), x.rows()], x.width(), 0), x.width())
     }
 }

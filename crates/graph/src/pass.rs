@@ -12,17 +12,23 @@ use kernels::{Activation, Pool, Rows};
 
 use crate::Adapters;
 use crate::loader::Floats;
-use crate::offload::{DevicePass, Residents};
+use crate::offload::{DevicePass, DeviceState};
 
 /// Rows of activations: some columns of a tensor, because fused projections share one.
 #[derive(Clone)]
 pub(crate) struct Value<'a> {
     pub tensor: Tensor,
+    /// The width of the whole tensor.
+    pub stride: usize,
     pub columns: Range<usize>,
     pub owners: Rc<Owners<'a>>,
 }
 
 impl<'a> Value<'a> {
+    pub fn new(tensor: Tensor, width: usize, owners: Rc<Owners<'a>>) -> Self {
+        Self { tensor, stride: width, columns: 0..width, owners }
+    }
+
     pub fn width(&self) -> usize {
         self.columns.len()
     }
@@ -33,7 +39,13 @@ impl<'a> Value<'a> {
 
     /// The same rows with other contents.
     pub fn with(&self, tensor: Tensor, width: usize) -> Self {
-        Self { tensor, columns: 0..width, owners: self.owners.clone() }
+        Self::new(tensor, width, self.owners.clone())
+    }
+
+    /// Splits the first `width` columns off.
+    pub fn take(&mut self, width: usize) -> Self {
+        self.columns.start += width;
+        Self { columns: self.columns.start - width..self.columns.start, ..self.clone() }
     }
 }
 
@@ -67,13 +79,13 @@ pub(crate) struct Pass<'a> {
     pub graph: Graph<'a>,
     pub device: Option<DevicePass<'a>>,
     pub on_device: bool,
-    pool: &'a Pool,
+    pub pool: &'a Pool,
     interrupt: &'a AtomicBool,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(pool: &'a Pool, interrupt: &'a AtomicBool, residents: Option<&'a mut Residents>) -> Self {
-        Self { graph: Graph::default(), device: residents.map(DevicePass::new), on_device: false, pool, interrupt }
+    pub fn new(pool: &'a Pool, interrupt: &'a AtomicBool, device: Option<&'a mut DeviceState>) -> Self {
+        Self { graph: Graph::default(), device: device.map(DevicePass::new), on_device: false, pool, interrupt }
     }
 
     /// Says that the operations to come belong to `layer`. Layers are counted through all stacks, and the
@@ -90,10 +102,9 @@ impl<'a> Pass<'a> {
         body: impl Fn(&Pool, &[Rows], &mut [f32]) + 'a,
     ) -> Tensor {
         let tensors: Vec<_> = sources.iter().map(|source| source.tensor).collect();
-        let layouts: Vec<_> =
-            sources.iter().map(|source| (self.graph.shape(source.tensor)[0], source.columns.clone())).collect();
+        let layouts: Vec<_> = sources.iter().map(|source| (source.stride, source.columns.clone())).collect();
         let (pool, interrupt) = (self.pool, self.interrupt);
-        self.graph.custom(shape, &tensors, move |sources, out| {
+        self.graph.custom(shape, tensors, move |sources, out| {
             if interrupt.load(Ordering::Relaxed) {
                 // A device goes on regardless, and must not cache values that are not finite.
                 out.fill(0.0);
@@ -122,7 +133,8 @@ impl<'a> Pass<'a> {
 
     pub fn add(&mut self, a: &Value<'a>, b: &Value<'a>) -> Value<'a> {
         if self.on_device {
-            return a.with(self.graph.add(a.tensor, b.tensor), a.width());
+            let [left, right] = [a, b].map(|term| self.matrix_of(term));
+            return a.with(self.graph.add(left, right), a.width());
         }
         self.map_rows(&[a, b], |sources, row, out| {
             let sums = sources[0].row(row).iter().zip(sources[1].row(row)).map(|(a, b)| a + b);
@@ -134,10 +146,14 @@ impl<'a> Pass<'a> {
         let size = norm.weights.len();
         if self.on_device {
             let weights = self.floats_on_device(&norm.weights);
-            let heads = self.graph.reshape(x.tensor, [size, x.width() / size * x.rows(), 1]);
-            let normed = self.graph.rms_norm(heads, norm.epsilon);
-            let scaled = self.graph.mul(normed, weights);
-            return x.with(self.graph.reshape(scaled, [x.width(), x.rows(), 1]), x.width());
+            let scaled = |graph: &mut Graph, x| {
+                let normed = graph.rms_norm(x, norm.epsilon);
+                graph.mul(normed, weights)
+            };
+            if size < x.stride {
+                return self.by_head(x, size, scaled);
+            }
+            return x.with(scaled(&mut self.graph, x.tensor), size);
         }
         self.map_rows(&[x], move |sources, row, out| {
             out.copy_from_slice(sources[0].row(row));
@@ -148,25 +164,35 @@ impl<'a> Pass<'a> {
     /// `activation(x)`, times `factor` in a gated block.
     pub fn activate(&mut self, activation: Activation, x: &Value<'a>, factor: Option<&Value<'a>>) -> Value<'a> {
         if self.on_device {
-            let graph = &mut self.graph;
-            let activated = match activation {
-                Activation::Relu => graph.relu(x.tensor),
-                Activation::Silu => graph.silu(x.tensor),
-                // Spelled out, because ggml's own GELU is an F16 table on some back ends.
-                Activation::Gelu => {
-                    let squared = graph.mul(x.tensor, x.tensor);
-                    let slope = graph.scale_bias(squared, 1.595_769_2 * 0.044_715, 1.595_769_2);
-                    let argument = graph.mul(slope, x.tensor);
-                    let gate = graph.sigmoid(argument);
-                    graph.mul(gate, x.tensor)
-                }
-            };
-            return x.with(factor.map_or(activated, |factor| graph.mul(activated, factor.tensor)), x.width());
+            return x.with(self.activate_on_device(activation, x, factor), x.width());
         }
         let sources: Vec<_> = [x].into_iter().chain(factor).collect();
         self.map_rows(&sources, move |sources, row, out| {
             activation.apply(sources[0].row(row), sources.get(1).map(|factor| factor.row(row)), out);
         })
+    }
+
+    fn activate_on_device(&mut self, activation: Activation, x: &Value, factor: Option<&Value>) -> Tensor {
+        let (x, factor) = (self.matrix_of(x), factor.map(|factor| self.matrix_of(factor)));
+        let (is_exact, graph) = (self.device_state().is_exact, &mut self.graph);
+        let times_sigmoid = |graph: &mut Graph, argument| {
+            let gate = graph.sigmoid(argument);
+            graph.mul(gate, x)
+        };
+        let activated = match (activation, factor) {
+            (Activation::Silu, Some(factor)) => return graph.swiglu(x, factor),
+            (Activation::Gelu, Some(factor)) if !is_exact => return graph.geglu(x, factor),
+            (Activation::Relu, _) => graph.relu(x),
+            (Activation::Silu, _) => times_sigmoid(graph, x),
+            // Spelled out, because ggml's own GELU is an F16 table on some back ends.
+            (Activation::Gelu, _) => {
+                let squared = graph.mul(x, x);
+                let slope = graph.scale_bias(squared, 1.595_769_2 * 0.044_715, 1.595_769_2);
+                let argument = graph.mul(slope, x);
+                times_sigmoid(graph, argument)
+            }
+        };
+        factor.map_or(activated, |factor| graph.mul(activated, factor))
     }
 
     /// The listed rows of `x`, which ascend.
@@ -178,19 +204,20 @@ impl<'a> Pass<'a> {
         let tensor = if self.on_device {
             let indices: Vec<_> = rows.iter().map(|&row| row as i32).collect();
             let indices = self.graph.input(TensorType::I32, &[rows.len()], &indices);
-            self.graph.get_rows(x.tensor, indices)
+            let all = self.matrix_of(x);
+            self.graph.get_rows(all, indices)
         } else {
             let rows = rows.to_vec();
             self.kernel([width, rows.len()], &[x], move |_, sources, out| {
                 out.chunks_mut(width).zip(&rows).for_each(|(out, &row)| out.copy_from_slice(sources[0].row(row)));
             })
         };
-        Value { tensor, columns: 0..width, owners }
+        Value::new(tensor, width, owners)
     }
 
     /// The rows of `top`, then those of `bottom`. A plain copy, so ggml's own serves everywhere.
     pub fn stack(&mut self, top: &Value<'a>, bottom: &Value<'a>) -> Value<'a> {
         let owners = Owners::new([&top.owners.of_row[..], &bottom.owners.of_row].concat());
-        Value { tensor: self.graph.concat_rows(top.tensor, bottom.tensor), columns: top.columns.clone(), owners }
+        Value { tensor: self.graph.concat_rows(top.tensor, bottom.tensor), owners, ..top.clone() }
     }
 }

@@ -1,5 +1,6 @@
 //! Rotary position embeddings, with the angles that transformers computes.
 
+use std::cell::OnceCell;
 use std::f32::consts::TAU;
 use std::sync::Arc;
 
@@ -55,16 +56,18 @@ impl Rope {
         Ok(Self { head_size, pairing, base, divisors: divisors.into(), frequencies, magnitude })
     }
 
-    /// The cosine and sine of each pair at each position, shared by all layers of a pass.
     pub fn at<'a>(&'a self, positions: &'a [usize]) -> Turns<'a> {
+        Turns { rope: self, positions, table: OnceCell::new() }
+    }
+
+    /// The cosine and sine of each pair at each position.
+    fn table(&self, positions: &[usize]) -> Arc<[[f32; 2]]> {
         let turn = |position: usize, frequency: f32| {
             let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
             [cos as f32 * self.magnitude, sin as f32 * self.magnitude]
         };
-        let table = positions
-            .iter()
-            .flat_map(|&position| self.frequencies.iter().map(move |&frequency| turn(position, frequency)));
-        Turns { rope: self, positions, table: table.collect() }
+        let row = |&position| self.frequencies.iter().map(move |&frequency| turn(position, frequency));
+        positions.iter().flat_map(row).collect()
     }
 }
 
@@ -79,25 +82,26 @@ fn yarn_ramp(loader: &Loader, size: usize, base: f32) -> Result<Vec<f32>, Error>
     Ok((0..size / 2).map(|pair| ramp(pair) + (1.0 - ramp(pair)) * share).collect())
 }
 
+/// The rotations of one pass, shared by all its layers.
 pub(crate) struct Turns<'a> {
     rope: &'a Rope,
     positions: &'a [usize],
-    table: Arc<[[f32; 2]]>,
+    /// Only layers on the CPU need it.
+    table: OnceCell<Arc<[[f32; 2]]>>,
 }
 
 impl<'a> Pass<'a> {
     pub fn rotate(&mut self, x: &Value<'a>, turns: &Turns<'a>) -> Value<'a> {
-        let (rope, table) = (turns.rope, turns.table.clone());
-        let pairs = rope.frequencies.len();
+        let (rope, pairs) = (turns.rope, turns.rope.frequencies.len());
         if self.on_device {
-            let divisors = self.floats_on_device(&rope.divisors);
-            let positions: Vec<_> = turns.positions.iter().map(|&position| position as i32).collect();
-            let positions = self.shared_input(turns.positions, None, TensorType::I32, &[x.rows()], || positions);
-            let heads = self.graph.reshape(x.tensor, [rope.head_size, x.width() / rope.head_size, x.rows()]);
-            let halves = rope.pairing == Pairing::Halves;
-            let turned = self.graph.rope(heads, positions, divisors, 2 * pairs, halves, rope.base, rope.magnitude);
-            return x.with(self.graph.reshape(turned, [x.width(), x.rows(), 1]), x.width());
+            let (divisors, halves) = (self.floats_on_device(&rope.divisors), rope.pairing == Pairing::Halves);
+            let positions = || turns.positions.iter().map(|&position| position as i32).collect();
+            let positions = self.shared_input(turns.positions, None, TensorType::I32, &[x.rows()], positions);
+            return self.by_head(x, rope.head_size, |graph, heads| {
+                graph.rope(heads, positions, divisors, 2 * pairs, halves, rope.base, rope.magnitude)
+            });
         }
+        let table = turns.table.get_or_init(|| rope.table(turns.positions)).clone();
         self.map_rows(&[x], move |sources, row, out| {
             out.copy_from_slice(sources[0].row(row));
             kernels::rotate(out, rope.head_size, &table[row * pairs..][..pairs], rope.pairing);

@@ -10,9 +10,12 @@ use kernels::{Pool, Precision};
 use crate::batch::{Lowered, Row};
 use crate::cache::Cache;
 use crate::node::{Root, Storage};
-use crate::offload::Residents;
+use crate::offload::DeviceState;
 use crate::pass::Pass;
 use crate::{Adapters, Batch, Error, Model, Node, Offload, Outputs, Token};
+
+/// Speculation changes a pass's width all the time, so a device keeps a plan for each width up to this.
+const NARROW_ROWS: usize = 16;
 
 /// How a session computes. Only the precisions and the device can change a result.
 #[derive(Clone)]
@@ -42,7 +45,7 @@ pub struct Session {
     pool: Rc<Pool>,
     storage: Rc<Storage>,
     cache: Cache,
-    residents: Option<Residents>,
+    device: Option<DeviceState>,
     executor: Executor,
     rows_computed: usize,
 }
@@ -53,7 +56,7 @@ impl Session {
         let precisions = options.precisions.map(|chosen| chosen.unwrap_or_else(|| model.default_precision()));
         Ok(Self {
             cache: Cache::new(model.decoder_blocks(), model.shape().heads, precisions),
-            residents: options.offload.map(|offload| Residents::new(offload, model.layer_count())),
+            device: options.offload.map(|offload| DeviceState::new(offload, &model)),
             executor: Executor::new(options.offload.map(|offload| offload.device))?,
             storage: Rc::default(),
             rows_computed: 0,
@@ -65,6 +68,10 @@ impl Session {
 
     pub fn model(&self) -> &Arc<Model> {
         &self.model
+    }
+
+    pub fn offload(&self) -> Option<Offload> {
+        self.options.offload
     }
 
     /// Of keys and of values.
@@ -155,7 +162,8 @@ impl Session {
         if let Some(&token) = rows.tokens.iter().find(|&&token| token as usize >= size) {
             return Err(Error::Token { token, size });
         }
-        let mut pass = Pass::new(&self.pool, &self.options.interrupt, self.residents.as_mut());
+        let lane = if self.device.is_some() && rows.tokens.len() <= NARROW_ROWS { rows.tokens.len() } else { 0 };
+        let mut pass = Pass::new(&self.pool, &self.options.interrupt, self.device.as_mut());
         let logits = match stack {
             Stack::Decoder => self.model.network.decode(&mut pass, &self.cache, rows),
             Stack::Encoder => {
@@ -166,7 +174,7 @@ impl Session {
         if let Some(failure) = pass.device.and_then(|device| device.failure) {
             return Err(failure.into());
         }
-        let logits = self.executor.run(pass.graph, logits.map(|logits| logits.tensor))?;
+        let logits = self.executor.run(lane, pass.graph, logits.map(|logits| logits.tensor))?;
         self.rows_computed += rows.tokens.len();
         if self.options.interrupt.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(logits) }
     }

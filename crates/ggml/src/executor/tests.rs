@@ -1,0 +1,54 @@
+use std::rc::Rc;
+
+use super::*;
+use crate::Arena;
+
+fn cpu() -> Device {
+    Device::all().pop().unwrap()
+}
+
+#[test]
+fn a_repeated_graph_runs_with_its_own_inputs_and_closures() {
+    let mut executor = Executor::new(None).unwrap();
+    for (input, factor) in [(1.0f32, 2.0), (3.0, 5.0), (7.0, 11.0)] {
+        let mut graph = Graph::default();
+        let x = graph.input(TensorType::F32, &[1], &[input]);
+        let y = graph.custom([1, 1], vec![x], |sources, out| out[0] = factor * sources[0][0]);
+        assert_eq!(executor.run(0, graph, Some(y)).unwrap(), [input * factor]);
+    }
+}
+
+#[test]
+fn a_graph_of_the_same_size_does_not_inherit_a_layout() {
+    let mut executor = Executor::new(None).unwrap();
+    // A chain of 1 to 6, whose last step also reads one of the earlier ones.
+    for read_late in (0..6).rev() {
+        let mut graph = Graph::default();
+        let mut chain = vec![graph.custom([1, 1], vec![], |_, out| out[0] = 1.0)];
+        for link in 0..5 {
+            chain.push(graph.custom([1, 1], vec![chain[link]], |sources, out| out[0] = sources[0][0] + 1.0));
+        }
+        let last = graph.custom([1, 1], vec![chain[read_late], chain[5]], |sources, out| out[0] = sources[0][0]);
+        assert_eq!(executor.run(0, graph, Some(last)).unwrap(), [read_late as f32 + 1.0]);
+    }
+}
+
+#[test]
+fn a_new_resident_is_not_mistaken_for_a_freed_one() {
+    let (mut executor, mut arena) = (Executor::new(None).unwrap(), Arena::new(cpu()));
+    for value in [1.0f32, 2.0, 3.0] {
+        let [small, large] = [1, 2].map(|rows| Rc::new(arena.matrix(TensorType::F32, [1, rows]).unwrap()));
+        small.write(0, &value.to_ne_bytes());
+        large.copy_from(&small);
+        let mut graph = Graph::default();
+        let x = graph.resident(&large);
+        let y = graph.relu(x);
+        assert_eq!(executor.run(0, graph, Some(y)).unwrap(), [value, 0.0]);
+    }
+}
+
+#[test]
+fn too_large_a_tensor_is_an_error() {
+    let failure = Arena::new(cpu()).matrix(TensorType::F32, [1 << 24, 1 << 24]).err().unwrap();
+    assert!(failure.to_string().contains("CPU is out of memory"), "{failure}");
+}

@@ -1,0 +1,60 @@
+//! Holding the binary to the generations that transformers and PEFT gave.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::*;
+
+pub const TOLERANCE: f64 = 0.002;
+
+pub fn model_for(name: &Value) -> PathBuf {
+    let name = name.as_str().unwrap();
+    if name.contains('/') { real(name, "f32") } else { tiny::model(name) }
+}
+
+pub fn hold(file: &str, prefix: &str, count: usize, extra: &str) {
+    hold_within(TOLERANCE, file, prefix, count, extra);
+}
+
+/// Runs the `count` cases of `file` whose names begin with `prefix`, with `extra` flags, and names all that differ.
+pub fn hold_within(tolerance: f64, file: &str, prefix: &str, count: usize, extra: &str) {
+    let mut cases = read_lines(reference(file));
+    cases.retain(|case| case["name"].as_str().unwrap().starts_with(prefix));
+    assert_eq!(cases.len(), count);
+    let (mut largest, mut faults) = (0.0f64, Vec::new());
+    for case in cases {
+        let got = run(&case, extra);
+        let alternatives: Value =
+            got["alternatives"].as_array().unwrap().iter().map(|other| other["tokens"].clone()).collect();
+        let tokens = [&got["tokens"], &alternatives, &got["prompt_tokens"]].map(Value::to_string);
+        let expected = [&case["tokens"], &case["alternatives"], &case["prompt_tokens"]].map(Value::to_string);
+        let distance = logprob_distance(&got, &case);
+        if tokens != expected {
+            faults.push(format!("{}: {tokens:?} is not {expected:?}", case["name"]));
+        } else if distance > tolerance {
+            faults.push(format!("{}: a log-probability is {distance} away", case["name"]));
+        } else {
+            largest = largest.max(distance);
+        }
+    }
+    println!("{} of {count} in {file} ({prefix}* {extra}) within {largest:.5}", count - faults.len());
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+fn run(case: &Value, extra: &str) -> Value {
+    let model = model_for(&case["model"]);
+    let arguments = case["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
+    let mut command = arguments.fold(on(&model, extra), Runner::arg).flag("-p", case["prompt"].as_str().unwrap());
+    if let Some(adapter) = case["adapter"].as_str() {
+        let folder = if adapter.contains('/') { reference(adapter) } else { tiny::folder(adapter) };
+        command = command.flag("--lora", converted(folder, "f32", Some(&model)));
+    }
+    command.record()
+}
+
+/// The largest difference between two records' log-probabilities.
+pub fn logprob_distance(one: &Value, other: &Value) -> f64 {
+    let [one, other] = [one, other].map(|record| record["logprobs"].as_array().unwrap().iter());
+    one.zip(other).map(|(a, b)| (a.as_f64().unwrap() - b.as_f64().unwrap()).abs()).fold(0.0, f64::max)
+}

@@ -1,0 +1,75 @@
+//! The lowering to stock ggml operations: on ggml's CPU back end, unless scripts/check-gpu.sh names a GPU.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use crate::common::cases::{TOLERANCE, hold_within, logprob_distance};
+use crate::common::*;
+
+static DEVICE: LazyLock<String> = LazyLock::new(|| std::env::var("RUNNER_TEST_DEVICE").unwrap_or("CPU".into()));
+
+/// GPUs round the operands of large products to ten bits, as an F16 cache does everywhere.
+const ROUNDED_TOLERANCE: f64 = 0.05;
+
+fn tolerance() -> f64 {
+    if *DEVICE == "CPU" { TOLERANCE } else { ROUNDED_TOLERANCE }
+}
+
+fn on_device(flags: &str) -> String {
+    format!("--device {} {flags}", *DEVICE)
+}
+
+fn assert_close(device: &[Value], cpu: &[Value], tolerance: f64) {
+    assert_eq!(device.len(), cpu.len());
+    for (device, cpu) in device.iter().zip(cpu) {
+        assert_eq!(device["tokens"], cpu["tokens"]);
+        assert!(logprob_distance(device, cpu) <= tolerance, "{} and {}", device["logprobs"], cpu["logprobs"]);
+    }
+}
+
+#[test]
+fn tiny_models() {
+    hold_within(tolerance(), "tiny/cases.jsonl", "", 24, &on_device("-ub 100"));
+}
+
+#[test]
+fn tiny_models_split_with_the_cpu() {
+    hold_within(tolerance(), "tiny/cases.jsonl", "", 24, &on_device("-ngl 2"));
+}
+
+#[test]
+fn tiny_models_with_other_adapters_in_each_row() {
+    for (name, spec) in [("llama", "lookahead"), ("t5", "auto")] {
+        let [lora, dora] = ["lora", "dora"].map(|kind| tiny::folder(&format!("{name}-{kind}")));
+        let rows = [vec![], vec![&lora], vec![&dora], vec![&lora, &dora]];
+        let rows = rows.map(|lora| json!({"prompt": "The harbour", "lora": lora, "spec": spec}));
+        let run = |flags: &str| on(tiny::model(name), "-n 8 --temp 0").words(flags).rows(&rows);
+        assert_close(&run(&on_device("")), &run(""), tolerance());
+    }
+}
+
+#[test]
+fn real_models() {
+    hold_within(tolerance(), "cases.jsonl", "core", 22, &on_device(""));
+}
+
+#[test]
+fn real_models_with_dola_beams_and_peft_features() {
+    for (prefix, count) in [("peft", 6), ("dola", 6), ("beam", 10)] {
+        hold_within(tolerance(), "cases.jsonl", prefix, count, &on_device(""));
+    }
+}
+
+/// An F16 cache takes flash attention, and an F16 file the back end's own gated GELU.
+#[test]
+fn real_models_with_the_shortcuts_of_smaller_files() {
+    hold_within(ROUNDED_TOLERANCE, "cases.jsonl", "core-llama-lo", 3, &on_device("-ctk f16 -ctv f16"));
+    let article = article();
+    let prompts = ["translate English to German: The house is wonderful.", &format!("summarize: {}", &article[..1400])];
+    let rows = prompts.map(|prompt| json!({"prompt": prompt}));
+    for together in ["-np 1", "-np 2"] {
+        let run = |flags: &str| on(real(FLAN, "f16"), "-n 12 --temp 0").words(together).words(flags).rows(&rows);
+        assert_close(&run(&on_device("")), &run(""), ROUNDED_TOLERANCE);
+    }
+}

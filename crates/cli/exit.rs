@@ -35,6 +35,13 @@ pub fn usage(message: impl ToString) -> anyhow::Error {
     Exit::Usage(message.to_string()).into()
 }
 
+/// Ends the process for a failure that ggml cannot return from. It has logged the driver's own words by then.
+pub fn for_fatal_error(cause: &str) -> ! {
+    let advice = "If a device is out of memory, lower -ngl, -ub or -c. If not, this is a bug in runner";
+    log::always(format_args!("error: ggml cannot go on: {cause}\n{advice}"));
+    std::process::exit(1)
+}
+
 /// Runs the program and ends the process.
 pub fn with_result_of(program: impl FnOnce() -> anyhow::Result<()> + UnwindSafe) -> ! {
     // Some libraries panic on bad input and are caught, so a panic is reported only if it gets this far.

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::value_parser;
+use gguf::Gguf;
 use graph::{Adapters, Batch, Node, Pool, Session};
 use serde_json::json;
 
@@ -47,10 +48,10 @@ fn time(session: &mut Session, nodes: &[Node]) -> Result<f64> {
 }
 
 /// Bytes a second at which these threads read the model's tensors when they do nothing else with them.
-fn read_rate(pool: &Pool, chunks: &[&[u8]]) -> f64 {
-    let began = Instant::now();
-    pool.run(chunks.len(), |chunk| _ = std::hint::black_box(kernels::touch_lines(chunks[chunk])));
-    chunks.iter().map(|chunk| chunk.len() as f64).sum::<f64>() / began.elapsed().as_secs_f64()
+fn read_rate(pool: &Pool, file: &Gguf) -> f64 {
+    let (began, tensors) = (Instant::now(), file.tensors().iter().map(|tensor| tensor.data()));
+    kernels::touch(pool, tensors.clone());
+    tensors.map(|data| data.len() as f64).sum::<f64>() / began.elapsed().as_secs_f64()
 }
 
 /// One kind of pass, and its times. The kinds take turns, so that a noisy minute hits them all alike.
@@ -65,7 +66,6 @@ pub fn run(args: &Args) -> Result<()> {
     let (adapters, adapted, weights) =
         (engine.adapters.get(None)?.0, !engine.adapters.defaults.is_empty(), engine.model.weight_bytes() as f64);
     let tokens: Vec<_> = (0..args.n_prompt).map(|index| index * 7919 % engine.model.vocabulary_size() as u32).collect();
-    let chunks: Vec<_> = engine.file.tensors().iter().flat_map(|tensor| tensor.data().chunks(1 << 18)).collect();
     let kinds = args
         .widths
         .iter()
@@ -74,7 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut all: Vec<_> = kinds.map(|(width, adapted)| Series { width, adapted, seconds: Vec::new() }).collect();
     let (session, mut prompts, mut reads) = (engine.scheduler.session(), Vec::new(), Vec::new());
     // This maps the weights.
-    read_rate(&engine.pool, &chunks);
+    read_rate(&engine.pool, &engine.file);
     for _ in 0..args.repetitions {
         let mut tips = [session.prompt(&Adapters::default(), &tokens), session.prompt(&adapters, &tokens)];
         prompts.push(time(session, &tips[usize::from(adapted)..][..1])?);
@@ -93,7 +93,7 @@ pub fn run(args: &Args) -> Result<()> {
             tips = next;
             // The CPU's rate is no yardstick for a device, which would only wait while it is taken.
             if reads.is_empty() || session.offload().is_none() {
-                reads.push(read_rate(&engine.pool, &chunks));
+                reads.push(read_rate(&engine.pool, &engine.file));
             }
         }
     }

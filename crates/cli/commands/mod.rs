@@ -18,6 +18,7 @@ use crate::args::{Command, Parsed};
 
 pub fn run(Parsed { cli, matches, words }: Parsed) -> Result<()> {
     ggml::check_cpu()?;
+    ggml::on_fatal_error(crate::exit::for_fatal_error);
     match cli.command {
         None => generate::run(&cli.run, &matches),
         Some(Command::Convert(args)) => convert::run(&args),

@@ -3,16 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use graph::Batch;
 use text::Encoding;
 
 use crate::args::ModelArgs;
 use crate::engine::Engine;
 use crate::settings::Resolver;
 use crate::{files, log};
-
-/// Logits are read this many at a time, which bounds their memory.
-const READS: usize = 128;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,23 +40,13 @@ pub fn run(args: &Args) -> Result<()> {
     if chunks.is_empty() {
         bail!("the text has {} tokens, less than one chunk of {size}; give more text, or lower -c", tokens.len());
     }
-    let (adapters, session) = (engine.adapters.get(None)?.0, engine.scheduler.session());
     let (bar, mut surprises) =
         (log::bar("{wide_bar} {pos}/{len} chunks, {eta} left", String::new(), Some(chunks.len() as u64)), Vec::new());
     for chunk in bar.wrap_iter(chunks.iter()) {
-        let mut tip = session.begin(&adapters, &[]).extend(&bos).extend(&chunk[bos.len()..size / 2]);
-        for pairs in chunk[size / 2..].windows(2).collect::<Vec<_>>().chunks(READS) {
-            let (mut batch, mut wanted) = (Batch::default(), Vec::new());
-            for pair in pairs {
-                tip = tip.child(pair[0]);
-                wanted.push((batch.read(&tip), pair[1] as usize));
-            }
-            let outputs = session.forward(&batch)?;
-            for (ticket, next) in wanted {
-                let logits = outputs.logits(ticket)?;
-                surprises.push(f64::from(kernels::log_sum_exp(logits) - logits[next]));
-            }
-        }
+        let (read, scored) = chunk.split_at(size / 2 + 1);
+        engine.replay(None, &[&bos, &read[bos.len()..]].concat(), scored, |token, logits| {
+            surprises.push(f64::from(kernels::log_sum_exp(logits) - logits[token as usize]));
+        })?;
     }
     let count = surprises.len() as f64;
     let mean = surprises.iter().sum::<f64>() / count;

@@ -3,6 +3,7 @@
 mod adapters;
 mod devices;
 mod prepare;
+mod replay;
 
 use std::rc::Rc;
 use std::sync::Arc;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ggml::Codec;
+use gguf::names::{EMBEDDING, HEAD};
 use gguf::{Gguf, Metadata, Strings, TensorType};
 use regex::Regex;
 use serde_json::{Map, Value};
@@ -12,7 +13,6 @@ use text::Tokenizer;
 use crate::checkpoint::{self, Stored};
 use crate::config::Config;
 use crate::json::Json;
-use crate::model::{EMBEDDING, HEAD};
 use crate::names::{gguf_name, interleaved_heads};
 use crate::plan::{Item, Plan, Source};
 use crate::{Error, OutType, tokenizer};

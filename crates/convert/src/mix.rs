@@ -67,7 +67,7 @@ impl OutType {
     ) -> TensorType {
         use TensorType::*;
         let is_t5 = name.starts_with("enc.") || name.starts_with("dec.");
-        let block = name.split('.').find_map(|part| part.parse::<usize>().ok()).unwrap_or(0);
+        let block = gguf::names::block_of(name).unwrap_or(0);
         // The "M" mixes spend more bits on values and down projections, in the outer blocks and every third between.
         let sensitive = (name.ends_with("attn_v.weight") || name.ends_with("ffn_down.weight"))
             && (block < blocks / 8 || block >= 7 * blocks / 8 || (block - blocks / 8) % 3 == 2);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use gguf::names::{EMBEDDING, HEAD, block_of};
 use gguf::{Gguf, Metadata, TensorType};
 
 use crate::checkpoint::{self, Stored};
@@ -14,8 +15,6 @@ use crate::{Error, OutType, tokenizer};
 
 /// The metadata key that holds the model's generation_config.json.
 pub const GENERATION_CONFIG: &str = "runner.generation_config";
-pub(crate) const EMBEDDING: &str = "token_embd.weight";
-pub(crate) const HEAD: &str = "output.weight";
 
 /// Plans the conversion of a folder that transformers saved.
 pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
@@ -65,10 +64,7 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
         );
     }
     // In the order in which a pass reads them.
-    items.sort_by_cached_key(|item| {
-        let name = &item.info.name;
-        (name.starts_with("dec."), name.split('.').find_map(|part| part.parse::<usize>().ok()))
-    });
+    items.sort_by_cached_key(|item| (item.info.name.starts_with("dec."), block_of(&item.info.name)));
     Ok(Plan { metadata, items })
 }
 

@@ -19,7 +19,7 @@ pub use device::Device;
 pub use executor::Executor;
 pub use graph::{Graph, Tensor};
 pub use memory::{Arena, Resident};
-pub use system::{check_cpu, cpu_features, version};
+pub use system::{check_cpu, cpu_features, on_fatal_error, version};
 
 /// Why ggml could not do its work.
 #[derive(Debug, thiserror::Error)]

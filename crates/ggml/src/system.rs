@@ -1,7 +1,7 @@
 //! What ggml was built with.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::Once;
+use std::sync::{Once, OnceLock};
 
 use ggml_sys as sys;
 
@@ -54,6 +54,20 @@ pub fn check_cpu() -> Result<(), Error> {
         .into_iter()
         .find(|(_, present)| !present)
         .map_or(Ok(()), |(name, _)| Err(Error::MissingCpuFeature(name)))
+}
+
+/// Has `end` called with the cause where ggml would abort, as it does when CUDA runs out of scratch memory.
+pub fn on_fatal_error(end: fn(&str) -> !) {
+    static END: OnceLock<fn(&str) -> !> = OnceLock::new();
+    unsafe extern "C" fn call_end(message: *const c_char) {
+        // SAFETY: ggml passes a C string.
+        END.get().inspect(|end| end(&unsafe { text(message) }));
+    }
+    // SAFETY: the call only stores the pointer, and the `OnceLock` lets one thread make it.
+    END.get_or_init(|| unsafe {
+        sys::ggml_set_abort_callback(Some(call_end));
+        end
+    });
 }
 
 pub(crate) fn initialize() {

@@ -3,6 +3,7 @@
 mod error;
 mod file;
 mod metadata;
+pub mod names;
 mod parse;
 mod tensor;
 mod write;

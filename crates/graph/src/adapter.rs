@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use gguf::names::EMBEDDING;
 use gguf::{Gguf, Tensor};
 
-use crate::embedding::EMBEDDING;
 use crate::loader::{Floats, Target};
 use crate::matrix::Matrix;
 use crate::{Error, Model};

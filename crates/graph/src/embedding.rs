@@ -1,5 +1,6 @@
 //! The token embeddings, and the output head that may be tied to them.
 
+use gguf::names::{EMBEDDING, HEAD};
 use kernels::{Product, Rows, multiply};
 
 use crate::Error;
@@ -8,9 +9,6 @@ use crate::linear::Linear;
 use crate::loader::{Loader, Target};
 use crate::matrix::Matrix;
 use crate::pass::{Owners, Pass, Value};
-
-pub(crate) const EMBEDDING: &str = "token_embd.weight";
-pub(crate) const HEAD: &str = "output.weight";
 
 pub(crate) struct Embedding(Target);
 

@@ -1,5 +1,6 @@
 //! A loaded model, and what every architecture provides.
 
+use gguf::names::{EMBEDDING, block_of};
 use gguf::{Gguf, Tensor, TensorType};
 use kernels::Precision;
 use rustc_hash::FxHashMap;
@@ -110,15 +111,14 @@ impl Model {
     pub fn layers_fitting(&self, mut bytes: usize) -> usize {
         let mut layers = vec![0; self.layer_count()];
         for (name, size) in self.matrix_sizes() {
-            let block = name.split('.').find_map(|part| part.parse::<usize>().ok());
             let before = if name.starts_with("dec.") { self.shape().encoder_blocks } else { 0 };
-            layers[block.map_or(self.layer_count() - 1, |block| before + block)] += size;
+            layers[block_of(name).map_or(self.layer_count() - 1, |block| before + block)] += size;
         }
         layers.iter().rev().map_while(|&size| bytes.checked_sub(size).map(|left| bytes = left)).count()
     }
 
     fn matrix_sizes(&self) -> impl Iterator<Item = (&str, usize)> {
-        let multiplied = self.targets.iter().filter(|(name, _)| *name != crate::embedding::EMBEDDING);
+        let multiplied = self.targets.iter().filter(|(name, _)| *name != EMBEDDING);
         multiplied.map(|(name, target)| (name.as_str(), target.weight.tensor.data().len()))
     }
 

@@ -109,10 +109,9 @@ impl<'a> Pass<'a> {
             state.copy_of(&first.tensor, |arena| {
                 let rows = parts.iter().map(|part| part.rows()).sum();
                 let (resident, mut offset) = (arena.matrix(first.tensor.kind, [first.width(), rows])?, 0);
+                // The driver would fault the pages in one at a time.
+                kernels::touch(pool, parts.iter().map(|part| part.tensor.data()));
                 for data in parts.iter().map(|part| part.tensor.data()) {
-                    // All threads map the pages, which the driver would otherwise fault in one at a time.
-                    let chunks: Vec<_> = data.chunks(1 << 18).collect();
-                    pool.run(chunks.len(), |chunk| _ = std::hint::black_box(kernels::touch_lines(chunks[chunk])));
                     resident.write(offset, data);
                     offset += data.len();
                 }

@@ -48,23 +48,6 @@ macro_rules! with_lanes {
 }
 pub(crate) use with_lanes;
 
-/// Reads one byte of every cache line, with no other work: the yardstick for memory bandwidth.
-pub fn touch_lines(bytes: &[u8]) -> u8 {
-    with_lanes!(Isa::best(), |lanes| {
-        // One core reads several streams faster than one.
-        const STREAMS: usize = 4;
-        let (lines, mut sum) = (bytes.as_chunks::<64>().0, 0);
-        for at in 0..lines.len() / STREAMS {
-            for stream in 0..STREAMS {
-                let line = &lines[stream * (lines.len() / STREAMS) + at];
-                lanes.prefetch(line.as_ptr().wrapping_add(1024));
-                sum ^= line[0];
-            }
-        }
-        sum
-    })
-}
-
 pub(crate) trait Lanes: Copy {
     type Vector: Copy;
 

@@ -19,12 +19,14 @@ mod matmul;
 mod pool;
 pub mod reference;
 mod rows;
+mod touch;
 
 pub use attention::{Attention, PositionBias, View};
 pub use elementwise::{Activation, Pairing, rms_norm, rotate};
 pub use kv::{KvStore, Precision};
-pub use lanes::{Isa, touch_lines};
+pub use lanes::Isa;
 pub use logits::{all_finite, argmax, log_sum_exp, reverse_divergence, top_k};
 pub use matmul::{Format, Matrix, Product, RowDot, multiply};
 pub use pool::Pool;
 pub use rows::Rows;
+pub use touch::touch;

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use text::Tokenizer;
 
 use super::TOLERANCE;
-use super::side::{Observed, replay};
+use super::side::{Observed, logprobs};
 use crate::commands::tokenize::show;
 use crate::engine::Engine;
 use crate::row::Lora;
@@ -65,10 +65,9 @@ pub fn misfit(engine: &mut Engine, b: &Observed, factor: f32) -> Result<f32> {
     const TOKENS: usize = 24;
     let loras: Vec<_> =
         engine.adapters.defaults.iter().map(|lora| Lora { scale: lora.scale * factor, ..lora.clone() }).collect();
-    let (mut expected, mut worst) = (b.tokens.iter().zip(b.logprobs.iter().flatten()), 0.0f32);
-    replay(engine, Some(&loras), &b.prompt_tokens, &b.tokens[..b.tokens.len().min(TOKENS)], |logprobs| {
-        worst =
-            expected.next().map_or(worst, |(&token, logprob)| worst.max((logprobs[token as usize] - logprob).abs()));
+    let (mut expected, mut worst) = (b.logprobs.iter().flatten(), 0.0f32);
+    engine.replay(Some(&loras), &b.prompt_tokens, &b.tokens[..b.tokens.len().min(TOKENS)], |token, logits| {
+        worst = expected.next().map_or(worst, |logprob| worst.max((logprobs(logits)[token as usize] - logprob).abs()));
     })?;
     Ok(worst)
 }

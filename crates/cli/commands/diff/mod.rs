@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use text::Tokenizer;
 
-use self::side::{Observed, replay};
+use self::side::{Observed, logprobs};
 use super::tokenize::show;
 use crate::args::{self, Command, Setup};
 use crate::engine::Engine;
@@ -154,8 +154,8 @@ impl Comparison {
         for (label, side, engine) in [("A", &self.a, Some(&mut self.engine)), ("B", &self.b, self.other.as_mut())] {
             let mut best = recorded.clone().filter(|_| label == "B");
             if let Some(engine) = engine.filter(|_| at < side.tokens.len()) {
-                replay(engine, None, &side.prompt_tokens, &side.tokens[..=at], |logprobs| {
-                    best = Some(kernels::top_k(&logprobs, CANDIDATES))
+                engine.replay(None, &side.prompt_tokens, &side.tokens[..=at], |_, logits| {
+                    best = Some(kernels::top_k(&logprobs(logits), CANDIDATES))
                 })?;
             }
             report(describe_choice(&tokenizer, label, side.tokens.get(at).copied(), &best.unwrap_or_default()))?;
@@ -172,10 +172,10 @@ impl Comparison {
             return Ok(());
         };
         let (tokens, mut first) = (&self.a.tokens[..self.a.tokens.len().min(512)], std::collections::VecDeque::new());
-        replay(&mut self.engine, None, &self.a.prompt_tokens, tokens, |logprobs| first.push_back(logprobs))?;
+        self.engine.replay(None, &self.a.prompt_tokens, tokens, |_, logits| first.push_back(logprobs(logits)))?;
         let (mut agreed, mut divergences) = (0, Vec::new());
-        replay(other, None, &self.b.prompt_tokens, tokens, |q| {
-            let p = first.pop_front().unwrap_or_default();
+        other.replay(None, &self.b.prompt_tokens, tokens, |_, logits| {
+            let (p, q) = (first.pop_front().unwrap_or_default(), logprobs(logits));
             agreed += usize::from(kernels::argmax(&p) == kernels::argmax(&q));
             divergences.push(p.iter().zip(&q).map(|(p, q)| f64::from(p.exp() * (p - q))).sum::<f64>().max(0.0));
         })?;

@@ -3,13 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use graph::Batch;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::engine::Engine;
 use crate::files;
-use crate::row::{Lora, Row};
+use crate::row::Row;
 
 /// The fields of a result record that a comparison reads.
 #[derive(Deserialize)]
@@ -43,29 +42,7 @@ impl Observed {
     }
 }
 
-/// Feeds `tokens` after `prompt`, and calls `see` with the log-probabilities that come before each of them.
-pub fn replay(
-    engine: &mut Engine,
-    loras: Option<&[Lora]>,
-    prompt: &[u32],
-    tokens: &[u32],
-    mut see: impl FnMut(Vec<f32>),
-) -> Result<()> {
-    const READS: usize = 64;
-    let (adapters, session) = (engine.adapters.get(loras)?.0, engine.scheduler.session());
-    let mut tip = session.prompt(&adapters, prompt);
-    for tokens in tokens.chunks(READS) {
-        let (mut batch, mut tickets) = (Batch::default(), Vec::new());
-        for &token in tokens {
-            tickets.push(batch.read(&tip));
-            tip = tip.child(token);
-        }
-        let outputs = session.forward(&batch)?;
-        for ticket in tickets {
-            let logits = outputs.logits(ticket)?;
-            let total = kernels::log_sum_exp(logits);
-            see(logits.iter().map(|logit| logit - total).collect());
-        }
-    }
-    Ok(())
+pub fn logprobs(logits: &[f32]) -> Vec<f32> {
+    let total = kernels::log_sum_exp(logits);
+    logits.iter().map(|logit| logit - total).collect()
 }

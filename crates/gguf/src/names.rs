@@ -1,0 +1,10 @@
+//! GGUF's conventions for naming tensors.
+
+pub const EMBEDDING: &str = "token_embd.weight";
+/// Absent when the output head is tied to the embeddings.
+pub const HEAD: &str = "output.weight";
+
+/// The number in a name such as `dec.blk.3.ffn_up.weight`.
+pub fn block_of(name: &str) -> Option<usize> {
+    name.split('.').find_map(|part| part.parse().ok())
+}

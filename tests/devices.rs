@@ -50,6 +50,17 @@ fn tiny_models_with_other_adapters_in_each_row() {
 }
 
 #[test]
+fn tiny_models_record_where_they_ran() {
+    let place = |flags: &str| {
+        let settings = on(tiny::model("llama"), "-p a -n 1").words(flags).record()["settings"].take();
+        json!([settings["device"], settings["n_gpu_layers"]])
+    };
+    assert_eq!(place(&on_device("-ngl 2")), json!([*DEVICE, 2]));
+    assert_eq!(place(&on_device("-ngl 0")), json!(["none", 0]));
+    on(tiny::model("llama"), "-p a --device GPU9").fails(2, "there is no device");
+}
+
+#[test]
 fn real_models() {
     hold_within(tolerance(), "cases.jsonl", "core", 22, &on_device(""));
 }

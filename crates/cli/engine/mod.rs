@@ -86,11 +86,14 @@ impl Engine {
         }
 
         let [keys, values] = precisions.map(|precision| format!("{precision:?}").to_lowercase());
+        let offload = scheduler.session().offload();
         let description = [
             ("model", json!(args.source.name()?)),
             ("override_kv", json!(overrides)),
             ("cache_type_k", json!(keys)),
             ("cache_type_v", json!(values)),
+            ("device", json!(offload.map_or("none".into(), |offload| offload.device.name()))),
+            ("n_gpu_layers", json!(offload.map_or(0, |offload| offload.layers))),
         ];
         let file = Rc::new(file);
         Ok(Self {

@@ -123,9 +123,9 @@ impl Output {
 }
 
 fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()> {
-    // Weights are known by their hashes, so files may have moved.
+    // Weights are known by their hashes, so files may have moved. So may the job, and each record says where it ran.
     let comparable = |name: &str, value: &Value| match (name, value) {
-        ("model", _) => Value::Null,
+        ("model" | "device" | "n_gpu_layers", _) => Value::Null,
         ("lora", Value::Array(adapters)) => {
             adapters.iter().map(|adapter| serde_json::json!([adapter["hash"], adapter["scale"]])).collect()
         }

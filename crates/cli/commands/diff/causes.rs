@@ -10,6 +10,9 @@ use crate::commands::tokenize::show;
 use crate::engine::Engine;
 use crate::row::Lora;
 
+/// The settings that change the logits, and not what is done with them.
+pub const ARITHMETIC: [&str; 6] = ["lora", "model", "cache_type_k", "cache_type_v", "device", "n_gpu_layers"];
+
 pub fn prompt(tokenizer: &Tokenizer, a: &[u32], b: &[u32]) -> Option<String> {
     if a == b {
         return None;
@@ -43,13 +46,13 @@ pub fn settings(a: &Map<String, Value>, b: &Map<String, Value>) -> Vec<String> {
         [a, b].iter().any(|side| side.get(name).and_then(Value::as_f64).is_some_and(|value| value != off))
     };
     let matters = |name: &str| match name {
-        "model" | "model_hash" | "lora" | "special" => false,
+        "model_hash" | "special" => false,
         "repeat_last_n" => {
             either("repeat_penalty", 1.0) || either("presence_penalty", 0.0) || either("frequency_penalty", 0.0)
         }
         "seed" | "samplers" | "preset" | "typical" => either("temp", 0.0),
         _ if ["top_", "min_p", "xtc_", "mirostat"].iter().any(|start| name.starts_with(start)) => either("temp", 0.0),
-        _ => !name.starts_with("cache_type"),
+        _ => !ARITHMETIC.contains(&name),
     };
     let differs = |x: &Value, y: &Value| x != y && x.as_f64().zip(y.as_f64()).is_none_or(|(x, y)| x as f32 != y as f32);
     let difference = |(name, x): (&String, &Value)| {

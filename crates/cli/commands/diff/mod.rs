@@ -139,7 +139,7 @@ impl Comparison {
             };
             return Ok(format!("the choice of token, not the model: {why}"));
         }
-        let differing = ["lora", "model", "cache_type_k", "cache_type_v"].into_iter().filter_map(|name| {
+        let differing = causes::ARITHMETIC.into_iter().filter_map(|name| {
             let other = b.get(name).filter(|other| Some(*other) != a.get(name))?;
             Some(format!("; {name} is {} in A and {other} in B", a.get(name)?))
         });

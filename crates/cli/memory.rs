@@ -5,12 +5,18 @@ use sysinfo::{MemoryRefreshKind, System};
 
 /// The least of what the machine has free, a container's limit, and the address space left beside `mapped` bytes.
 pub fn available(mapped: usize) -> usize {
-    const PROGRAM_ADDRESS_SPACE: u64 = 256 << 20;
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    available_in(system, mapped)
+}
+
+fn available_in(system: System, mapped: usize) -> usize {
+    const PROGRAM_ADDRESS_SPACE: u64 = 256 << 20;
+    // A sandbox without /proc says nothing of its memory, and sysinfo then panics if it is asked for more.
+    let system = Some(system).filter(|system| system.total_memory() > 0);
     let limits = [
-        Some(system.available_memory()).filter(|&bytes| bytes > 0),
-        system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss)),
+        system.as_ref().map(System::available_memory).filter(|&bytes| bytes > 0),
+        system.as_ref().and_then(System::cgroup_limits).map(|limits| limits.total_memory.saturating_sub(limits.rss)),
         // A growing cache reserves up to twice what it uses.
         getrlimit(Resource::As).current.map(|limit| limit.saturating_sub(mapped as u64 + PROGRAM_ADDRESS_SPACE) / 2),
     ];
@@ -19,4 +25,12 @@ pub fn available(mapped: usize) -> usize {
 
 pub fn show(bytes: usize) -> indicatif::HumanBytes {
     indicatif::HumanBytes(bytes as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_system_that_tells_nothing_sets_no_limit() {
+        assert!(super::available_in(sysinfo::System::new(), 0) > 1 << 30);
+    }
 }

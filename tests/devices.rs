@@ -50,6 +50,15 @@ fn tiny_models_with_other_adapters_in_each_row() {
 }
 
 #[test]
+fn tiny_models_with_more_adapters_than_are_kept() {
+    let adapters = [tiny::folder("llama-lora"), tiny::folder("llama-dora")];
+    let row = |index: usize| json!({"prompt": "The harbour", "lora": [{"path": adapters[index % 2], "scale": 1.0 - index as f64 / 1e4}]});
+    let rows: Vec<_> = (0..150).map(row).collect();
+    let run = |flags: &str| on(tiny::model("llama"), "-n 2 --temp 0 -np 2").words(flags).rows(&rows);
+    assert_close(&run(&on_device("")), &run(""), tolerance());
+}
+
+#[test]
 fn tiny_models_record_where_they_ran() {
     let place = |flags: &str| {
         let settings = on(tiny::model("llama"), "-p a -n 1").words(flags).record()["settings"].take();

@@ -7,6 +7,7 @@ mod adapter;
 mod attention;
 mod batch;
 mod cache;
+mod device_pass;
 mod embedding;
 mod error;
 mod linear;

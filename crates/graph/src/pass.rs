@@ -11,8 +11,9 @@ use gguf::TensorType;
 use kernels::{Activation, Pool, Rows};
 
 use crate::Adapters;
+use crate::device_pass::DevicePass;
 use crate::loader::Floats;
-use crate::offload::{DevicePass, DeviceState};
+use crate::offload::DeviceState;
 
 /// Rows of activations: some columns of a tensor, because fused projections share one.
 #[derive(Clone)]

@@ -1,0 +1,124 @@
+//! What the device's lowerings share: weights and inputs as tensors of a graph, and views of values.
+
+use std::rc::Rc;
+
+use ggml::{Graph, Resident, Tensor};
+use gguf::TensorType;
+use rustc_hash::FxHashMap;
+
+use crate::loader::Floats;
+use crate::matrix::Matrix;
+use crate::offload::DeviceState;
+use crate::pass::{Pass, Value};
+
+pub(crate) struct DevicePass<'a> {
+    state: &'a mut DeviceState,
+    inputs: FxHashMap<(usize, usize, TensorType), Tensor>,
+    row_factors: Vec<(Vec<f32>, Tensor)>,
+    /// The first allocation that failed. The graph is finished with stand-ins, and not run.
+    pub failure: Option<ggml::Error>,
+}
+
+impl<'a> DevicePass<'a> {
+    pub fn new(state: &'a mut DeviceState) -> Self {
+        Self { state, inputs: FxHashMap::default(), row_factors: Vec::new(), failure: None }
+    }
+
+    pub fn holds(&self, layer: usize) -> bool {
+        layer >= self.state.first_layer
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn device_pass(&mut self) -> &mut DevicePass<'a> {
+        self.device.as_mut().expect("only layers on a device ask for it")
+    }
+
+    pub fn device_state(&mut self) -> &mut DeviceState {
+        self.device_pass().state
+    }
+
+    /// One matrix with the rows of all `parts`, which have one type and width and are always asked for together.
+    pub fn matrix_on_device(&mut self, parts: &[&Matrix]) -> Tensor {
+        let (pool, first) = (self.pool, parts[0]);
+        self.resident(|state| {
+            state.copy_of(&first.tensor, |arena| {
+                let rows = parts.iter().map(|part| part.rows()).sum();
+                let (resident, mut offset) = (arena.matrix(first.tensor.kind, [first.width(), rows])?, 0);
+                // The driver would fault the pages in one at a time.
+                kernels::touch(pool, parts.iter().map(|part| part.tensor.data()));
+                for data in parts.iter().map(|part| part.tensor.data()) {
+                    resident.write(offset, data);
+                    offset += data.len();
+                }
+                Ok(resident)
+            })
+        })
+    }
+
+    pub fn floats_on_device(&mut self, floats: &Floats) -> Tensor {
+        self.resident(|state| {
+            state.copy_of(floats, |arena| {
+                let resident = arena.matrix(TensorType::F32, [floats.len(), 1])?;
+                resident.write(0, bytemuck::cast_slice(floats));
+                Ok(resident)
+            })
+        })
+    }
+
+    /// What `find` gives, as a tensor of this graph. After a failure nothing more is tried.
+    pub fn resident(&mut self, find: impl FnOnce(&mut DeviceState) -> Result<Rc<Resident>, ggml::Error>) -> Tensor {
+        let DevicePass { state, failure, .. } = self.device_pass();
+        let found = failure.is_none().then(|| find(state).map_err(|error| *failure = Some(error)).ok()).flatten();
+        found.map_or_else(Tensor::default, |resident| self.graph.resident(&resident))
+    }
+
+    /// An input that every layer derives from the same `source` and `variant`, made and sent only once.
+    pub fn shared_input<S, T: bytemuck::Pod>(
+        &mut self,
+        source: &'a [S],
+        variant: Option<&'a [f32]>,
+        kind: TensorType,
+        shape: &[usize],
+        make: impl FnOnce() -> Vec<T>,
+    ) -> Tensor {
+        let key = (source.as_ptr().addr(), variant.map_or(0, |variant| variant.as_ptr().addr()), kind);
+        self.device_pass().inputs.get(&key).copied().unwrap_or_else(|| {
+            let tensor = self.graph.input(kind, shape, &make());
+            self.device_pass().inputs.insert(key, tensor);
+            tensor
+        })
+    }
+
+    /// A device computes an adapter's change for every row, and keeps it for its own `rows` of the `count`.
+    pub fn zero_other_rows(&mut self, change: Tensor, count: usize, rows: &[usize]) -> Tensor {
+        if rows.len() == count {
+            return change;
+        }
+        let mut factors = vec![0.0f32; count];
+        rows.iter().for_each(|&row| factors[row] = 1.0);
+        let known = self.device_pass().row_factors.iter().find(|(known, _)| *known == factors).map(|known| known.1);
+        let factors = known.unwrap_or_else(|| {
+            let input = self.graph.input(TensorType::F32, &[1, count], &factors);
+            self.device_pass().row_factors.push((factors, input));
+            input
+        });
+        self.graph.mul(change, factors)
+    }
+
+    /// The values of `x` as a ggml matrix.
+    pub fn matrix_of(&mut self, x: &Value) -> Tensor {
+        if x.stride == x.width() {
+            return x.tensor;
+        }
+        self.graph.matrix_view(x.tensor, [x.width(), x.rows()], x.stride, x.columns.start)
+    }
+
+    /// Applies `op` to a view of `x` with one axis for the heads of `size` values and one for the rows.
+    pub fn by_head(&mut self, x: &Value<'a>, size: usize, op: impl FnOnce(&mut Graph, Tensor) -> Tensor) -> Value<'a> {
+        let (shape, strides) = ([size, x.width() / size, x.rows(), 1], [size, x.stride, x.stride * x.rows()]);
+        let heads = self.graph.view(x.tensor, shape, strides, x.columns.start);
+        let result = op(&mut self.graph, heads);
+        x.with(self.graph.matrix_view(result, [x.width(), x.rows()], x.width(), 0), x.width())
+    }
+}

@@ -1,4 +1,4 @@
-//! A checked reader and a writer for GGUF files. Knows nothing of ggml or of models.
+//! A checked reader and a writer for GGUF files. Knows nothing of ggml, or of what a model computes.
 
 mod error;
 mod file;

@@ -59,6 +59,23 @@ fn tiny_models_with_more_adapters_than_are_kept() {
 }
 
 #[test]
+fn tiny_models_keep_an_overflow_from_other_rows() {
+    for (name, flags) in [("llama", "-np 1"), ("llama", "-np 3"), ("t5", "-np 1"), ("t5", "-np 3")] {
+        let adapter = tiny::folder(&format!("{name}-lora"));
+        let row = |(prompt, scale): (&str, f64)| json!({"prompt": prompt, "lora": [{"path": adapter, "scale": scale}]});
+        let rows = [("The", 1.0), ("The harbour at the end of the road", 1e38), ("A", 1.0), ("An", 0.5)].map(row);
+        let file = made_once(&format!("overflow-{name}.jsonl"), |path| std::fs::write(path, to_lines(&rows)).unwrap());
+        let run = |device: &str| {
+            let command = on(tiny::model(name), "-n 4 --temp 0 --logprobs --batch").arg(&file);
+            let mut records = json_lines(&command.words(flags).words(device).exits(3).stdout);
+            assert!(records.remove(1)["error"].as_str().unwrap().contains("not finite"));
+            records
+        };
+        assert_close(&run(&on_device("")), &run(""), tolerance());
+    }
+}
+
+#[test]
 fn tiny_models_record_where_they_ran() {
     let place = |flags: &str| {
         let settings = on(tiny::model("llama"), "-p a -n 1").words(flags).record()["settings"].take();

@@ -167,7 +167,7 @@ pub struct ModelArgs {
     /// A smaller model with the same vocabulary, to guess tokens with
     #[arg(long, value_name = "PATH", env = "LLAMA_ARG_MODEL_DRAFT", help_heading = "Speculation")]
     pub model_draft: Option<PathBuf>,
-    /// How many layers run on the GPU: a number, all, or auto for as many as fit
+    /// The most layers to run on the GPU; all and auto are as many as fit
     #[arg(long, value_name = "N", env = "LLAMA_ARG_N_GPU_LAYERS", alias = "gpu-layers", default_value = "auto", value_parser = layer_count, help_heading = "Devices")]
     pub n_gpu_layers: usize,
     /// One of --list-devices, or none; by default the first GPU
@@ -181,7 +181,7 @@ fn layer_count(text: &str) -> Result<usize, &'static str> {
     if ["all", "auto", "-1"].contains(&text) {
         Ok(usize::MAX)
     } else {
-        text.parse().map_err(|_| "not a number, all or auto")
+        text.parse().map_err(|_| "not a count, all or auto")
     }
 }
 

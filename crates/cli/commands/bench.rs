@@ -117,5 +117,5 @@ pub fn run(args: &Args) -> Result<()> {
             weights / time / 1e9
         ))?;
     }
-    print_line(format!("only reading the weights: {:.1} GB/s on {} threads", bandwidth / 1e9, engine.pool.threads()))
+    print_line(format!("only reading the weights: {:.1} GB/s with -t {}", bandwidth / 1e9, engine.pool.threads()))
 }

@@ -8,9 +8,6 @@ use crate::args::ModelArgs;
 use crate::exit::usage;
 use crate::{files, memory};
 
-/// Left free on a device for the cache and for intermediate results.
-const RESERVE_BYTES: usize = 1 << 30;
-
 pub fn list_devices() -> Result<()> {
     let line = |device: Device| {
         format!("{}: {} ({} free)\n", device.name(), device.description(), memory::show(device.free_bytes()))
@@ -18,21 +15,97 @@ pub fn list_devices() -> Result<()> {
     files::print(Device::all().into_iter().map(line).collect::<String>())
 }
 
-pub fn choose(args: &ModelArgs, model: &Model) -> Result<Option<Offload>> {
-    let device = match args.device.as_deref() {
-        Some("none") => None,
-        None if args.n_gpu_layers == 0 => None,
-        None => Device::all().into_iter().find(|device| !device.is_cpu()),
+/// Shares a device between a model, its draft model and their caches.
+pub struct Placement {
+    device: Option<Device>,
+    wanted: usize,
+    budget: Budget,
+}
+
+impl Placement {
+    pub fn new(args: &ModelArgs) -> Result<Self> {
+        let (device, wanted) = (choose(args)?.filter(|_| args.n_gpu_layers > 0), args.n_gpu_layers);
+        Ok(Self { device, wanted, budget: Budget::new(device.map_or(0, Device::free_bytes)) })
+    }
+
+    /// `whose` names the model in the note.
+    pub fn place(&mut self, model: &Model, whose: &str) -> Option<Offload> {
+        let (device, count) = (self.device?, model.layer_count());
+        let layers = self.budget.take(&model.layer_bytes(), self.wanted, model.decoder_blocks());
+        let reason = if layers < self.wanted.min(count) { ", which has no room for more" } else { "" };
+        note!("{layers} of {whose} {count} layers run on {} ({}){reason}", device.name(), device.description());
+        (layers > 0).then_some(Offload { device, layers })
+    }
+
+    /// The size of the largest cache whose share fits on the device.
+    pub fn cache_bytes(&self) -> usize {
+        self.budget.cache_bytes()
+    }
+}
+
+fn choose(args: &ModelArgs) -> Result<Option<Device>> {
+    match args.device.as_deref() {
+        Some(name) if name.eq_ignore_ascii_case("none") => Ok(None),
         Some(name) => {
             let known = || Device::all().into_iter().map(Device::name).collect::<Vec<_>>().join(", ");
             let found = Device::all().into_iter().find(|device| device.name().eq_ignore_ascii_case(name));
-            Some(found.ok_or_else(|| usage(format!("there is no device {name:?}; give one of {}, or none", known())))?)
+            found
+                .map(Some)
+                .ok_or_else(|| usage(format!("there is no device {name:?}; give one of {}, or none", known())))
         }
-    };
-    let Some(device) = device.filter(|_| args.n_gpu_layers > 0) else { return Ok(None) };
-    let (free, wanted) = (device.free_bytes(), args.n_gpu_layers.min(model.layer_count()));
-    let layers = wanted.min(model.layers_fitting(free - RESERVE_BYTES.min(free / 4)));
-    let reason = if layers < wanted { ", which has no room for more" } else { "" };
-    note!("{layers} of {} layers run on {} ({}){reason}", model.layer_count(), device.name(), device.description());
-    Ok((layers > 0).then_some(Offload { device, layers }))
+        None if args.n_gpu_layers == 0 => Ok(None),
+        None => {
+            let gpu = Device::all().into_iter().find(|device| !device.is_cpu());
+            if gpu.is_none() && args.n_gpu_layers != usize::MAX {
+                note!("note: this build finds no GPU, so -ngl has no effect");
+            }
+            Ok(gpu)
+        }
+    }
+}
+
+/// Weights are copied only when a pass needs them, so the device's own count of free bytes comes too late.
+struct Budget {
+    for_weights: usize,
+    /// Half is for the cache, and half for intermediate results.
+    reserve: usize,
+    /// The part of the cache that lives on the device.
+    cache_share: f64,
+}
+
+impl Budget {
+    fn new(free: usize) -> Self {
+        let reserve = (free / 4).min(1 << 30);
+        Self { for_weights: free - reserve, reserve, cache_share: 0.0 }
+    }
+
+    /// Takes room for as many of the last `wanted` layers as fit. All but the head, at the end, may have a cache.
+    fn take(&mut self, layer_bytes: &[usize], wanted: usize, cached_layers: usize) -> usize {
+        let take = |&bytes: &usize| self.for_weights.checked_sub(bytes).map(|left| self.for_weights = left);
+        let layers = layer_bytes.iter().rev().take(wanted).map_while(take).count();
+        let share = layers.saturating_sub(1).min(cached_layers) as f64 / cached_layers as f64;
+        self.cache_share = self.cache_share.max(share);
+        layers
+    }
+
+    fn cache_bytes(&self) -> usize {
+        // A table there is up to a quarter larger than its contents.
+        let room = (self.for_weights + self.reserve / 2) as f64 / 1.25;
+        if self.cache_share > 0.0 { (room / self.cache_share) as usize } else { usize::MAX }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Budget;
+
+    #[test]
+    fn a_draft_model_and_the_cache_get_what_the_model_leaves() {
+        let mut budget = Budget::new(1000);
+        assert_eq!(budget.cache_bytes(), usize::MAX);
+        assert_eq!(budget.take(&[200, 200, 200, 200, 100], 3, 4), 3);
+        assert_eq!(budget.cache_bytes(), (250 + 125) * 4 / 5 * 2);
+        assert_eq!(budget.take(&[100, 100, 100, 100, 100], usize::MAX, 4), 2);
+        assert_eq!(budget.cache_bytes(), (50 + 125) * 4 / 5 * 2);
+    }
 }

@@ -17,6 +17,7 @@ use serde_json::{Map, Value, json};
 use text::Tokenizer;
 
 use self::adapters::AdapterStore;
+use self::devices::Placement;
 pub use self::devices::list_devices;
 pub use self::prepare::Prepared;
 use crate::args::ModelArgs;
@@ -65,22 +66,23 @@ impl Engine {
         note_restored_sentinels(&tokenizer);
 
         let pool = Rc::new(Pool::new(threads(args.threads), Isa::best()).context("threads cannot be started")?);
-        let session = |model: &Arc<Model>| {
+        let mut placement = Placement::new(args)?;
+        let mut session = |model: &Arc<Model>, whose| {
             let mut options = Options::default();
             options.rows_per_graph = args.ubatch_size.min(args.batch_size) as usize;
             options.keep_cache = !args.no_kv_cache;
             options.precisions = args.precisions();
-            options.offload = devices::choose(args, model)?;
+            options.offload = placement.place(model, whose);
             options.interrupt = signals::interrupt_flag();
             anyhow::Ok(Session::new(model.clone(), pool.clone(), options)?)
         };
-        let mut scheduler = Scheduler::new(session(&model)?, tokenizer.clone());
+        let mut scheduler = Scheduler::new(session(&model, "the model's")?, tokenizer.clone());
         let precisions = scheduler.session().precisions();
         let mut bytes_per_token = model.cache_bytes_per_token(precisions);
         if let Some(path) = &args.model_draft {
             let draft = load_draft(path, &model, &tokenizer)
                 .with_context(|| format!("the draft model {} cannot be used", path.display()))?;
-            let session = session(&draft)?;
+            let session = session(&draft, "the draft model's")?;
             bytes_per_token += draft.cache_bytes_per_token(session.precisions());
             scheduler.set_draft_model(session);
         }
@@ -100,7 +102,7 @@ impl Engine {
             resolver: resolver.for_model(&file.metadata).with_context(failure)?,
             adapters: AdapterStore::new(model.clone(), file.clone(), args.source.access(), loras, opened)?,
             description: description.into_iter().map(|(key, value)| (key.into(), value)).collect(),
-            memory: memory::available(file.size()),
+            memory: memory::available(file.size()).min(placement.cache_bytes()),
             compiled: prepare::Compiled::default(),
             load_time: began.elapsed(),
             scheduler,

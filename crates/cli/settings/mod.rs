@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub use self::resolver::{Resolver, subject};
 pub use self::values::one_or_many;
-use self::values::{Bias, Dola, Lookahead, Preset, Spec, Stages, Stopping, biases, json};
+use self::values::{Bias, Dola, Lookahead, Preset, Spec, Stages, Stopping, biases, json, stage_names};
 
 #[derive(Args, Clone, Serialize, Deserialize)]
 pub struct Settings {
@@ -124,7 +124,7 @@ pub struct Settings {
     #[arg(
         long,
         value_name = "A;B",
-        default_value = "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature",
+        default_value = stage_names(&sampler::Stage::LLAMA_CPP),
         help_heading = "Sampling"
     )]
     pub samplers: Stages,

@@ -237,8 +237,7 @@ impl Resolver {
         {
             bail!("the model's generation_config sets {key}, which --preset transformers cannot follow");
         }
-        let stages =
-            sampler::Stage::TRANSFORMERS.map(|stage| json!(stage).as_str().unwrap_or_default().to_owned()).join(";");
+        let stages = values::stage_names(&sampler::Stage::TRANSFORMERS);
         let usual = [
             ("temp", json!(1)),
             ("top_k", json!(50)),

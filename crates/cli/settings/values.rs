@@ -71,6 +71,10 @@ spelled!(Stopping(EarlyStopping), |text| match text.to_lowercase().as_str() {
     _ => Err("not true, false or never"),
 });
 
+pub fn stage_names(stages: &[Stage]) -> String {
+    stages.iter().filter_map(|stage| Some(serde_json::json!(stage).as_str()?.to_owned())).collect::<Vec<_>>().join(";")
+}
+
 spelled!(Stages(Vec<Stage>), |text| {
     let stage =
         |name: &str| Stage::deserialize(Value::from(name.trim().replace('-', "_"))).map_err(|error| error.to_string());

@@ -31,7 +31,8 @@ pub(crate) struct Custom<'a> {
     pub panic: Cell<Option<Box<dyn Any + Send>>>,
 }
 
-/// Operations run in the order in which they were added, so one may rely on another's side effect.
+/// An operation sees the side effects of those added before it: custom ones run in order, and a back end keeps the order
+/// of those that touch the same tensor.
 #[derive(Default)]
 pub struct Graph<'a> {
     pub(crate) steps: Vec<Step>,

@@ -1,6 +1,6 @@
 //! The safe subset of ggml that runner uses, and the only crate that names `ggml-sys`.
 //!
-//! A failed ggml assertion aborts the process, so callers check shapes and types before they get here.
+//! A failed ggml assertion aborts the process, so callers check shapes, types and indices before they get here.
 
 #![allow(unsafe_code)]
 

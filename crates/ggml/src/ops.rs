@@ -39,18 +39,21 @@ macro_rules! ops {
 ops! {
     add(a, b;) => sys::ggml_add[];
     mul(a, b;) => sys::ggml_mul[];
-    /// Sums in F32, where a device would otherwise use F16.
-    mul_mat(weights, input;) => mul_mat[];
+    /// Unless `sum_in_f32`, a device may sum in F16.
+    mul_mat(weights, input; sum_in_f32: bool) => mul_mat[sum_in_f32];
     /// Sums in F32. Ask [`Device::has_flash_attention`](crate::Device::has_flash_attention) first.
     flash_attention(q, k, v, mask; scale: f32) => flash_attention[scale];
     relu(a;) => sys::ggml_relu[];
+    silu(a;) => sys::ggml_silu[];
     sigmoid(a;) => sys::ggml_sigmoid[];
     swiglu(gate, up;) => sys::ggml_swiglu_split[];
     geglu(gate, up;) => sys::ggml_geglu_split[];
     scale_bias(a; scale: f32, bias: f32) => sys::ggml_scale_bias[scale, bias];
     rms_norm(a; epsilon: f32) => sys::ggml_rms_norm[epsilon];
     soft_max(scores, mask; scale: f32) => sys::ggml_soft_max_ext[scale, 0.0];
+    /// A GPU does not check the indices.
     get_rows(a, indices;) => sys::ggml_get_rows[];
+    /// A GPU does not check the indices.
     set_rows(target, rows, indices;) => sys::ggml_set_rows[];
     concat_rows(a, b;) => sys::ggml_concat[1];
     cont(a;) => sys::ggml_cont[];
@@ -70,11 +73,13 @@ impl Graph<'_> {
 
 // These three ask of their callers what `Op::make` does.
 
-unsafe fn mul_mat(context: *mut sys::ggml_context, weights: Raw, input: Raw) -> Raw {
+unsafe fn mul_mat(context: *mut sys::ggml_context, weights: Raw, input: Raw, sum_in_f32: bool) -> Raw {
     // SAFETY: the caller's promise.
     unsafe {
         let product = sys::ggml_mul_mat(context, weights, input);
-        sys::ggml_prec_set_acc(product, sys::GGML_PREC_F32);
+        if sum_in_f32 {
+            sys::ggml_prec_set_acc(product, sys::GGML_PREC_F32);
+        }
         product
     }
 }

@@ -97,11 +97,11 @@ impl<'a> Pass<'a> {
         } else {
             let floats = || mask(sight, cells, planes, bias, |scores, out| out.copy_from_slice(scores));
             let mask = self.shared_input(&sight.views, variant, TensorType::F32, &shape, floats);
-            let scores = self.graph.mul_mat(k, q);
+            let scores = self.graph.mul_mat(k, q, true);
             let weights = self.graph.soft_max(scores, mask, scale);
             let transposed = self.graph.transpose(v);
             let transposed = self.graph.cont(transposed);
-            self.graph.mul_mat(transposed, weights)
+            self.graph.mul_mat(transposed, weights, true)
         };
         // Only flash attention over true heads leaves a row's heads side by side.
         if rows > 1 && (!is_flash || bias.is_some()) {
@@ -118,7 +118,9 @@ impl<'a> Pass<'a> {
             Precision::F16 => TensorType::F16,
             Precision::BF16 => TensorType::BF16,
         };
-        let shape = [cache.heads.keys * cache.heads.size, cells.next_power_of_two()];
+        // Growing copies the table, so it comes in steps, which waste a quarter at most.
+        let step = (cells.next_power_of_two() / 8).max(Device::CACHE_STEP);
+        let shape = [cache.heads.keys * cache.heads.size, cells.next_multiple_of(step)];
         let table = &mut cache.device.borrow_mut()[side];
         self.resident(|state| {
             if let Some(table) = table.as_ref().filter(|table| table.rows() >= cells) {

@@ -18,6 +18,7 @@ pub struct Batch {
     reads: Vec<Read>,
 }
 
+#[derive(Clone)]
 struct Read {
     node: Node,
     early_layers: Vec<usize>,
@@ -40,12 +41,16 @@ impl Batch {
         self.reads.is_empty()
     }
 
+    pub(crate) fn one_by_one(&self) -> impl Iterator<Item = Self> {
+        self.reads.iter().map(|read| Self { reads: vec![read.clone()] })
+    }
+
     /// Every node to compute, once, with parents first, and the tickets that read it.
     pub(crate) fn rows(&self) -> Vec<Row<'_>> {
         let (mut rows, mut by_slot) = (Vec::new(), FxHashMap::default());
         for (ticket, read) in self.reads.iter().enumerate() {
             let needed = |(age, node): &(usize, &Node)| {
-                (*age == 0 || !node.0.cached.get()) && !by_slot.contains_key(&node.0.slot)
+                (*age == 0 || !node.0.is_cached()) && !by_slot.contains_key(&node.0.slot)
             };
             let missing: Vec<_> = read.node.history().enumerate().take_while(needed).collect();
             for (_, node) in missing.into_iter().rev() {
@@ -173,6 +178,16 @@ impl Outputs {
             }
         }
         self.matrices.push(logits);
+    }
+
+    /// Adds the results of the next tickets.
+    pub(crate) fn append(&mut self, later: Self) {
+        self.places.extend(later.places.into_iter().map(|(matrix, rows)| (self.matrices.len() + matrix, rows)));
+        self.matrices.extend(later.matrices);
+    }
+
+    pub(crate) fn are_finite(&self) -> bool {
+        self.matrices.iter().all(|logits| kernels::all_finite(logits))
     }
 
     pub fn logits(&self, ticket: Ticket) -> Result<&[f32], Error> {

@@ -70,4 +70,8 @@ impl Cache {
         let stack = || (0..layers).map(|_| layer()).collect();
         Self { own: stack(), memory: stack(), encoder: layer() }
     }
+
+    pub fn clear(&self) {
+        self.own.iter().chain(&self.memory).chain([&self.encoder]).for_each(LayerCache::clear);
+    }
 }

@@ -1,5 +1,7 @@
 //! The one way to multiply by a weight. The weight is private, so no projection can bypass its adapters.
 
+use ggml::Graph;
+use gguf::TensorType;
 use kernels::{Pool, Product, Rows, multiply};
 
 use crate::Error;
@@ -70,6 +72,13 @@ impl<'a> Pass<'a> {
         };
         for parts in weights.chunk_by(can_follow) {
             let stacked = self.matrix_on_device(parts);
+            // For F32 sums, CUDA widens the whole of a 16-bit matrix in every large product.
+            let sum_in_f32 = match parts[0].tensor.kind {
+                TensorType::BF16 => false,
+                TensorType::F16 => self.device_state().overflows_f16,
+                _ => true,
+            };
+            let times = |graph: &mut Graph, weight, rows| x.with(graph.mul_mat(weight, input, sum_in_f32), rows);
             match parts {
                 // For one row, back ends fuse a pair of products with the gate that follows them.
                 [gate, up] if linears.len() == 2 && x.rows() == 1 && x.owners.groups.is_empty() => {
@@ -77,11 +86,10 @@ impl<'a> Pass<'a> {
                         (self.graph.matrix_view(stacked, [x.width(), rows], x.width(), first_row * x.width()), rows)
                     };
                     let views = [(gate.rows(), 0), (up.rows(), gate.rows())].map(view);
-                    products.extend(views.map(|(weight, rows)| x.with(self.graph.mul_mat(weight, input), rows)));
+                    products.extend(views.map(|(weight, rows)| times(&mut self.graph, weight, rows)));
                 }
                 _ => {
-                    let mut all =
-                        x.with(self.graph.mul_mat(stacked, input), parts.iter().map(|part| part.rows()).sum());
+                    let mut all = times(&mut self.graph, stacked, parts.iter().map(|part| part.rows()).sum());
                     products.extend(parts.iter().map(|part| all.take(part.rows())));
                 }
             }
@@ -95,10 +103,10 @@ impl<'a> Pass<'a> {
             for update in (0..adapters.len()).filter_map(|adapter| adapters.update(adapter, &linear.target)) {
                 let (input, before) = (self.matrix_of(x), self.matrix_of(&y));
                 let [a, b] = [&update.a, &update.b].map(|factor| self.matrix_on_device(&[factor]));
-                let low = self.graph.mul_mat(a, input);
+                let low = self.graph.mul_mat(a, input, true);
                 let low = self.graph.scale_bias(low, update.scale, 0.0);
                 let low = self.zero_other_rows(low, x.rows(), rows);
-                let change = self.graph.mul_mat(b, low);
+                let change = self.graph.mul_mat(b, low, true);
                 let mut after = self.graph.add(change, before);
                 if let Some(rescale) = &update.rescale {
                     let rescale = self.floats_on_device(rescale);

@@ -107,14 +107,14 @@ impl Model {
         self.matrix_sizes().filter(|(name, _)| !once_per_prompt(name)).map(|(_, bytes)| bytes).sum()
     }
 
-    /// How many of the last layers have matrices that fit in `bytes`.
-    pub fn layers_fitting(&self, mut bytes: usize) -> usize {
+    /// The size of each layer's matrices.
+    pub fn layer_bytes(&self) -> Vec<usize> {
         let mut layers = vec![0; self.layer_count()];
         for (name, size) in self.matrix_sizes() {
             let before = if name.starts_with("dec.") { self.shape().encoder_blocks } else { 0 };
             layers[block_of(name).map_or(self.layer_count() - 1, |block| before + block)] += size;
         }
-        layers.iter().rev().map_while(|&size| bytes.checked_sub(size).map(|left| bytes = left)).count()
+        layers
     }
 
     fn matrix_sizes(&self) -> impl Iterator<Item = (&str, usize)> {

@@ -34,6 +34,8 @@ impl Slots {
 pub(crate) struct Storage {
     pub tokens: Slots,
     pub memory: Slots,
+    /// What was computed in an earlier epoch counts as not computed.
+    pub epoch: Cell<u64>,
 }
 
 /// What all the sequences of one tree share.
@@ -42,8 +44,18 @@ pub(crate) struct Root {
     /// The encoder's input, and where its keys and values go.
     pub source: Vec<Token>,
     pub memory: Vec<u32>,
-    pub encoded: Cell<bool>,
+    encoded_in: Cell<Option<u64>>,
     pub storage: Rc<Storage>,
+}
+
+impl Root {
+    pub fn is_encoded(&self) -> bool {
+        self.source.is_empty() || self.encoded_in.get() == Some(self.storage.epoch.get())
+    }
+
+    pub fn mark_encoded(&self) {
+        self.encoded_in.set(Some(self.storage.epoch.get()));
+    }
 }
 
 impl Drop for Root {
@@ -58,8 +70,18 @@ pub(crate) struct Link {
     depth: usize,
     pub token: Token,
     pub slot: u32,
-    /// Whether the slot holds this token's keys and values yet.
-    pub cached: Cell<bool>,
+    cached_in: Cell<Option<u64>>,
+}
+
+impl Link {
+    /// Whether the slot holds this token's keys and values.
+    pub fn is_cached(&self) -> bool {
+        self.cached_in.get() == Some(self.root.storage.epoch.get())
+    }
+
+    pub fn mark_cached(&self) {
+        self.cached_in.set(Some(self.root.storage.epoch.get()));
+    }
 }
 
 impl Drop for Link {
@@ -84,9 +106,8 @@ pub struct Node(pub(crate) Rc<Link>);
 impl Node {
     pub(crate) fn start(storage: Rc<Storage>, adapters: Adapters, source: &[Token]) -> Self {
         let memory = source.iter().map(|_| storage.memory.take()).collect();
-        let root =
-            Rc::new(Root { adapters, source: source.into(), memory, encoded: source.is_empty().into(), storage });
-        Self(Rc::new(Link { root, parent: None, depth: 0, token: 0, slot: 0, cached: true.into() }))
+        let root = Rc::new(Root { adapters, source: source.into(), memory, encoded_in: None.into(), storage });
+        Self(Rc::new(Link { root, parent: None, depth: 0, token: 0, slot: 0, cached_in: None.into() }))
     }
 
     #[must_use]
@@ -98,7 +119,7 @@ impl Node {
             depth: self.depth() + 1,
             token,
             slot,
-            cached: false.into(),
+            cached_in: None.into(),
         }))
     }
 

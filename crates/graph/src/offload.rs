@@ -22,6 +22,8 @@ pub(crate) struct DeviceState {
     pub has_flash_attention: bool,
     /// An F32 file takes no shortcut that a back end may round to F16.
     pub is_exact: bool,
+    /// Whether activations can exceed F16's range, as T5's do.
+    pub overflows_f16: bool,
     pub cache_arena: Arena,
     weight_arena: Arena,
     pub first_layer: usize,
@@ -42,6 +44,7 @@ impl DeviceState {
             alignment: device.alignment(),
             has_flash_attention: device.has_flash_attention(model.shape().heads.size),
             is_exact: model.default_precision() == Precision::F32,
+            overflows_f16: model.decoder_start().is_some(),
             cache_arena: Arena::new(device),
             weight_arena: Arena::new(device),
             first_layer: model.layer_count().saturating_sub(layers),

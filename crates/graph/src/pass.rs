@@ -106,10 +106,7 @@ impl<'a> Pass<'a> {
         let layouts: Vec<_> = sources.iter().map(|source| (source.stride, source.columns.clone())).collect();
         let (pool, interrupt) = (self.pool, self.interrupt);
         self.graph.custom(shape, tensors, move |sources, out| {
-            if interrupt.load(Ordering::Relaxed) {
-                // A device goes on regardless, and must not cache values that are not finite.
-                out.fill(0.0);
-            } else {
+            if !interrupt.load(Ordering::Relaxed) {
                 let rows = sources
                     .iter()
                     .zip(&layouts)
@@ -176,21 +173,18 @@ impl<'a> Pass<'a> {
     fn activate_on_device(&mut self, activation: Activation, x: &Value, factor: Option<&Value>) -> Tensor {
         let (x, factor) = (self.matrix_of(x), factor.map(|factor| self.matrix_of(factor)));
         let (is_exact, graph) = (self.device_state().is_exact, &mut self.graph);
-        let times_sigmoid = |graph: &mut Graph, argument| {
-            let gate = graph.sigmoid(argument);
-            graph.mul(gate, x)
-        };
         let activated = match (activation, factor) {
             (Activation::Silu, Some(factor)) => return graph.swiglu(x, factor),
             (Activation::Gelu, Some(factor)) if !is_exact => return graph.geglu(x, factor),
             (Activation::Relu, _) => graph.relu(x),
-            (Activation::Silu, _) => times_sigmoid(graph, x),
+            (Activation::Silu, _) => graph.silu(x),
             // Spelled out, because ggml's own GELU is an F16 table on some back ends.
             (Activation::Gelu, _) => {
                 let squared = graph.mul(x, x);
                 let slope = graph.scale_bias(squared, 1.595_769_2 * 0.044_715, 1.595_769_2);
                 let argument = graph.mul(slope, x);
-                times_sigmoid(graph, argument)
+                let gate = graph.sigmoid(argument);
+                graph.mul(gate, x)
             }
         };
         factor.map_or(activated, |factor| graph.mul(activated, factor))

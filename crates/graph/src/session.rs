@@ -105,6 +105,33 @@ impl Session {
 
     /// Computes the logits that `batch` asks for.
     pub fn forward(&mut self, batch: &Batch) -> Result<Outputs, Error> {
+        if self.device.is_none() {
+            return self.compute(batch);
+        }
+        if let (outputs, true) = self.compute_or_forget(batch)? {
+            return Ok(outputs);
+        }
+        let mut outputs = Outputs::new(&Batch::default(), self.model.vocabulary_size());
+        for alone in batch.one_by_one() {
+            outputs.append(self.compute_or_forget(&alone)?.0);
+        }
+        Ok(outputs)
+    }
+
+    /// A device multiplies every cell and masks the scores, so one sequence's NaN reaches all the others, now and
+    /// later. Nor does it stop writing when a pass is interrupted. After either, nothing in its cache can be trusted.
+    /// Also says whether the logits are finite.
+    fn compute_or_forget(&mut self, batch: &Batch) -> Result<(Outputs, bool), Error> {
+        let outputs = self.compute(batch);
+        let is_sound = outputs.as_ref().is_ok_and(Outputs::are_finite);
+        if !is_sound {
+            self.cache.clear();
+            self.storage.epoch.update(|epoch| epoch + 1);
+        }
+        Ok((outputs?, is_sound))
+    }
+
+    fn compute(&mut self, batch: &Batch) -> Result<Outputs, Error> {
         let rows = batch.rows();
         self.check(&rows)?;
         self.encode_new_sources(&rows)?;
@@ -115,7 +142,9 @@ impl Session {
             let lowered = Lowered::causal(rows, self.model.shape().window);
             let logits = self.run(&lowered, Stack::Decoder)?;
             outputs.add(rows, &lowered, logits);
-            rows.iter().for_each(|row| row.node.0.cached.set(self.options.keep_cache));
+            if self.options.keep_cache {
+                rows.iter().for_each(|row| row.node.0.mark_cached());
+            }
         }
         if !self.options.keep_cache {
             self.cache.own.iter().for_each(|layer| layer.clear());
@@ -136,7 +165,7 @@ impl Session {
 
     fn encode_new_sources(&mut self, rows: &[Row]) -> Result<(), Error> {
         let mut waiting: Vec<&Root> = Vec::new();
-        for root in rows.iter().map(|row| &*row.node.0.root).filter(|root| !root.encoded.get()) {
+        for root in rows.iter().map(|row| &*row.node.0.root).filter(|root| !root.is_encoded()) {
             if !waiting.iter().any(|&known| std::ptr::eq(known, root)) {
                 waiting.push(root);
             }
@@ -151,7 +180,7 @@ impl Session {
             });
             let (roots, rest) = waiting.split_at(fitting.count().max(1));
             self.run(&Lowered::sources(roots), Stack::Encoder)?;
-            roots.iter().for_each(|root| root.encoded.set(true));
+            roots.iter().for_each(|root| root.mark_encoded());
             waiting = rest;
         }
         Ok(())

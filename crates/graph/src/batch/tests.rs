@@ -43,7 +43,7 @@ proptest! {
                             prop_assert_eq!(lowered.positions[row], history.len() - 1);
                             let memory = lowered.memory.views[row];
                             prop_assert_eq!(&lowered.memory.slots[memory.start..][..memory.length], &rows[row].node.0.root.memory);
-                            rows[row].node.0.cached.set(true);
+                            rows[row].node.0.mark_cached();
                         }
                     }
                 }

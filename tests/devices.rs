@@ -52,9 +52,10 @@ fn tiny_models_with_other_adapters_in_each_row() {
 #[test]
 fn tiny_models_with_more_adapters_than_are_kept() {
     let adapters = [tiny::folder("llama-lora"), tiny::folder("llama-dora")];
-    let row = |index: usize| json!({"prompt": "The harbour", "lora": [{"path": adapters[index % 2], "scale": 1.0 - index as f64 / 1e4}]});
+    let row = |index: usize| json!({"prompt": "The harbour", "lora": [{"path": adapters[index % 2], "scale": 1.0 - index as f64 / 200.0}]});
     let rows: Vec<_> = (0..150).map(row).collect();
-    let run = |flags: &str| on(tiny::model("llama"), "-n 2 --temp 0 -np 2").words(flags).rows(&rows);
+    // So many scales are bound to cross a tie, so a bias picks the token. Its log-probability is the model's own.
+    let run = |flags: &str| on(tiny::model("llama"), "-n 2 --temp 0 -np 2 -l 123+1000").words(flags).rows(&rows);
     assert_close(&run(&on_device("")), &run(""), tolerance());
 }
 

@@ -14,7 +14,8 @@ use crate::pass::{Pass, Value};
 pub(crate) struct DevicePass<'a> {
     state: &'a mut DeviceState,
     inputs: FxHashMap<(usize, usize, TensorType), Tensor>,
-    row_factors: Vec<(Vec<f32>, Tensor)>,
+    /// The inputs of `zero_other_rows`, under its count and rows.
+    row_factors: Vec<(usize, Vec<usize>, Tensor)>,
     /// The first allocation that failed. The graph is finished with stand-ins, and not run.
     pub failure: Option<ggml::Error>,
 }
@@ -95,12 +96,12 @@ impl<'a> Pass<'a> {
         if rows.len() == count {
             return change;
         }
-        let mut factors = vec![0.0f32; count];
-        rows.iter().for_each(|&row| factors[row] = 1.0);
-        let known = self.device_pass().row_factors.iter().find(|(known, _)| *known == factors).map(|known| known.1);
-        let factors = known.unwrap_or_else(|| {
+        let known = self.device_pass().row_factors.iter().find(|known| known.0 == count && known.1 == rows);
+        let factors = known.map(|known| known.2).unwrap_or_else(|| {
+            let mut factors = vec![0.0f32; count];
+            rows.iter().for_each(|&row| factors[row] = 1.0);
             let input = self.graph.input(TensorType::F32, &[1, count], &factors);
-            self.device_pass().row_factors.push((factors, input));
+            self.device_pass().row_factors.push((count, rows.into(), input));
             input
         });
         self.graph.mul(change, factors)

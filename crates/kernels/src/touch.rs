@@ -6,11 +6,12 @@ use crate::{Isa, Pool};
 /// Reads one byte of every cache line of `parts`, on all threads.
 pub fn touch<'a>(pool: &Pool, parts: impl IntoIterator<Item = &'a [u8]>) {
     let chunks: Vec<_> = parts.into_iter().flat_map(|part| part.chunks(1 << 18)).collect();
-    pool.run(chunks.len(), |chunk| _ = std::hint::black_box(touch_lines(chunks[chunk])));
+    let isa = pool.isa;
+    pool.run(chunks.len(), |chunk| _ = std::hint::black_box(touch_lines(isa, chunks[chunk])));
 }
 
-fn touch_lines(bytes: &[u8]) -> u8 {
-    with_lanes!(Isa::best(), |lanes| {
+fn touch_lines(isa: Isa, bytes: &[u8]) -> u8 {
+    with_lanes!(isa, |lanes| {
         // One core reads several streams faster than one.
         const STREAMS: usize = 4;
         let (lines, mut sum) = (bytes.as_chunks::<64>().0, 0);

@@ -34,7 +34,13 @@ impl Placement {
         let layers = self.budget.take(&model.layer_bytes(), self.wanted, model.decoder_blocks());
         let reason = if layers < self.wanted.min(count) { ", which has no room for more" } else { "" };
         note!("{layers} of {whose} {count} layers run on {} ({}){reason}", device.name(), device.description());
-        (layers > 0).then_some(Offload { device, layers })
+        let offload = Offload { device, layers };
+        let refused = model.refused_matrices(offload);
+        if let Some(first) = refused.iter().min() {
+            let others = if refused.len() > 1 { format!(" and {} more", refused.len() - 1) } else { String::new() };
+            note!("note: the CPU keeps {first}{others}, whose size or type {} cannot multiply by", device.name());
+        }
+        (layers > 0).then_some(offload)
     }
 
     /// The size of the largest cache whose share fits on the device.

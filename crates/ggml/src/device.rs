@@ -53,6 +53,14 @@ impl Device {
         unsafe { sys::ggml_backend_buft_get_alignment(self.buffer_type()) }
     }
 
+    /// Whether it can multiply by such a matrix. A back end may lack the type, and a driver may limit a tensor's size.
+    pub fn can_multiply(self, kind: TensorType, [width, rows]: [usize; 2]) -> bool {
+        let context = Context::for_tensors(3);
+        let (weights, input) = (context.tensor(kind, &[width, rows]), context.tensor(TensorType::F32, &[width]));
+        // SAFETY: the tensors and the device are live, and the context has room.
+        unsafe { sys::ggml_backend_dev_supports_op(self.0, sys::ggml_mul_mat(context.0, weights, input)) }
+    }
+
     /// Whether it has flash attention over F16 keys and values with heads of this size.
     pub fn has_flash_attention(self, head_size: usize) -> bool {
         let context = Context::for_tensors(4);

@@ -45,7 +45,7 @@ impl<'a> Pass<'a> {
 
     /// Several projections of one input, which share its quantisation, and one parallel loop or kernel launch.
     pub fn linears<const N: usize>(&mut self, x: &Value<'a>, linears: [&'a Linear; N]) -> [Value<'a>; N] {
-        if self.on_device {
+        if self.on_device && linears.iter().all(|linear| self.device_state().can_multiply(&[&linear.target.weight])) {
             let mut products = self.products_on_device(x, &linears).into_iter();
             return linears.map(|linear| self.finish_on_device(x, linear, products.next().expect("one for each")));
         }
@@ -62,7 +62,7 @@ impl<'a> Pass<'a> {
         linears.map(|linear| all.take(linear.outputs()))
     }
 
-    /// `x` times each weight. Neighbours of one type are a single matrix on the device.
+    /// `x` times each weight. Neighbours of one type are a single matrix on the device, if it takes one so large.
     fn products_on_device(&mut self, x: &Value<'a>, linears: &[&Linear]) -> Vec<Value<'a>> {
         let (input, alignment, mut products) = (self.matrix_of(x), self.device_state().alignment, Vec::new());
         let weights: Vec<_> = linears.iter().map(|linear| &linear.target.weight).collect();
@@ -70,7 +70,10 @@ impl<'a> Pass<'a> {
             let offsets = [above.tensor.data().len(), above.rows() * size_of::<f32>()];
             above.tensor.kind == below.tensor.kind && offsets.iter().all(|offset| offset % alignment == 0)
         };
-        for parts in weights.chunk_by(can_follow) {
+        let stacks = weights
+            .chunk_by(can_follow)
+            .flat_map(|parts| parts.chunks(if self.device_state().can_multiply(parts) { parts.len() } else { 1 }));
+        for parts in stacks.collect::<Vec<_>>() {
             let stacked = self.matrix_on_device(parts);
             // For F32 sums, CUDA widens the whole of a 16-bit matrix in every large product.
             let sum_in_f32 = match parts[0].tensor.kind {

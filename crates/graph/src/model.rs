@@ -9,9 +9,10 @@ use crate::batch::Lowered;
 use crate::cache::{Cache, Heads};
 use crate::llama::Llama;
 use crate::loader::{Loader, Target};
+use crate::matrix::Matrix;
 use crate::pass::{Pass, Value};
 use crate::t5::T5;
-use crate::{AdapterFile, Error, Token};
+use crate::{AdapterFile, Error, Offload, Token};
 
 /// The values of `general.architecture` that can be run. Mistral files say `llama`; mT5 and UMT5 say `t5`.
 pub const ARCHITECTURES: [&str; 4] = ["llama", "qwen2", "qwen3", "t5"];
@@ -104,22 +105,35 @@ impl Model {
     pub fn weight_bytes(&self) -> usize {
         let once_per_prompt =
             |name: &str| name.starts_with("enc.") || name.contains("cross_attn_k") || name.contains("cross_attn_v");
-        self.matrix_sizes().filter(|(name, _)| !once_per_prompt(name)).map(|(_, bytes)| bytes).sum()
+        self.matrices().filter(|(name, _)| !once_per_prompt(name)).map(|(_, matrix)| matrix.tensor.data().len()).sum()
     }
 
     /// The size of each layer's matrices.
     pub fn layer_bytes(&self) -> Vec<usize> {
         let mut layers = vec![0; self.layer_count()];
-        for (name, size) in self.matrix_sizes() {
-            let before = if name.starts_with("dec.") { self.shape().encoder_blocks } else { 0 };
-            layers[block_of(name).map_or(self.layer_count() - 1, |block| before + block)] += size;
+        for (name, matrix) in self.matrices() {
+            layers[self.layer_of(name)] += matrix.tensor.data().len();
         }
         layers
     }
 
-    fn matrix_sizes(&self) -> impl Iterator<Item = (&str, usize)> {
+    /// The names of the offloaded layers' matrices that the device cannot multiply by. They stay on the CPU.
+    pub fn refused_matrices(&self, Offload { device, layers }: Offload) -> Vec<&str> {
+        let refused = self.matrices().filter(|(name, matrix)| {
+            self.layer_count() - self.layer_of(name) <= layers
+                && !device.can_multiply(matrix.tensor.kind, [matrix.width(), matrix.rows()])
+        });
+        refused.map(|(name, _)| name).collect()
+    }
+
+    fn layer_of(&self, matrix: &str) -> usize {
+        let before = if matrix.starts_with("dec.") { self.shape().encoder_blocks } else { 0 };
+        block_of(matrix).map_or(self.layer_count() - 1, |block| before + block)
+    }
+
+    fn matrices(&self) -> impl Iterator<Item = (&str, &Matrix)> {
         let multiplied = self.targets.iter().filter(|(name, _)| *name != EMBEDDING);
-        multiplied.map(|(name, target)| (name.as_str(), target.weight.tensor.data().len()))
+        multiplied.map(|(name, target)| (name.as_str(), &target.weight))
     }
 
     /// The cache that one token takes, in the prompt or the output.

@@ -4,10 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ggml::{Arena, Device, Resident};
+use gguf::TensorType;
 use kernels::Precision;
 use rustc_hash::FxHashMap;
 
 use crate::Model;
+use crate::matrix::Matrix;
 
 /// Runs a model's last `layers` layers, of [`Model::layer_count`], on `device`.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +20,9 @@ pub struct Offload {
 
 /// What a session knows of its device, and keeps there.
 pub(crate) struct DeviceState {
+    device: Device,
+    /// The device's answers to `can_multiply`, which every pass asks for.
+    pub multipliable: FxHashMap<(TensorType, [usize; 2]), bool>,
     pub alignment: usize,
     pub has_flash_attention: bool,
     /// An F32 file takes no shortcut that a back end may round to F16.
@@ -41,6 +46,8 @@ struct WeightCopy {
 impl DeviceState {
     pub fn new(Offload { device, layers }: Offload, model: &Model) -> Self {
         Self {
+            device,
+            multipliable: FxHashMap::default(),
             alignment: device.alignment(),
             has_flash_attention: device.has_flash_attention(model.shape().heads.size),
             is_exact: model.default_precision() == Precision::F32,
@@ -51,6 +58,12 @@ impl DeviceState {
             copies: FxHashMap::default(),
             copies_at_last_sweep: 0,
         }
+    }
+
+    /// Whether the device takes the rows of all `parts`, which have one type and width, as one matrix.
+    pub fn can_multiply(&mut self, parts: &[&Matrix]) -> bool {
+        let (kind, shape) = (parts[0].tensor.kind, [parts[0].width(), parts.iter().map(|part| part.rows()).sum()]);
+        *self.multipliable.entry((kind, shape)).or_insert_with(|| self.device.can_multiply(kind, shape))
     }
 
     /// The copy of `original`, which `upload` makes the first time.
@@ -72,5 +85,13 @@ impl DeviceState {
         let has_original = Box::new(move || original.strong_count() > 0);
         self.copies.insert(address, WeightCopy { resident: resident.clone(), has_original });
         Ok(resident)
+    }
+
+    /// The heights of the matrices that have been copied, in order.
+    #[cfg(test)]
+    pub fn rows_of_matrices(&self) -> Vec<usize> {
+        let mut rows: Vec<_> = self.copies.values().map(|copy| copy.resident.rows()).filter(|&rows| rows > 1).collect();
+        rows.sort_unstable();
+        rows
     }
 }

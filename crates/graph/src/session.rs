@@ -213,3 +213,6 @@ enum Stack {
     Encoder,
     Decoder,
 }
+
+#[cfg(test)]
+mod tests;

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 pub enum Isa {
     Portable,
     #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
+    Avx2(Avx2, Option<Vnni>),
 }
 
 impl Isa {
@@ -15,16 +15,33 @@ impl Isa {
     pub fn best() -> Self {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c") {
-            return Self::Avx2(Avx2(()));
+            let has_vnni = is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512vl");
+            return Self::Avx2(Avx2(()), has_vnni.then_some(Vnni(())));
         }
         Self::Portable
+    }
+
+    /// AVX-512 changes no bit of a result, so this is for checking that, and for timing it.
+    pub fn without_avx512(self) -> Self {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(avx2, _) => Self::Avx2(avx2, None),
+            Self::Portable => self,
+        }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn vnni(self) -> Option<Vnni> {
+        if let Self::Avx2(_, vnni) = self { vnni } else { None }
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(_) => "AVX2",
+            Self::Avx2(_, None) => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_, Some(_)) => "AVX2 AVX-512-VNNI",
         }
     }
 }
@@ -39,7 +56,7 @@ macro_rules! with_lanes {
                 $body
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::Isa::Avx2(avx2) => avx2.run(
+            $crate::Isa::Avx2(avx2, _) => avx2.run(
                 #[inline(always)]
                 |$lanes| $body,
             ),
@@ -167,6 +184,11 @@ impl Lanes for Portable {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Avx2(());
 
+/// Proof that it has AVX-512 F, VL and VNNI as well.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Vnni(());
+
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
@@ -175,7 +197,7 @@ mod x86 {
 
     use half::{bf16, f16};
 
-    use super::{Avx2, Lanes};
+    use super::{Avx2, Lanes, Vnni};
 
     impl Avx2 {
         #[inline(always)]
@@ -186,6 +208,23 @@ mod x86 {
             }
             // SAFETY: `self` proves the features.
             unsafe { enabled(self, body) }
+        }
+    }
+
+    impl Vnni {
+        #[inline(always)]
+        pub(crate) fn avx2(self) -> Avx2 {
+            Avx2(())
+        }
+
+        #[inline(always)]
+        pub(crate) fn run<R>(self, body: impl FnOnce() -> R) -> R {
+            #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512vl,avx512vnni")]
+            fn enabled<R>(body: impl FnOnce() -> R) -> R {
+                body()
+            }
+            // SAFETY: `self` proves the features.
+            unsafe { enabled(body) }
         }
     }
 

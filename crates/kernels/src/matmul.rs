@@ -9,6 +9,10 @@ use crate::lanes::{Element, Lanes, with_lanes};
 use crate::rows::SharedRows;
 use crate::{Isa, Pool, Rows};
 
+/// With more than this many tokens the multipliers set the pace, not the memory, and tasks are of whole wide panels.
+pub(crate) const FEW_TOKENS: usize = 8;
+pub(crate) const WIDE_PANEL_ROWS: usize = 32;
+
 /// The weight types that have a kernel here, stored as GGUF stores them.
 #[allow(non_camel_case_types)]
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,7 +116,7 @@ pub fn multiply(pool: &Pool, input: Rows, tokens: &[usize], products: &[Product]
             (Some(Format::F16), isa) => float_kernel::<f16>(isa, matrix, input, sink),
             (Some(Format::BF16), isa) => float_kernel::<bf16>(isa, matrix, input, sink),
             #[cfg(target_arch = "x86_64")]
-            (Some(_), Isa::Avx2(avx2)) => quantized.kernel(avx2, pool, matrix, (input, input_column), tokens, sink),
+            (Some(_), Isa::Avx2(avx2, _)) => quantized.kernel(avx2, pool, matrix, (input, input_column), tokens, sink),
             _ => fallback_kernel(pool, matrix, input, sink),
         };
         let step = rows_per_task(matrix, tokens.len());
@@ -131,8 +135,8 @@ pub fn multiply(pool: &Pool, input: Rows, tokens: &[usize], products: &[Product]
 fn rows_per_task(matrix: Matrix, tokens: usize) -> usize {
     let is_float = matches!(matrix.format, Some(Format::F32 | Format::F16 | Format::BF16));
     // Small steps let two threads share even the few rows of a LoRA factor.
-    let step = if tokens > 8 {
-        32
+    let step = if tokens > FEW_TOKENS {
+        WIDE_PANEL_ROWS
     } else if is_float {
         TILE_ROWS
     } else {

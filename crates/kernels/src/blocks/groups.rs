@@ -115,11 +115,7 @@ impl<const CENTRE: u8, const OFFSET: bool> Group for Narrow<CENTRE, OFFSET> {
             // A word may wrap on the way, but ends with sixteen products of at most 16 * 127, which fit.
             let mut words = [[_mm256_setzero_si256(); P]; T];
             for t in 0..T {
-                match CENTRE {
-                    0 => {}
-                    8 => words[t] = [_mm256_set1_epi32(inputs[t].less_8); P],
-                    _ => words[t] = [_mm256_set1_epi32(inputs[t].less_16); P],
-                }
+                words[t] = [_mm256_set1_epi32(inputs[t].less::<CENTRE>()); P];
             }
             add_quads!(words, _mm256_add_epi16, weights, inputs, 0 1 2 3 4 5 6 7);
             for t in 0..T {

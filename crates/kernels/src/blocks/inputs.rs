@@ -40,6 +40,18 @@ pub(super) struct ByteInput {
     pub less_32: [i32; 2],
 }
 
+impl ByteInput {
+    /// Where the two sums start for weights that count from `-CENTRE`, which is 0, 8 or 16.
+    #[inline(always)]
+    pub fn less<const CENTRE: u8>(&self) -> i32 {
+        match CENTRE {
+            0 => 0,
+            8 => self.less_8,
+            _ => self.less_16,
+        }
+    }
+}
+
 pub(super) fn quantize<I: Input>(avx2: Avx2, pool: &Pool, input: Rows, tokens: &[usize]) -> Vec<[I; STRETCH]> {
     let stretches = input.width().div_ceil(32 * STRETCH);
     let mut quantized: Vec<[I; STRETCH]> = Vec::with_capacity(stretches * tokens.len());

@@ -1,4 +1,4 @@
-//! AVX2 products with block-quantised weights.
+//! AVX2 and AVX-512 products with block-quantised weights.
 //!
 //! Rows are unpacked straight from the mapped file so that a vector lane is an output row, which needs no horizontal
 //! sum and no repacking at load. Within a group of 32 weights the sum is an exact integer; groups are then added in
@@ -9,15 +9,17 @@ mod inputs;
 mod panels;
 mod streaming;
 mod unpack;
+mod wide;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use self::groups::Group;
 use self::inputs::{ByteInput, PairedInput, quantize};
+use self::panels::Tiles;
 use self::unpack::Layout;
 use crate::lanes::Avx2;
-use crate::matmul::Sink;
+use crate::matmul::{FEW_TOKENS, Sink, WIDE_PANEL_ROWS};
 use crate::{Format, Matrix, Pool, Rows};
 
 /// Groups that a panel unpacks at a time: they take a third of the L1 cache at most.
@@ -46,13 +48,20 @@ impl Inputs {
         sink: Sink<'a>,
     ) -> Box<dyn Fn(Range<usize>) + Sync + 'a> {
         let columns = input_column..input_column + matrix.width;
+        let vnni = pool.isa.vnni().filter(|_| tokens.len() > FEW_TOKENS && matrix.rows >= WIDE_PANEL_ROWS);
         macro_rules! kernel {
-            ($layout:ty, $form:ident) => {{
+            ($layout:ty, $form:ident) => {
+                match vnni {
+                    Some(vnni) => kernel!($layout, $form, vnni),
+                    None => kernel!($layout, $form, avx2),
+                }
+            };
+            ($layout:ty, $form:ident, $tiles:ident) => {{
                 self.$form.take_if(|(quantized_columns, _)| *quantized_columns != columns);
                 let (_, inputs) =
                     self.$form.get_or_insert_with(|| (columns, Arc::new(quantize(avx2, pool, input, tokens))));
                 let (inputs, tokens) = (inputs.clone(), tokens.len());
-                Box::new(move |rows| multiply_rows::<$layout>(avx2, matrix, rows, &inputs, tokens, sink))
+                Box::new(move |rows| multiply_rows::<$layout, _, _>($tiles, matrix, rows, &inputs, tokens, sink))
             }};
         }
         match matrix.format {
@@ -63,14 +72,14 @@ impl Inputs {
             Some(Format::Q5_1) => kernel!(unpack::Q5_1, bytes),
             Some(Format::Q4_K) => kernel!(unpack::Q4_K, bytes),
             Some(Format::Q5_K) => kernel!(unpack::Q5_K, bytes),
-            Some(Format::Q6_K) => kernel!(unpack::Q6_K, bytes),
+            Some(Format::Q6_K) => kernel!(unpack::Q6_K, bytes, avx2),
             other => unreachable!("{other:?} is not a block format"),
         }
     }
 }
 
-fn multiply_rows<F: Layout>(
-    avx2: Avx2,
+fn multiply_rows<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
+    tiles: M,
     matrix: Matrix,
     rows: Range<usize>,
     inputs: &[Stretch<F>],
@@ -79,20 +88,19 @@ fn multiply_rows<F: Layout>(
 ) {
     let stride = matrix.width / 32 / F::GROUPS * F::BYTES;
     assert_eq!(matrix.data.len(), matrix.rows * stride);
-    let (mut data, padded) =
-        (&matrix.data[rows.start * stride..rows.end * stride], rows.len().next_multiple_of(panels::ROWS));
+    let (mut data, padded) = (&matrix.data[rows.start * stride..rows.end * stride], rows.len().next_multiple_of(8 * E));
     let copy;
     if padded > rows.len() {
         copy = [data, &vec![0; (padded - rows.len()) * stride]].concat();
         data = &copy;
     }
-    let task = Task { data, stride, rows, sink };
+    let (task, avx2) = (Task { data, stride, rows, sink }, tiles.avx2());
     match tokens {
         1 => streaming::multiply::<F, 1>(avx2, task, inputs),
         2 => streaming::multiply::<F, 2>(avx2, task, inputs),
         3 => streaming::multiply::<F, 3>(avx2, task, inputs),
         4 => streaming::multiply::<F, 4>(avx2, task, inputs),
-        _ => panels::multiply::<F>(avx2, task, inputs, tokens),
+        _ => panels::multiply::<F, M, E>(tiles, task, inputs, tokens),
     }
 }
 
@@ -105,13 +113,13 @@ struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// Delivers one token's results for the `N` rows from the task's `first` on, less any padding.
+    /// Delivers one token's results for the rows from the task's `first` on, less any padding.
     #[inline(always)]
-    fn put<const N: usize>(&self, token: usize, first: usize, results: &[f32; N]) {
+    fn put(&self, token: usize, first: usize, results: &[f32]) {
         match self.rows.len().saturating_sub(first) {
             0 => {}
             // A constant length makes the usual case plain stores.
-            left if left >= N => self.sink.put(token, self.rows.start + first, results),
+            left if left >= results.len() => self.sink.put(token, self.rows.start + first, results),
             left => self.sink.put(token, self.rows.start + first, &results[..left]),
         }
     }

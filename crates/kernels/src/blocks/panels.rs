@@ -1,29 +1,57 @@
-//! More than four tokens: sixteen rows are unpacked into the L1 cache a stretch at a time, for all tokens to use.
+//! More than four tokens: a panel of rows is unpacked into the L1 cache a stretch at a time, for all tokens to use.
 
 use std::arch::x86_64::{__m256, __m256i};
 use std::cell::RefCell;
 
-use bytemuck::{Zeroable, cast_ref};
+use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
 
-use super::groups::{Group, Sums};
+use super::groups::Group;
 use super::unpack::{Eight, Layout};
 use super::{STRETCH, Stretch, Task};
 use crate::lanes::{Avx2, Lanes};
 
-pub(super) const ROWS: usize = 16;
-/// Tokens multiplied at a time.
-const TILE: usize = 4;
+/// How an instruction set multiplies a panel of `E` times eight rows.
+pub(super) trait Tiles<G: Group, const E: usize>: Copy + Sync {
+    /// Tokens multiplied at a time: as many as have their sums in registers.
+    const TOKENS: usize;
+    /// One token's sum for each row.
+    type Sums: Pod;
 
-type Unpacked<G> = [[G; STRETCH]; 2];
-
-#[derive(Default)]
-struct Scratch {
-    unpacked: Vec<__m256i>,
-    sums: Vec<[__m256; 2]>,
+    fn avx2(self) -> Avx2;
+    /// Runs `body` compiled for the instruction set.
+    fn run(self, body: impl FnOnce());
+    fn accumulate<const T: usize>(self, weights: [&G; E], inputs: [&G::Input; T], sums: &mut [Self::Sums; T]);
 }
 
+impl<G: Group> Tiles<G, 2> for Avx2 {
+    const TOKENS: usize = 4;
+    type Sums = [__m256; 2];
+
+    #[inline(always)]
+    fn avx2(self) -> Avx2 {
+        self
+    }
+
+    #[inline(always)]
+    fn run(self, body: impl FnOnce()) {
+        Avx2::run(
+            self,
+            #[inline(always)]
+            |_| body(),
+        )
+    }
+
+    #[inline(always)]
+    fn accumulate<const T: usize>(self, weights: [&G; 2], inputs: [&G::Input; T], sums: &mut [Self::Sums; T]) {
+        G::accumulate(self, weights, inputs, sums)
+    }
+}
+
+type Unpacked<G, const E: usize> = [[G; STRETCH]; E];
+
 thread_local! {
-    static SCRATCH: RefCell<Scratch> = RefCell::default();
+    /// A panel's unpacked stretch, then its sums.
+    static SCRATCH: RefCell<Vec<__m256i>> = RefCell::default();
 }
 
 /// Fetches the next panel a few lines at a time while this one is worked on, so that the memory bus and the
@@ -46,20 +74,25 @@ impl Lookahead {
     }
 }
 
-pub(super) fn multiply<F: Layout>(avx2: Avx2, task: Task, inputs: &[Stretch<F>], tokens: usize) {
-    SCRATCH.with_borrow_mut(|Scratch { unpacked, sums }| {
-        let vectors = size_of::<Unpacked<F::Group>>() / 32;
-        unpacked.resize(unpacked.len().max(vectors), Zeroable::zeroed());
-        let unpacked = &mut bytemuck::cast_slice_mut(&mut unpacked[..vectors])[0];
-        sums.resize(tokens, Zeroable::zeroed());
-        avx2.run(
+pub(super) fn multiply<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
+    tiles: M,
+    task: Task,
+    inputs: &[Stretch<F>],
+    tokens: usize,
+) {
+    SCRATCH.with_borrow_mut(|scratch| {
+        let vectors = size_of::<Unpacked<F::Group, E>>() / 32;
+        scratch.resize(scratch.len().max(vectors + tokens * E), Zeroable::zeroed());
+        let (unpacked, sums) = scratch[..vectors + tokens * E].split_at_mut(vectors);
+        let (unpacked, sums) = (&mut cast_slice_mut(unpacked)[0], cast_slice_mut::<_, [__m256; E]>(sums));
+        tiles.run(
             #[inline(always)]
-            |avx2| {
-                for (index, panel) in task.data.chunks_exact(ROWS * task.stride).enumerate() {
+            || {
+                for (index, panel) in task.data.chunks_exact(8 * E * task.stride).enumerate() {
                     sums.fill(Zeroable::zeroed());
-                    multiply_panel::<F>(avx2, panel, inputs, unpacked, sums);
+                    multiply_panel::<F, M, E>(tiles, panel, inputs, unpacked, sums);
                     for (token, sums) in sums.iter().enumerate() {
-                        task.put::<ROWS>(token, ROWS * index, cast_ref(sums));
+                        task.put(token, 8 * E * index, cast_slice(sums));
                     }
                 }
             },
@@ -68,20 +101,20 @@ pub(super) fn multiply<F: Layout>(avx2: Avx2, task: Task, inputs: &[Stretch<F>],
 }
 
 #[inline(always)]
-fn multiply_panel<F: Layout>(
-    avx2: Avx2,
+fn multiply_panel<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
+    tiles: M,
     panel: &[u8],
     inputs: &[Stretch<F>],
-    unpacked: &mut Unpacked<F::Group>,
-    sums: &mut [[__m256; 2]],
+    unpacked: &mut Unpacked<F::Group, E>,
+    sums: &mut [[__m256; E]],
 ) {
-    let (stride, per_stretch, next_panel) = (panel.len() / ROWS, STRETCH / F::GROUPS, panel.as_ptr_range().end);
-    let mut ahead = Lookahead { next: next_panel, end: next_panel.wrapping_add(2048) };
+    let (stride, per_stretch, next_panel) = (panel.len() / (8 * E), STRETCH / F::GROUPS, panel.as_ptr_range().end);
+    let (avx2, mut ahead) = (tiles.avx2(), Lookahead { next: next_panel, end: next_panel.wrapping_add(2048) });
     // About a quarter of what a group of eight rows takes: the unpacking and two tiles fetch it all.
     let lines = (8 * F::BYTES / F::GROUPS).div_ceil(4 * 64);
     for (stretch, inputs) in inputs.chunks(sums.len()).enumerate() {
         let blocks = stretch * per_stretch..(stride / F::BYTES).min((stretch + 1) * per_stretch);
-        ahead.end = ahead.end.wrapping_add(blocks.len() * F::BYTES * ROWS);
+        ahead.end = ahead.end.wrapping_add(blocks.len() * F::BYTES * 8 * E);
         for (rows, unpacked) in panel.chunks_exact(8 * stride).zip(unpacked.iter_mut()) {
             for (block, groups) in
                 Eight::<F>::blocks(avx2, rows, stride, blocks.clone()).zip(unpacked.chunks_exact_mut(F::GROUPS))
@@ -97,38 +130,39 @@ fn multiply_panel<F: Layout>(
             }
         }
         let groups = blocks.len() * F::GROUPS;
-        for (inputs, sums) in inputs.chunks(TILE).zip(sums.chunks_mut(TILE)) {
-            match inputs.len() {
-                1 => multiply_tile::<_, 1>(avx2, unpacked, groups, inputs, sums, &mut ahead, 2 * lines),
-                2 => multiply_tile::<_, 2>(avx2, unpacked, groups, inputs, sums, &mut ahead, 2 * lines),
-                3 => multiply_tile::<_, 3>(avx2, unpacked, groups, inputs, sums, &mut ahead, 2 * lines),
-                _ => multiply_tile::<_, 4>(avx2, unpacked, groups, inputs, sums, &mut ahead, 2 * lines),
+        for (inputs, sums) in inputs.chunks(M::TOKENS).zip(sums.chunks_mut(M::TOKENS)) {
+            macro_rules! tile_of {
+                ($($count:literal)*) => {
+                    match inputs.len() {
+                        $($count if $count <= M::TOKENS => {
+                            multiply_tile::<_, M, E, $count>(tiles, unpacked, groups, inputs, sums, &mut ahead, E * lines)
+                        })*
+                        _ => unreachable!("no tile is so large"),
+                    }
+                };
             }
+            tile_of!(1 2 3 4 5 6);
         }
     }
 }
 
 #[inline(always)]
-fn multiply_tile<G: Group, const T: usize>(
-    avx2: Avx2,
-    unpacked: &Unpacked<G>,
+fn multiply_tile<G: Group, M: Tiles<G, E>, const E: usize, const T: usize>(
+    tiles: M,
+    unpacked: &Unpacked<G, E>,
     groups: usize,
     inputs: &[[G::Input; STRETCH]],
-    sums: &mut [[__m256; 2]],
+    sums: &mut [[__m256; E]],
     ahead: &mut Lookahead,
     lines: usize,
 ) {
     let inputs: &[_; T] = inputs.try_into().expect("a whole tile");
-    let stored: &mut Sums<2, T> = sums.try_into().expect("a whole tile");
-    let mut sums = *stored;
+    let stored: &mut [[__m256; E]; T] = sums.try_into().expect("a whole tile");
+    let mut sums: [M::Sums; T] = std::array::from_fn(|t| cast(stored[t]));
     for group in 0..groups.min(STRETCH) {
-        ahead.fetch(avx2, lines);
-        G::accumulate(
-            avx2,
-            [&unpacked[0][group], &unpacked[1][group]],
-            std::array::from_fn(|t| &inputs[t][group]),
-            &mut sums,
-        );
+        ahead.fetch(tiles.avx2(), lines);
+        let weights = std::array::from_fn(|eight| &unpacked[eight][group]);
+        tiles.accumulate(weights, std::array::from_fn(|t| &inputs[t][group]), &mut sums);
     }
-    *stored = sums;
+    *stored = std::array::from_fn(|t| cast(sums[t]));
 }

@@ -1,6 +1,6 @@
 //! Up to four tokens: the pass waits for memory, so weights go from the file to registers and are used at once.
 
-use bytemuck::{Zeroable, cast_ref};
+use bytemuck::{Zeroable, cast_slice};
 
 use super::groups::{Group, Sums};
 use super::unpack::{Eight, Layout};
@@ -36,7 +36,7 @@ pub(super) fn multiply<F: Layout, const T: usize>(avx2: Avx2, task: Task, inputs
                     }
                 }
                 for t in 0..T {
-                    task.put::<8>(t, 8 * index, cast_ref(&sums[t]));
+                    task.put(t, 8 * index, cast_slice(&sums[t]));
                 }
             }
         },

@@ -31,7 +31,7 @@ impl Placement {
     /// `whose` names the model in the note.
     pub fn place(&mut self, model: &Model, whose: &str) -> Option<Offload> {
         let (device, count) = (self.device?, model.layer_count());
-        let layers = self.budget.take(&model.layer_bytes(), self.wanted, model.decoder_blocks());
+        let layers = self.budget.take(&model.layer_bytes(device), self.wanted, model.decoder_blocks());
         let reason = if layers < self.wanted.min(count) { ", which has no room for more" } else { "" };
         note!("{layers} of {whose} {count} layers run on {} ({}){reason}", device.name(), device.description());
         let offload = Offload { device, layers };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ggml::Codec;
+use ggml::{Codec, Device};
 use gguf::{Tensor, TensorType};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -51,6 +51,10 @@ impl Matrix {
 
     pub fn rows(&self) -> usize {
         self.tensor.shape.get(1).copied().unwrap_or(1)
+    }
+
+    pub fn suits(&self, device: Device) -> bool {
+        device.can_multiply(self.tensor.kind, [self.width(), self.rows()])
     }
 
     pub fn decode_row(&self, row: usize, out: &mut [f32]) {

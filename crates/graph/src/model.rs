@@ -1,5 +1,6 @@
 //! A loaded model, and what every architecture provides.
 
+use ggml::Device;
 use gguf::names::{EMBEDDING, block_of};
 use gguf::{Gguf, Tensor, TensorType};
 use kernels::Precision;
@@ -108,10 +109,10 @@ impl Model {
         self.matrices().filter(|(name, _)| !once_per_prompt(name)).map(|(_, matrix)| matrix.tensor.data().len()).sum()
     }
 
-    /// The size of each layer's matrices.
-    pub fn layer_bytes(&self) -> Vec<usize> {
+    /// The size of each layer's matrices, less those that `device` refuses.
+    pub fn layer_bytes(&self, device: Device) -> Vec<usize> {
         let mut layers = vec![0; self.layer_count()];
-        for (name, matrix) in self.matrices() {
+        for (name, matrix) in self.matrices().filter(|(_, matrix)| matrix.suits(device)) {
             layers[self.layer_of(name)] += matrix.tensor.data().len();
         }
         layers
@@ -119,10 +120,9 @@ impl Model {
 
     /// The names of the offloaded layers' matrices that the device cannot multiply by. They stay on the CPU.
     pub fn refused_matrices(&self, Offload { device, layers }: Offload) -> Vec<&str> {
-        let refused = self.matrices().filter(|(name, matrix)| {
-            self.layer_count() - self.layer_of(name) <= layers
-                && !device.can_multiply(matrix.tensor.kind, [matrix.width(), matrix.rows()])
-        });
+        let refused = self
+            .matrices()
+            .filter(|(name, matrix)| self.layer_count() - self.layer_of(name) <= layers && !matrix.suits(device));
         refused.map(|(name, _)| name).collect()
     }
 

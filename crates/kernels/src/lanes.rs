@@ -15,13 +15,15 @@ impl Isa {
     pub fn best() -> Self {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c") {
-            let has_vnni = is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512vl");
+            let has_vnni = is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512vl")
+                && is_x86_feature_detected!("avx512vnni");
             return Self::Avx2(Avx2(()), has_vnni.then_some(Vnni(())));
         }
         Self::Portable
     }
 
-    /// AVX-512 changes no bit of a result, so this is for checking that, and for timing it.
+    /// AVX-512 changes no bit of a result, and this lets a test check that.
     pub fn without_avx512(self) -> Self {
         match self {
             #[cfg(target_arch = "x86_64")]
@@ -305,8 +307,9 @@ mod x86 {
 
         #[inline(always)]
         fn prefetch(self, address: *const u8) {
+            // Into L2: on Zen 4, fetching into L1 loses up to a third of the bandwidth.
             // SAFETY: a prefetch never faults, whatever the address.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
         }
     }
 }

@@ -95,20 +95,21 @@ fn every_type_that_ggml_computes_is_right_at_every_batch_size() {
     }
 }
 
-/// On a CPU with AVX-512 the test above takes its kernels for large products, and this one holds AVX2's to them.
+/// Panels, with AVX-512 where the CPU has it and without, against single tokens.
 #[test]
-fn avx512_changes_no_bit() {
+fn panels_give_the_bits_of_single_tokens_with_and_without_avx512() {
     use TensorType::*;
     let [wide, narrow] = [Isa::best(), Isa::best().without_avx512()].map(|isa| Pool::new(2, isa).unwrap());
     let mut random = ChaCha8Rng::seed_from_u64(4);
     for kind in [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K] {
-        for (tokens, values) in (9..=20).zip([Values::Ordinary, Values::Extreme].into_iter().cycle()) {
-            let matrix = random_matrix(&mut random, kind, [768, 25 + 3 * tokens], values);
+        for (tokens, values) in (9..=14).flat_map(|tokens| [(tokens, Values::Ordinary), (tokens, Values::Extreme)]) {
+            let matrix = random_matrix(&mut random, kind, [768, 6 * tokens - 2], values);
             let draw = |_| if values == Values::Extreme { -3.0 } else { random.random_range(-2.0..2.0) };
             let input: Vec<f32> = (0..tokens * 768).map(draw).collect();
-            let alone: Vec<_> = input.chunks(768).flat_map(|input| product(&narrow, &matrix, input)).collect();
+            let bits = |pool, input| product(pool, &matrix, input).into_iter().map(f32::to_bits);
+            let alone: Vec<_> = input.chunks(768).flat_map(|input| bits(&narrow, input)).collect();
             for pool in [&wide, &narrow] {
-                assert_eq!(product(pool, &matrix, &input), alone, "{kind}, {tokens} tokens");
+                assert_eq!(bits(pool, &input).collect::<Vec<_>>(), alone, "{kind}, {tokens} tokens");
             }
         }
     }

@@ -22,7 +22,7 @@ use crate::lanes::Avx2;
 use crate::matmul::{FEW_TOKENS, Sink, WIDE_PANEL_ROWS};
 use crate::{Format, Matrix, Pool, Rows};
 
-/// Groups that a panel unpacks at a time: they take a third of the L1 cache at most.
+/// Groups that a panel unpacks at a time: they stay in the L1 cache, in 11 KiB at most, or 20 in a wide panel.
 const STRETCH: usize = 16;
 
 type Stretch<F> = [<<F as Layout>::Group as Group>::Input; STRETCH];

@@ -5,6 +5,12 @@ use gguf::TensorType;
 
 pub(crate) type Raw = *mut sys::ggml_tensor;
 
+/// Panics on a shape whose size in bytes could overflow inside ggml.
+pub(crate) fn check_shape(shape: &[usize]) {
+    let values = shape.iter().fold(1usize, |values, &length| values.saturating_mul(length.max(1)));
+    assert!(values < 1 << 56, "a tensor of shape {shape:?} is too large");
+}
+
 pub(crate) struct Context(pub *mut sys::ggml_context);
 
 impl Context {
@@ -31,6 +37,7 @@ impl Context {
     }
 
     pub fn tensor(&self, kind: TensorType, shape: &[usize]) -> Raw {
+        check_shape(shape);
         let shape: Vec<_> = shape.iter().map(|&length| length as i64).collect();
         // SAFETY: the context is live, and the count is the shape's own.
         unsafe { sys::ggml_new_tensor(self.0, kind as _, shape.len() as i32, shape.as_ptr()) }

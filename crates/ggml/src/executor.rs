@@ -76,6 +76,8 @@ struct Lane {
     scheduler: sys::ggml_backend_sched_t,
     /// The tensors that the scheduler has room for.
     capacity: usize,
+    /// The size that the CPU's buffer had when it was last zeroed. ggml replaces it only by a larger one.
+    cleared_bytes: usize,
     plan: Option<Plan>,
 }
 
@@ -89,6 +91,7 @@ impl Lane {
         self.plan = None;
         if graph.steps.len() >= self.capacity {
             self.capacity = 2 * graph.steps.len() + 2;
+            self.cleared_bytes = 0;
             let (list, count) = (backends.as_mut_ptr(), backends.len() as i32);
             // SAFETY: freeing accepts null, and the back ends are live with the CPU's last, as ggml requires.
             unsafe {
@@ -109,7 +112,20 @@ impl Lane {
                 sys::ggml_backend_sched_alloc_graph(self.scheduler, graph)
             })
         };
-        self.plan = Some(is_allocated.then_some(plan).ok_or(Error::GraphMemory)?);
+        if !is_allocated {
+            // The old buffer is gone, and the next may be of its size.
+            self.cleared_bytes = 0;
+            return Err(Error::GraphMemory);
+        }
+        // SAFETY: the scheduler and the CPU's back end are live, and the plan has just been given its memory.
+        unsafe {
+            let bytes = sys::ggml_backend_sched_get_buffer_size(self.scheduler, backends[backends.len() - 1]);
+            if bytes != self.cleared_bytes && plan.has_custom_operations() {
+                plan.clear_host_memory();
+                self.cleared_bytes = bytes;
+            }
+        }
+        self.plan = Some(plan);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use ggml_sys as sys;
 
-use crate::context::{Context, Raw};
+use crate::context::{Context, Raw, check_shape};
 use crate::graph::Step;
 use crate::{Graph, Tensor};
 
@@ -51,9 +51,9 @@ ops! {
     scale_bias(a; scale: f32, bias: f32) => sys::ggml_scale_bias[scale, bias];
     rms_norm(a; epsilon: f32) => sys::ggml_rms_norm[epsilon];
     soft_max(scores, mask; scale: f32) => sys::ggml_soft_max_ext[scale, 0.0];
-    /// A GPU does not check the indices.
+    /// The indices must be an input. Running the graph panics if one is not a row.
     get_rows(a, indices;) => sys::ggml_get_rows[];
-    /// A GPU does not check the indices.
+    /// The indices must be an input. Running the graph panics if one is not a row.
     set_rows(target, rows, indices;) => sys::ggml_set_rows[];
     concat_rows(a, b;) => sys::ggml_concat[1];
     cont(a;) => sys::ggml_cont[];
@@ -62,6 +62,17 @@ ops! {
     view(a; shape: [usize; 4], strides: [usize; 3], offset: usize) => view[shape, strides, offset];
     rope(a, positions, divisors; size: usize, halves: bool, base: f32, magnitude: f32) =>
         sys::ggml_rope_ext[size as i32, if halves { 2 } else { 0 }, 0, base, 1.0, 0.0, magnitude, 32.0, 1.0];
+}
+
+impl Op {
+    /// The table and the indices of an operation that picks rows, which no GPU checks.
+    pub fn indexing(&self) -> Option<(Tensor, Tensor)> {
+        match *self {
+            Self::get_rows { a, indices } => Some((a, indices)),
+            Self::set_rows { target, indices, .. } => Some((target, indices)),
+            _ => None,
+        }
+    }
 }
 
 impl Graph<'_> {
@@ -101,6 +112,11 @@ pub(crate) unsafe fn flash_attention(
 }
 
 unsafe fn view(context: *mut sys::ggml_context, a: Raw, shape: [usize; 4], strides: [usize; 3], offset: usize) -> Raw {
+    check_shape(&shape);
+    check_shape(&[offset]);
+    for (&length, stride) in shape[1..].iter().zip(strides) {
+        check_shape(&[length, stride]);
+    }
     // SAFETY: the caller's promise, and the view is checked to lie inside its source.
     unsafe {
         let bytes = |values: usize| sys::ggml_row_size((*a).type_, values as i64);

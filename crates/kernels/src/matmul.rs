@@ -99,10 +99,14 @@ pub fn multiply(pool: &Pool, input: Rows, tokens: &[usize], products: &[Product]
         return;
     }
     let out_width = out.len() / input.count();
-    let end = products.iter().try_fold(0, |end, product| {
-        (product.output_column >= end).then_some(product.output_column + product.matrix.rows)
-    });
-    assert!(end.is_some_and(|end| end <= out_width) && tokens.is_sorted_by(|a, b| a < b));
+    // Tasks write to `out` at once, which is sound only if no two of them are given the same cell.
+    let mut end = 0;
+    for product in products {
+        assert!(product.output_column >= end, "the products overlap");
+        end = product.output_column.saturating_add(product.matrix.rows);
+    }
+    assert!(end <= out_width, "the products do not fit in the output");
+    assert!(tokens.is_sorted_by(|a, b| a < b) && tokens[tokens.len() - 1] < input.count(), "the tokens are not rows");
     let out = SharedRows::new(out, out_width);
 
     #[cfg(target_arch = "x86_64")]

@@ -3,12 +3,12 @@
 //! A loop ends when its tasks are done, not when every thread has arrived. On a busy machine the caller
 //! therefore does the work itself instead of waiting at a barrier for a thread that is not running.
 
+use std::any::Any;
 use std::cell::Cell;
-use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use crate::Isa;
@@ -34,6 +34,8 @@ struct Shared {
     loops_started: Padded<AtomicUsize>,
     unfinished: Padded<AtomicUsize>,
     panicked: AtomicBool,
+    /// Kept until the loop has ended, because dropping one may panic again.
+    panics: Mutex<Vec<Box<dyn Any + Send>>>,
     closing: AtomicBool,
 }
 
@@ -55,7 +57,8 @@ impl Shared {
                 // SAFETY: `run` stores the job before it fills the queues, and does not return while a claimed
                 // task is unfinished. This task counts as unfinished until the subtraction below.
                 let job = unsafe { *self.job.load(Relaxed).cast::<Job>() };
-                if catch_unwind(AssertUnwindSafe(|| job(task))).is_err() {
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(task))) {
+                    self.panics.lock().unwrap_or_else(PoisonError::into_inner).push(panic);
                     self.panicked.store(true, Relaxed);
                 }
                 done += 1;
@@ -93,8 +96,8 @@ pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
     pub(crate) isa: Isa,
-    /// Not `Sync`, so that a task cannot start a loop inside a loop.
-    _one_loop_at_a_time: PhantomData<Cell<()>>,
+    /// A `Cell` keeps other threads from starting a loop. A task on this thread still can, through a thread-local.
+    is_in_loop: Cell<bool>,
 }
 
 impl Pool {
@@ -102,7 +105,7 @@ impl Pool {
     pub fn new(threads: usize, isa: Isa) -> std::io::Result<Self> {
         let queues = (0..threads.max(1)).map(|_| Padded::default()).collect();
         let shared = Arc::new(Shared { queues, ..Shared::default() });
-        let mut pool = Self { shared, workers: Vec::new(), isa, _one_loop_at_a_time: PhantomData };
+        let mut pool = Self { shared, workers: Vec::new(), isa, is_in_loop: Cell::new(false) };
         for thread in 1..threads {
             let shared = pool.shared.clone();
             pool.workers.push(thread::Builder::new().spawn(move || shared.serve(thread))?);
@@ -114,13 +117,17 @@ impl Pool {
         self.shared.queues.len()
     }
 
-    /// Calls `job` once with each number below `tasks`.
+    /// Calls `job` once with each number below `tasks`. A loop inside a loop runs on the calling thread.
+    ///
+    /// If a task panics, so does this call, once the others are done. The pool stays usable.
     pub fn run(&self, tasks: usize, job: impl Fn(usize) + Sync) {
-        if tasks <= 1 || self.workers.is_empty() {
+        if tasks <= 1 || self.workers.is_empty() || self.is_in_loop.get() {
             return (0..tasks).for_each(job);
         }
         assert!(tasks <= u32::MAX as usize);
-        let (shared, job): (_, Job) = (&*self.shared, &job);
+        self.is_in_loop.set(true);
+        let shared = &*self.shared;
+        let job: Job = &job;
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
         shared.unfinished.0.store(tasks, Relaxed);
         let bound = |thread: usize| (tasks * thread).div_ceil(self.threads()) as u64;
@@ -130,7 +137,12 @@ impl Pool {
         self.wake();
         shared.work(0);
         wait_until(|| shared.unfinished.0.load(Acquire) == 0, thread::yield_now);
-        assert!(!shared.panicked.load(Relaxed), "a kernel panicked");
+        self.is_in_loop.set(false);
+        if shared.panicked.load(Relaxed) {
+            shared.panicked.store(false, Relaxed);
+            let mut panics = std::mem::take(&mut *shared.panics.lock().unwrap_or_else(PoisonError::into_inner));
+            std::panic::resume_unwind(panics.swap_remove(0));
+        }
     }
 
     /// Calls `job` with the number and the contents of each run of `length` items.
@@ -191,9 +203,25 @@ mod tests {
         }
     }
 
+    fn tasks_run_by(pool: &Pool, tasks: usize) -> usize {
+        let count = AtomicUsize::new(0);
+        pool.run(tasks, |_| _ = count.fetch_add(1, Relaxed));
+        count.into_inner()
+    }
+
     #[test]
-    #[should_panic(expected = "a kernel panicked")]
-    fn a_panic_in_a_task_reaches_the_caller() {
-        Pool::new(2, Isa::best()).unwrap().run(8, |task| assert_ne!(task, 7));
+    fn a_panic_in_a_task_reaches_the_caller_and_the_pool_works_again() {
+        let pool = Pool::new(2, Isa::best()).unwrap();
+        let panic = catch_unwind(AssertUnwindSafe(|| pool.run(8, |task| assert!(task != 7, "task seven"))));
+        assert_eq!(panic.unwrap_err().downcast_ref::<&str>(), Some(&"task seven"));
+        assert_eq!(tasks_run_by(&pool, 8), 8);
+    }
+
+    #[test]
+    fn a_loop_inside_a_loop_runs_every_task_of_both() {
+        thread_local!(static POOL: Pool = Pool::new(2, Isa::best()).unwrap());
+        let inner_tasks = AtomicUsize::new(0);
+        POOL.with(|pool| pool.run(64, |_| _ = inner_tasks.fetch_add(POOL.with(|pool| tasks_run_by(pool, 5)), Relaxed)));
+        assert_eq!(inner_tasks.into_inner(), 64 * 5);
     }
 }

@@ -52,3 +52,41 @@ fn too_large_a_tensor_is_an_error() {
     let failure = Arena::new(cpu()).matrix(TensorType::F32, [1 << 24, 1 << 24]).err().unwrap();
     assert!(failure.to_string().contains("CPU is out of memory"), "{failure}");
 }
+
+fn pick_row(executor: &mut Executor, row: i32) -> Vec<f32> {
+    let mut graph = Graph::default();
+    let table = graph.input(TensorType::F32, &[1, 2], &[5.0f32, 6.0]);
+    let indices = graph.input(TensorType::I32, &[1], &[row]);
+    let picked = graph.get_rows(table, indices);
+    executor.run(0, graph, Some(picked)).unwrap()
+}
+
+#[test]
+#[should_panic(expected = "not one of the 2 rows")]
+fn indices_are_checked_on_every_run_of_a_plan() {
+    let mut executor = Executor::new(None).unwrap();
+    assert_eq!(pick_row(&mut executor, 1), [6.0]);
+    pick_row(&mut executor, 2);
+}
+
+#[test]
+#[should_panic(expected = "not one of the 2 rows")]
+fn a_row_is_never_written_outside_its_table() {
+    let mut graph = Graph::default();
+    let table = graph.resident(&Rc::new(Arena::new(cpu()).matrix(TensorType::F32, [1, 2]).unwrap()));
+    let row = graph.input(TensorType::F32, &[1], &[1.0f32]);
+    let indices = graph.input(TensorType::I64, &[1], &[-1i64]);
+    graph.set_rows(table, row, indices);
+    Executor::new(None).unwrap().run(0, graph, None).unwrap();
+}
+
+#[test]
+fn a_custom_operation_never_sees_what_the_heap_held() {
+    let mut executor = Executor::new(None).unwrap();
+    for width in [100, 1000, 5000] {
+        drop(std::hint::black_box(vec![7.0f32; 2 * width]));
+        let mut graph = Graph::default();
+        let untouched = graph.custom([width, 1], vec![], |_, _| {});
+        assert_eq!(executor.run(0, graph, Some(untouched)).unwrap(), vec![0.0; width]);
+    }
+}

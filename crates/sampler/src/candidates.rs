@@ -1,6 +1,6 @@
 //! The tokens still in the running, best first, and the rules that cut them down.
 
-use crate::Token;
+use crate::{Error, Token};
 
 pub(crate) struct Candidates {
     pub scored: Vec<(Token, f32)>,
@@ -10,7 +10,7 @@ pub(crate) struct Candidates {
 
 impl Candidates {
     /// The best `count` tokens that are not banned. This spares a full sort.
-    pub fn best(scores: &[f32], count: usize, keep_ties: bool, least: usize) -> Self {
+    pub fn best(scores: &[f32], count: usize, keep_ties: bool, least: usize) -> Result<Self, Error> {
         let count = count.max(least);
         let mut scored = kernels::top_k(scores, count.saturating_add(1));
         if keep_ties && scored.len() > count && scored[count].1 == scored[count - 1].1 {
@@ -18,7 +18,23 @@ impl Candidates {
         }
         let mut candidates = Self { scored, least };
         candidates.top_k(count, keep_ties);
-        candidates
+        candidates.check_best()?;
+        Ok(candidates)
+    }
+
+    pub fn divide(&mut self, temperature: f32) -> Result<(), Error> {
+        for (_, score) in &mut self.scored {
+            *score /= temperature;
+        }
+        self.check_best()
+    }
+
+    /// Every rule measures from the best score.
+    fn check_best(&self) -> Result<(), Error> {
+        match self.scored.first() {
+            Some((_, best)) if best.is_finite() => Ok(()),
+            _ => Err(Error::Overflow),
+        }
     }
 
     pub fn write_back(&self, scores: &mut [f32]) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, InferenceCapabilities, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{Error, Token, gbnf};
+use crate::{Error, Token, gbnf, schema};
 
 /// The size limit of a schema, a regular expression or a grammar.
 pub const MAX_GRAMMAR_BYTES: usize = 1 << 20;
@@ -21,11 +21,27 @@ pub enum Grammar {
 }
 
 fn failure(error: impl ToString) -> Error {
-    let text = error
-        .to_string()
+    let text = error.to_string();
+    // llguidance asserts its limits, and catches the panic.
+    if text.contains("panic: ") {
+        return Error::constraint("it is too large or too intricate to follow");
+    }
+    let text = text
         .replace("<non-verbose/>", "")
         .replace("NoExtensionBias", "no text can follow; look for a rule that never ends");
-    Error::Constraint(text.trim().lines().take(8).collect::<Vec<_>>().join("\n"))
+    let lines: Vec<String> = text.trim().lines().take(8).map(|line| line.chars().take(200).collect()).collect();
+    Error::Constraint(lines.join("\n"))
+}
+
+/// Runs `work` with a stack for `levels` of recursion, whatever the caller's has left.
+fn with_stack_for<T: Send>(levels: usize, work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+    const BASE_BYTES: usize = 16 << 20;
+    const BYTES_PER_LEVEL: usize = 8 << 10;
+    let builder = std::thread::Builder::new().stack_size(BASE_BYTES + levels * BYTES_PER_LEVEL);
+    std::thread::scope(|scope| match builder.spawn_scoped(scope, work) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(error) => Err(Error::constraint(format!("there is not enough memory to compile it ({error})"))),
+    })
 }
 
 /// How tokens are numbered for llguidance. After the real ones come an end marker, each single byte (to say what
@@ -101,22 +117,21 @@ impl ConstraintCompiler {
         if size > MAX_GRAMMAR_BYTES {
             return Err(failure(format!("it has {size} bytes, above the limit of {MAX_GRAMMAR_BYTES}")));
         }
-        let grammar = match grammar {
-            Grammar::Regex(pattern) => TopLevelGrammar::from_regex(pattern),
-            Grammar::Gbnf(source) => TopLevelGrammar::from_lark(gbnf::to_lark(source)?),
-            Grammar::JsonSchema(schema) => {
-                let mut schema = if *schema == Value::Bool(true) { json!({}) } else { schema.clone() };
-                // Free white space would let a model stall for ever.
-                let spacing = json!({"whitespace_flexible": false, "item_separator": ", ?", "key_separator": ": ?"});
-                schema
-                    .as_object_mut()
-                    .ok_or_else(|| failure("a JSON schema must be an object"))?
-                    .entry("x-guidance")
-                    .or_insert(spacing);
-                TopLevelGrammar::from_json_schema(schema)
-            }
+        let lark = match grammar {
+            Grammar::Regex(pattern) => return self.start(TopLevelGrammar::from_regex(pattern), 0),
+            Grammar::Gbnf(source) => gbnf::to_lark(source)?,
+            Grammar::JsonSchema(schema) => with_stack_for(0, || schema::to_lark(schema))?,
         };
-        let matcher = Matcher::new(Ok(self.factory.create_parser(grammar).map_err(failure)?));
+        // llguidance follows rules and groups by recursion.
+        let levels = lark.matches(['\n', '(']).count();
+        self.start(TopLevelGrammar::from_lark(lark), levels)
+    }
+
+    fn start(&self, grammar: TopLevelGrammar, levels: usize) -> Result<Constraint, Error> {
+        let matcher = with_stack_for(levels, || {
+            let parser = self.factory.create_parser(grammar).map_err(failure)?;
+            Ok(Matcher::new(Ok(parser)))
+        })?;
         Ok(Constraint {
             matcher,
             numbering: self.numbering,

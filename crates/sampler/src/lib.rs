@@ -6,12 +6,13 @@ mod dola;
 pub mod gbnf;
 mod penalties;
 mod sampler;
+mod schema;
 mod settings;
 
 pub use constraint::{Constraint, ConstraintCompiler, Grammar, MAX_GRAMMAR_BYTES};
 pub use dola::DolaLayers;
 pub use sampler::Sampler;
-pub use settings::{Dry, Mirostat, Settings, Stage};
+pub use settings::{Dry, Forced, Mirostat, Settings, SourcePenalties, Stage};
 
 /// A token's id in the vocabulary.
 pub type Token = u32;
@@ -22,10 +23,18 @@ pub type Token = u32;
 pub enum Error {
     #[error("every token is banned; loosen the logit biases, the n-gram ban or the minimum length")]
     NothingAllowed,
+    #[error("the scores overflowed; name each of the samplers once, or use a milder temperature or penalty")]
+    Overflow,
     #[error("the constraint cannot be used: {0}")]
     Constraint(String),
     #[error("the constraint needs {0} next, which this model's vocabulary cannot spell")]
     Unspellable(String),
     #[error("{0}")]
     DolaLayers(String),
+}
+
+impl Error {
+    fn constraint(problem: impl Into<String>) -> Self {
+        Self::Constraint(problem.into())
+    }
 }

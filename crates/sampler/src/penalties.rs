@@ -1,8 +1,8 @@
 //! Changes to the scores that depend on the tokens so far.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Dry, Settings, Token};
+use crate::{Dry, Settings, SourcePenalties, Token};
 
 fn last(history: &[Token], window: usize) -> &[Token] {
     &history[history.len().saturating_sub(window)..]
@@ -17,17 +17,42 @@ pub(crate) fn repetition(settings: &Settings, history: &[Token], scores: &mut [f
     last(history, settings.penalty_window).iter().for_each(|&token| *counts.entry(token).or_default() += 1.0);
     for (token, count) in counts {
         let score = &mut scores[token as usize];
-        *score = if *score < 0.0 { *score * repeat_penalty } else { *score / repeat_penalty };
-        *score -= count * frequency_penalty + presence_penalty;
+        *score = penalised(*score, repeat_penalty) - (count * frequency_penalty + presence_penalty);
     }
 }
 
-pub(crate) fn ban_repeated_ngrams(size: usize, history: &[Token], scores: &mut [f32]) {
-    if size > 0 {
-        for ngram in history.windows(size).filter(|ngram| history.ends_with(&ngram[..size - 1])) {
+fn penalised(score: f32, penalty: f32) -> f32 {
+    if score < 0.0 { score * penalty } else { score / penalty }
+}
+
+/// Bans the tokens with which `history` would end in a run of `size` tokens that `seen` holds.
+pub(crate) fn ban_ngrams(size: usize, seen: &[Token], history: &[Token], scores: &mut [f32]) {
+    if size == 0 {
+        return;
+    }
+    for ngram in seen.windows(size) {
+        if history.ends_with(&ngram[..size - 1]) {
             scores[ngram[size - 1] as usize] = f32::NEG_INFINITY;
         }
     }
+}
+
+pub(crate) fn bias_sequences(biases: &[(Vec<Token>, f32)], history: &[Token], scores: &mut [f32]) {
+    for (sequence, bias) in biases {
+        if let Some((&last, before)) = sequence.split_last()
+            && history.ends_with(before)
+        {
+            scores[last as usize] += bias;
+        }
+    }
+}
+
+pub(crate) fn source(penalties: &SourcePenalties, history: &[Token], scores: &mut [f32]) {
+    let distinct: FxHashSet<Token> = penalties.source.iter().copied().collect();
+    for token in distinct {
+        scores[token as usize] = penalised(scores[token as usize], penalties.reward.recip());
+    }
+    ban_ngrams(penalties.no_repeat_ngram, &penalties.source, history, scores);
 }
 
 pub(crate) fn dry(dry: &Dry, history: &[Token], text_of: &dyn Fn(Token) -> Vec<u8>, scores: &mut [f32]) {

@@ -56,7 +56,10 @@ impl Sampler {
             self.ban_or_end(&mut scores)?;
         }
         let mut random = self.random(0);
-        let mut candidates = self.shape(&mut scores, 1, 1, &mut random);
+        let mut candidates = match self.shape(&mut scores, 1, &mut random)? {
+            Some(sorted) => sorted,
+            None => self.sort(&scores, 1)?,
+        };
         let Some(mirostat) = self.settings.mirostat.filter(|_| self.settings.temperature > 0.0) else {
             return Ok(candidates.scored[candidates.draw(random.random())].0);
         };
@@ -75,12 +78,38 @@ impl Sampler {
         count: usize,
         beam: usize,
     ) -> Result<Vec<(Token, f32, f32)>, Error> {
-        self.ban_or_end(log_probabilities)?;
+        self.continuations_if(log_probabilities, count, beam, |_| true)
+    }
+
+    /// The same, but greedy decoding leaves out the tokens whose processed score is not `promising`, which spares
+    /// sorting them. Every score above a promising one must be promising too.
+    pub fn continuations_if(
+        &mut self,
+        log_probabilities: &mut [f32],
+        count: usize,
+        beam: usize,
+        promising: impl Fn(f32) -> bool,
+    ) -> Result<Vec<(Token, f32, f32)>, Error> {
+        let scores = log_probabilities;
+        self.ban_or_end(scores)?;
         let mut random = self.random(beam as u64);
-        let candidates = self.shape(log_probabilities, count, self.settings.end_tokens.len() + 1, &mut random);
-        let mut noise =
-            || if self.settings.temperature > 0.0 { -(-random.random::<f64>().ln()).ln() as f32 } else { 0.0 };
-        Ok(candidates.scored.into_iter().map(|(token, score)| (token, score, noise())).collect())
+        let least = self.settings.end_tokens.len() + 1;
+        let shaped = self.shape(scores, least, &mut random)?;
+        if self.settings.temperature > 0.0 {
+            let candidates = match shaped {
+                Some(sorted) => sorted,
+                None => self.sort(scores, count)?,
+            };
+            let mut gumbel_noise = || -(-random.random::<f64>().ln()).ln() as f32;
+            return Ok(candidates.scored.into_iter().map(|(token, score)| (token, score, gumbel_noise())).collect());
+        }
+        if !scores[kernels::argmax(scores)].is_finite() {
+            return Err(Error::Overflow);
+        }
+        for score in scores.iter_mut() {
+            *score = if promising(*score) { *score } else { f32::NEG_INFINITY };
+        }
+        Ok(kernels::top_k(scores, count).into_iter().map(|(token, score)| (token, score, 0.0)).collect())
     }
 
     pub fn accept(&mut self, token: Token) -> Result<(), Error> {
@@ -108,10 +137,24 @@ impl Sampler {
     /// Applies the logit biases and every hard rule. Returns whether a token is left.
     fn ban(&mut self, scores: &mut [f32]) -> Result<bool, Error> {
         let settings = &*self.settings;
-        settings.logit_bias.iter().for_each(|&(token, bias)| scores[token as usize] += bias);
-        penalties::ban_repeated_ngrams(settings.no_repeat_ngram, &self.history, scores);
+        for &(token, bias) in &settings.logit_bias {
+            scores[token as usize] += bias;
+        }
+        penalties::bias_sequences(&settings.sequence_bias, &self.history, scores);
+        if let Some(source) = &settings.source_penalties {
+            penalties::source(source, &self.history, scores);
+        }
+        penalties::ban_ngrams(settings.no_repeat_ngram, &self.history, &self.history, scores);
         if self.generated < settings.min_new_tokens {
-            settings.end_tokens.iter().for_each(|&token| scores[token as usize] = f32::NEG_INFINITY);
+            for &token in &settings.end_tokens {
+                scores[token as usize] = f32::NEG_INFINITY;
+            }
+        }
+        if let Some(forced) = settings.forced.iter().rfind(|forced| forced.position == self.generated) {
+            scores.fill(f32::NEG_INFINITY);
+            for &token in &forced.tokens {
+                scores[token as usize] = 0.0;
+            }
         }
         if let Some(constraint) = &mut self.constraint {
             constraint.ban(scores, &settings.end_tokens)?;
@@ -128,47 +171,78 @@ impl Sampler {
         Ok(())
     }
 
-    /// Runs the stages. Greedy decoding skips those that only shape a draw, and keeps the best `greedy_count`.
-    fn shape(&self, scores: &mut [f32], greedy_count: usize, least: usize, random: &mut ChaCha8Rng) -> Candidates {
+    /// The candidates for a draw from `scores`: all that are not banned, or the best `greedy_count` if there is no draw.
+    fn sort(&self, scores: &[f32], greedy_count: usize) -> Result<Candidates, Error> {
+        let count = if self.settings.temperature > 0.0 { usize::MAX } else { greedy_count };
+        Candidates::best(scores, count, false, 1)
+    }
+
+    /// Runs the stages, of which greedy decoding skips those that only shape a draw. No stage leaves fewer than
+    /// `least` tokens. The result stays in `scores`, unless a stage had to sort it.
+    fn shape(&self, scores: &mut [f32], least: usize, random: &mut ChaCha8Rng) -> Result<Option<Candidates>, Error> {
         let settings = &*self.settings;
-        let (sampling, ties) = (settings.temperature > 0.0, settings.keep_ties);
-        // Scores stay a plain row until a stage needs them sorted.
+        let is_sampling = settings.temperature > 0.0;
+        let truncates = is_sampling && settings.mirostat.is_none();
         let mut sorted: Option<Candidates> = None;
         for &stage in &settings.stages {
-            macro_rules! sorted {
-                ($count:expr) => {
-                    sorted.get_or_insert_with(|| Candidates::best(scores, $count, ties, least))
-                };
-            }
             match stage {
                 Stage::Penalties | Stage::Dry => {
-                    sorted.take().inspect(|sorted| sorted.write_back(scores));
-                    match (stage, &settings.dry) {
-                        (Stage::Penalties, _) => penalties::repetition(settings, &self.history, scores),
-                        (_, Some(dry)) => penalties::dry(dry, &self.history, &*self.text_of, scores),
-                        (_, None) => {}
+                    if let Some(sorted) = sorted.take() {
+                        sorted.write_back(scores);
+                    }
+                    if stage == Stage::Penalties {
+                        penalties::repetition(settings, &self.history, scores);
+                    } else if let Some(dry) = &settings.dry {
+                        penalties::dry(dry, &self.history, &*self.text_of, scores);
                     }
                 }
-                Stage::Temperature if sampling => {
+                Stage::Temperature if is_sampling => {
                     // Any lower would overflow, and is greedy in effect.
                     let temperature = settings.temperature.max(1e-6);
                     match &mut sorted {
-                        Some(sorted) => sorted.scored.iter_mut().for_each(|(_, score)| *score /= temperature),
+                        Some(sorted) => sorted.divide(temperature)?,
                         None => scores.iter_mut().for_each(|score| *score /= temperature),
                     }
                 }
-                _ if !sampling || settings.mirostat.is_some() => {}
-                Stage::TopK if settings.top_k > 0 => sorted!(settings.top_k).top_k(settings.top_k, ties),
-                Stage::TopP if settings.top_p < 1.0 => sorted!(usize::MAX).top_p(settings.top_p),
-                Stage::MinP if settings.min_p > 0.0 => sorted!(usize::MAX).min_p(settings.min_p),
-                Stage::Typical if settings.typical < 1.0 => sorted!(usize::MAX).typical(settings.typical, ties),
-                Stage::TopNSigma if settings.top_n_sigma > 0.0 => sorted!(usize::MAX).top_n_sigma(settings.top_n_sigma),
-                Stage::Xtc if random.random::<f32>() < settings.xtc_probability => {
-                    sorted!(usize::MAX).exclude_top(settings.xtc_threshold)
+                _ if truncates && self.is_on(stage, random) => {
+                    let count = if stage == Stage::TopK { settings.top_k } else { usize::MAX };
+                    let mut candidates = match sorted {
+                        Some(sorted) => sorted,
+                        None => Candidates::best(scores, count, settings.keep_ties, least)?,
+                    };
+                    self.truncate(stage, &mut candidates);
+                    sorted = Some(candidates);
                 }
                 _ => {}
             }
         }
-        sorted.unwrap_or_else(|| Candidates::best(scores, if sampling { usize::MAX } else { greedy_count }, false, 1))
+        Ok(sorted)
+    }
+
+    /// Whether `stage` removes candidates at this step.
+    fn is_on(&self, stage: Stage, random: &mut ChaCha8Rng) -> bool {
+        let settings = &*self.settings;
+        match stage {
+            Stage::TopK => settings.top_k > 0,
+            Stage::TopP => settings.top_p < 1.0,
+            Stage::MinP => settings.min_p > 0.0,
+            Stage::Typical => settings.typical < 1.0,
+            Stage::TopNSigma => settings.top_n_sigma > 0.0,
+            Stage::Xtc => random.random::<f32>() < settings.xtc_probability,
+            Stage::Penalties | Stage::Dry | Stage::Temperature => false,
+        }
+    }
+
+    fn truncate(&self, stage: Stage, candidates: &mut Candidates) {
+        let settings = &*self.settings;
+        match stage {
+            Stage::TopK => candidates.top_k(settings.top_k, settings.keep_ties),
+            Stage::TopP => candidates.top_p(settings.top_p),
+            Stage::MinP => candidates.min_p(settings.min_p),
+            Stage::Typical => candidates.typical(settings.typical, settings.keep_ties),
+            Stage::TopNSigma => candidates.top_n_sigma(settings.top_n_sigma),
+            Stage::Xtc => candidates.exclude_top(settings.xtc_threshold),
+            Stage::Penalties | Stage::Dry | Stage::Temperature => {}
+        }
     }
 }

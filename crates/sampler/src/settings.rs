@@ -54,6 +54,24 @@ pub struct Mirostat {
     pub learning_rate: f32,
 }
 
+/// Rules about the tokens of the prompt alone, which for an encoder-decoder is the source.
+#[derive(Clone, Debug)]
+pub struct SourcePenalties {
+    pub source: Vec<Token>,
+    /// Above 1, the source's tokens become more likely.
+    pub reward: f32,
+    /// The output repeats no run of this many tokens from the source; 0 is off.
+    pub no_repeat_ngram: usize,
+}
+
+/// One place in the output that only some tokens may take.
+#[derive(Clone, Debug)]
+pub struct Forced {
+    /// Counted from 0.
+    pub position: usize,
+    pub tokens: Vec<Token>,
+}
+
 /// The default is greedy, with everything else off.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -80,11 +98,27 @@ pub struct Settings {
     pub penalty_window: usize,
     pub dry: Option<Dry>,
     pub logit_bias: Vec<(Token, f32)>,
+    /// Each bias is added to the last token of its sequence, when the others have just come.
+    pub sequence_bias: Vec<(Vec<Token>, f32)>,
+    pub source_penalties: Option<SourcePenalties>,
+    /// These outrank every bias and ban. Of two for one position, the later counts.
+    pub forced: Vec<Forced>,
     /// 0 is off.
     pub no_repeat_ngram: usize,
     pub end_tokens: Vec<Token>,
     /// End tokens are banned until this many tokens have been generated.
     pub min_new_tokens: usize,
+}
+
+impl Settings {
+    /// Every token that these settings name. All must be inside the vocabulary.
+    pub fn named_tokens(&self) -> impl Iterator<Item = Token> {
+        let biased = self.logit_bias.iter().map(|(token, _)| token);
+        let sequences = self.sequence_bias.iter().flat_map(|(tokens, _)| tokens);
+        let source = self.source_penalties.iter().flat_map(|penalties| &penalties.source);
+        let forced = self.forced.iter().flat_map(|forced| &forced.tokens);
+        self.end_tokens.iter().chain(biased).chain(sequences).chain(source).chain(forced).copied()
+    }
 }
 
 impl Default for Settings {
@@ -108,6 +142,9 @@ impl Default for Settings {
             penalty_window: usize::MAX,
             dry: None,
             logit_bias: Vec::new(),
+            sequence_bias: Vec::new(),
+            source_penalties: None,
+            forced: Vec::new(),
             no_repeat_ngram: 0,
             end_tokens: Vec::new(),
             min_new_tokens: 0,

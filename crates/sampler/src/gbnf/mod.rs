@@ -4,8 +4,9 @@
 //! what a grammar means. A grammar without recursion becomes one lexeme. Any other gets one for each character.
 
 mod parse;
+mod tail_calls;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::parse::{Term, parse};
 use crate::Error;
@@ -15,8 +16,12 @@ const MAX_REGULAR_DEPTH: usize = 200;
 
 /// The Lark grammar that matches the same texts as the GBNF grammar `source`.
 pub fn to_lark(source: &str) -> Result<String, Error> {
-    let rules = parse(source)?;
+    let mut rules = parse(source)?;
     // A rule that is defined again replaces the first, as in llama.cpp.
+    let mut defined = FxHashSet::default();
+    rules.reverse();
+    rules.retain(|(name, _)| defined.insert(name.clone()));
+    tail_calls::remove(&mut rules);
     let numbers = rules.iter().enumerate().map(|(number, (name, _))| (name.as_str(), number)).collect();
     let mut writer = Writer { rules: &rules, numbers, regular: FxHashMap::default(), prefix: "rule" };
     let root = Term::Rule("root".into());

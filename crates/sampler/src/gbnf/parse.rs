@@ -5,6 +5,7 @@ use crate::Error;
 const MAX_NESTING: usize = 64;
 const MAX_REPEATS: u32 = 10_000;
 
+#[derive(Clone)]
 pub(super) enum Term {
     /// One character from these ranges, or with `negated` from outside them.
     Class {

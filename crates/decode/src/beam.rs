@@ -30,6 +30,47 @@ struct Pair {
     logprob: f32,
 }
 
+impl Pair {
+    fn rank(&self) -> f32 {
+        self.total + self.noise
+    }
+}
+
+/// The best `count` of the pairs offered, of which the earlier wins a tie. It never holds more than twice as many.
+struct Shortlist {
+    count: usize,
+    pairs: Vec<Pair>,
+    /// `count` pairs are known to rank at least this high.
+    floor: f32,
+}
+
+impl Shortlist {
+    fn new(count: usize) -> Self {
+        Self { count, pairs: Vec::new(), floor: f32::NEG_INFINITY }
+    }
+
+    fn offer(&mut self, pair: Pair) {
+        if pair.rank() < self.floor {
+            return;
+        }
+        self.pairs.push(pair);
+        if self.pairs.len() == 2 * self.count {
+            self.trim();
+            self.floor = self.pairs[self.count - 1].rank();
+        }
+    }
+
+    fn trim(&mut self) {
+        self.pairs.sort_by(|a, b| b.rank().total_cmp(&a.rank()));
+        self.pairs.truncate(self.count);
+    }
+
+    fn into_best(mut self) -> Vec<Pair> {
+        self.trim();
+        self.pairs
+    }
+}
+
 pub(crate) struct BeamSearch {
     settings: Beams,
     groups: Vec<Group>,
@@ -54,25 +95,24 @@ impl Group {
         let end_tokens = self.live[0].sequence.sampler.settings().end_tokens.len();
         // Enough that the live slots can be filled even if every beam's best tokens end it.
         let count = (1 + end_tokens).max(2) * settings.count / settings.groups;
-        let mut pairs = Vec::new();
+        let mut shortlist = Shortlist::new(count);
+        let mut scores = Vec::new();
         for (index, (beam, &ticket)) in self.live.iter_mut().zip(&self.tickets).enumerate() {
             let logits = pass.outputs.logits(ticket)?;
             let normalizer = kernels::log_sum_exp(logits);
-            let mut scores: Vec<_> = logits.iter().map(|logit| logit - normalizer).collect();
-            taken.iter().for_each(|&token| scores[token as usize] -= settings.diversity_penalty);
-            for (token, score, noise) in beam.sequence.sampler.continuations(&mut scores, count, index)? {
-                pairs.push(Pair {
-                    beam: index,
-                    token,
-                    total: beam.total + score,
-                    noise,
-                    logprob: logits[token as usize] - normalizer,
-                });
+            scores.clear();
+            scores.extend(logits.iter().map(|logit| logit - normalizer));
+            for &token in taken {
+                scores[token as usize] -= settings.diversity_penalty;
+            }
+            let floor = shortlist.floor;
+            let promising = |score: f32| beam.total + score >= floor;
+            for (token, score, noise) in beam.sequence.sampler.continuations_if(&mut scores, count, index, promising)? {
+                let logprob = logits[token as usize] - normalizer;
+                shortlist.offer(Pair { beam: index, token, total: beam.total + score, noise, logprob });
             }
         }
-        pairs.sort_by(|a, b| (b.total + b.noise).total_cmp(&(a.total + a.noise)));
-        pairs.truncate(count);
-        Ok(pairs)
+        Ok(shortlist.into_best())
     }
 
     /// Moves on by one token, and returns the tokens of the new live beams.
@@ -151,5 +191,26 @@ impl Strategy for BeamSearch {
         let outputs: Vec<_> =
             finished.into_iter().take(returned).map(|(score, sequence)| sequence.into_output(Some(score))).collect();
         (if outputs.is_empty() { vec![self.empty.into_output(None)] } else { outputs }, None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortlist_equals_a_stable_sort_of_everything() {
+        let total = |token: u32| (token * 7919 % 23) as f32;
+        for count in [1, 2, 5, 40, 500] {
+            let mut shortlist = Shortlist::new(count);
+            for token in 0..300 {
+                shortlist.offer(Pair { beam: 0, token, total: total(token), noise: 0.0, logprob: 0.0 });
+                assert!(shortlist.pairs.len() < 2 * count);
+            }
+            let mut expected: Vec<_> = (0..300).collect();
+            expected.sort_by(|&a, &b| total(b).total_cmp(&total(a)));
+            expected.truncate(count);
+            assert_eq!(shortlist.into_best().iter().map(|pair| pair.token).collect::<Vec<_>>(), expected);
+        }
     }
 }

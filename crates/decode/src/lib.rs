@@ -29,4 +29,6 @@ pub enum Error {
     PromptTooLong { tokens: usize, context: usize },
     #[error("{0}")]
     Request(&'static str),
+    #[error("this is a bug in runner: {0}")]
+    Panic(String),
 }

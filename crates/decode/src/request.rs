@@ -107,6 +107,17 @@ pub struct Timings {
     pub forward_passes: usize,
 }
 
+impl Timings {
+    pub(crate) fn add_pass(&mut self, elapsed: Duration) {
+        if self.forward_passes == 0 {
+            self.prompt += elapsed;
+        } else {
+            self.decode += elapsed;
+        }
+        self.forward_passes += 1;
+    }
+}
+
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Completion {

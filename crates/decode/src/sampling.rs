@@ -14,13 +14,20 @@ pub(crate) struct Sampling {
     dola_layers: Vec<usize>,
     drafter: Option<Box<dyn Drafter>>,
     draft: Draft,
+    vocabulary: usize,
     /// The draft's nodes, the tip first.
     nodes: Vec<(Node, Option<Ticket>)>,
 }
 
 impl Sampling {
-    pub fn new(sequence: Sequence, tip: Node, dola_layers: Vec<usize>, drafter: Option<Box<dyn Drafter>>) -> Self {
-        Self { sequence, tip, dola_layers, drafter, draft: Draft::new(0, 0), nodes: Vec::new() }
+    pub fn new(
+        sequence: Sequence,
+        tip: Node,
+        dola_layers: Vec<usize>,
+        drafter: Option<Box<dyn Drafter>>,
+        vocabulary: usize,
+    ) -> Self {
+        Self { sequence, tip, dola_layers, drafter, vocabulary, draft: Draft::new(0, 0), nodes: Vec::new() }
     }
 }
 
@@ -32,6 +39,10 @@ impl Strategy for Sampling {
         }
         self.nodes = vec![(self.tip.clone(), Some(batch.read_layers(&self.tip, &self.dola_layers)))];
         for guess in self.draft.guesses() {
+            // It would fail the whole pass.
+            if guess.token as usize >= self.vocabulary {
+                return Err(graph::Error::Token { token: guess.token, size: self.vocabulary }.into());
+            }
             let node = self.nodes[guess.parent].0.child(guess.token);
             let ticket = guess.read.then(|| batch.read_layers(&node, &self.dola_layers));
             self.nodes.push((node, ticket));

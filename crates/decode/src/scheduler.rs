@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -32,6 +34,20 @@ struct Job {
     released: usize,
     timings: Timings,
     error: Option<Error>,
+}
+
+impl Job {
+    fn is_running(&self) -> bool {
+        self.error.is_none() && !self.strategy.is_done()
+    }
+}
+
+/// A token counts as cached only once its pass is over, so a panic leaves the session as it was.
+fn catching_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::Panic(message.unwrap_or("a panic").into()))
+    })
 }
 
 pub struct Scheduler {
@@ -92,7 +108,13 @@ impl Scheduler {
             None => {
                 let drafter =
                     request.speculation.into_drafter(self.session.model(), self.draft_session.as_ref(), source)?;
-                Box::new(Sampling::new(sequence, tip.clone(), request.dola_layers, drafter))
+                Box::new(Sampling::new(
+                    sequence,
+                    tip.clone(),
+                    request.dola_layers,
+                    drafter,
+                    self.session.model().vocabulary_size(),
+                ))
             }
         };
         self.jobs.push(Job {
@@ -109,10 +131,9 @@ impl Scheduler {
     /// Refuses here what would otherwise fail a whole pass.
     fn check(&self, request: &Request) -> Result<(), Error> {
         let (model, sampling) = (self.session.model(), &request.sampling);
-        let named =
-            request.prompt.iter().chain(&sampling.end_tokens).chain(sampling.logit_bias.iter().map(|(token, _)| token));
+        let mut named = request.prompt.iter().copied().chain(sampling.named_tokens());
         let size = model.vocabulary_size();
-        if let Some(&token) = named.into_iter().find(|&&token| token as usize >= size) {
+        if let Some(token) = named.find(|&token| token as usize >= size) {
             return Err(graph::Error::Token { token, size }.into());
         }
         let readable = |&layer: &usize| {
@@ -147,34 +168,55 @@ impl Scheduler {
         }
     }
 
-    /// Runs one pass. A request that fails by itself gets a completion with its error; `Err` is a failure of the
-    /// pass, such as an interrupt, after which the requests are still there to go on with or to cancel.
+    /// Runs one pass. A request that fails by itself, or panics, gets a completion with its error. `Err` is a failure
+    /// of the pass, such as an interrupt, after which the requests are still there to go on with or to cancel.
     pub fn step(&mut self) -> Result<Vec<Event>, Error> {
-        let (began, others, mut batch) = (Instant::now(), self.jobs.len().saturating_sub(1), Batch::default());
-        let is_running = |job: &&mut Job| job.error.is_none() && !job.strategy.is_done();
-        for job in self.jobs.iter_mut().filter(is_running) {
-            match job.strategy.extend(&mut batch, others) {
+        match self.pass(0..self.jobs.len()) {
+            // Nothing says whose rows it was, so each request tries alone.
+            Err(Error::Panic(_)) => {
+                for index in 0..self.jobs.len() {
+                    match self.pass(index..index + 1) {
+                        Err(panic @ Error::Panic(_)) => self.jobs[index].error = Some(panic),
+                        result => result?,
+                    }
+                }
+            }
+            result => result?,
+        }
+        let mut events = Vec::new();
+        for job in &mut self.jobs {
+            let text = job.strategy.release_text();
+            job.released += text.len();
+            if !text.is_empty() {
+                events.push(Event::Text(job.id, text.into()));
+            }
+        }
+        let ended: Vec<_> = self.jobs.extract_if(.., |job| !job.is_running()).collect();
+        for job in ended {
+            self.retire(job, &mut events);
+        }
+        Ok(events)
+    }
+
+    fn pass(&mut self, jobs: Range<usize>) -> Result<(), Error> {
+        let began = Instant::now();
+        let others = jobs.len().saturating_sub(1);
+        let jobs = &mut self.jobs[jobs];
+        let mut batch = Batch::default();
+        for job in jobs.iter_mut().filter(|job| job.is_running()) {
+            match catching_panics(|| job.strategy.extend(&mut batch, others)) {
                 Err(error @ Error::Graph(graph::Error::Interrupted)) => return Err(error),
                 result => job.error = result.err(),
             }
         }
-        let pass_began = Instant::now();
-        let outputs = self.session.forward(&batch)?;
-        let pass = Pass { outputs: &outputs, tokenizer: &self.tokenizer, elapsed: pass_began.elapsed() };
-        let mut events = Vec::new();
-        for job in self.jobs.iter_mut().filter(is_running) {
-            job.error = job.strategy.consume(&pass).err();
-            *if job.timings.forward_passes == 0 { &mut job.timings.prompt } else { &mut job.timings.decode } +=
-                began.elapsed();
-            job.timings.forward_passes += 1;
-            let text = job.strategy.release_text();
-            job.released += text.len();
-            events.extend((!text.is_empty()).then(|| Event::Text(job.id, text.into())));
+        let forward_began = Instant::now();
+        let outputs = catching_panics(|| Ok(self.session.forward(&batch)?))?;
+        let pass = Pass { outputs: &outputs, tokenizer: &self.tokenizer, elapsed: forward_began.elapsed() };
+        for job in jobs.iter_mut().filter(|job| job.is_running()) {
+            job.error = catching_panics(|| job.strategy.consume(&pass)).err();
+            job.timings.add_pass(began.elapsed());
         }
-        for job in self.jobs.extract_if(.., |job| job.error.is_some() || job.strategy.is_done()).collect::<Vec<_>>() {
-            self.retire(job, &mut events);
-        }
-        Ok(events)
+        Ok(())
     }
 
     /// Ends every running request where it stands, as interrupted.

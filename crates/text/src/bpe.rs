@@ -4,7 +4,7 @@ use gguf::{Metadata, Strings};
 use tokenizers::NormalizedString;
 
 use crate::merge::merge;
-use crate::pretokenizer::PreTokenizer;
+use crate::pretokenizer::{PreTokenizer, guess_name};
 use crate::vocabulary::{Index, Vocabulary, keys};
 use crate::{Error, Token};
 
@@ -13,6 +13,8 @@ pub(crate) struct Bpe {
     /// "left right", in order of rank.
     merges: Index,
     compose: bool,
+    /// The pre-tokenizer's name, if the file does not give it.
+    pub guessed_name: Option<&'static str>,
 }
 
 /// Visible bytes stand for themselves, and the others for the characters from U+0100 on, in order.
@@ -37,9 +39,12 @@ fn byte_for(character: char) -> Option<u8> {
 }
 
 impl Bpe {
-    pub fn load(metadata: &Metadata) -> Result<Self, Error> {
-        let name = metadata.get("tokenizer.ggml.pre")?.unwrap_or("(none)");
+    pub fn load(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
+        let stored_name = metadata.get("tokenizer.ggml.pre")?.filter(|name| !["", "default"].contains(name));
+        let guess = guess_name(|piece| vocabulary.pieces.find(piece).is_some());
+        let name = stored_name.unwrap_or(guess);
         Ok(Self {
+            guessed_name: stored_name.is_none().then_some(guess),
             pre_tokenizer: PreTokenizer::named(name)?,
             merges: Index::new(metadata.require::<&Strings>("tokenizer.ggml.merges")?.clone()),
             compose: metadata.get(keys::NFC)?.unwrap_or(name.contains("qwen")),

@@ -1,10 +1,13 @@
 //! Between text and tokens, from a GGUF file's metadata alone.
 
+mod added;
 mod bpe;
 mod chat;
+mod literal;
 mod merge;
 mod pretokenizer;
 mod python;
+mod sandbox;
 mod sentencepiece;
 mod stream;
 mod tokenizer;
@@ -12,7 +15,8 @@ mod unigram;
 mod vocabulary;
 
 pub use chat::ChatTemplate;
-pub use pretokenizer::pre_tokenizer_for;
+pub use pretokenizer::{QWEN2 as QWEN2_PATTERN, pre_tokenizer_for};
+pub use sandbox::TemplateAllocator;
 pub use stream::{Stop, TextOptions, TextStream};
 pub use tokenizer::{Encoding, Tokenizer};
 pub use vocabulary::{Kind, keys};
@@ -40,6 +44,8 @@ pub enum Error {
     PreTokenizer { name: String, known: String },
     #[error("the vocabulary is damaged: {0}")]
     Vocabulary(String),
+    #[error("the text holds {0:?}, a token that was added to the tokenizer but has no embedding in the model")]
+    Unembedded(String),
     #[error("the chat template failed: {0}")]
     Template(String),
 }

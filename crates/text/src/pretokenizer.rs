@@ -16,7 +16,8 @@ struct Rule {
 
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const QWEN2: &str =
+/// The pattern that cuts Qwen's text into words.
+pub const QWEN2: &str =
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const TEKKEN: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|",
@@ -25,13 +26,61 @@ const TEKKEN: &str = concat!(
 );
 
 const RULES: [Rule; 6] = [
-    Rule { names: &["gpt-2"], pattern: GPT2, lone_digits: false, whole_words: false },
-    Rule { names: &["smollm", "starcoder", "refact"], pattern: GPT2, lone_digits: true, whole_words: false },
-    Rule { names: &["llama-bpe", "llama3", "llama-v3"], pattern: LLAMA3, lone_digits: false, whole_words: true },
-    Rule { names: &["smaug-bpe"], pattern: LLAMA3, lone_digits: false, whole_words: false },
-    Rule { names: &["qwen2", "deepseek-r1-qwen"], pattern: QWEN2, lone_digits: false, whole_words: false },
+    Rule {
+        names: &[
+            "gpt-2",
+            "phi-2",
+            "gigachat",
+            "a.x-4.0",
+            "mellum",
+            "exaone4",
+            "roberta-bpe",
+            "modern-bert",
+            "mpt",
+            "olmo",
+            "jais",
+            "trillion",
+            "granite-docling",
+        ],
+        pattern: GPT2,
+        lone_digits: false,
+        whole_words: false,
+    },
+    Rule {
+        names: &["smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"],
+        pattern: GPT2,
+        lone_digits: true,
+        whole_words: false,
+    },
+    Rule {
+        names: &["llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2"],
+        pattern: LLAMA3,
+        lone_digits: false,
+        whole_words: true,
+    },
+    Rule { names: &["smaug-bpe", "dbrx"], pattern: LLAMA3, lone_digits: false, whole_words: false },
+    Rule {
+        names: &["qwen2", "deepseek-r1-qwen", "kormo", "f2llmv2", "megrez", "stablelm2", "hunyuan", "solar-open"],
+        pattern: QWEN2,
+        lone_digits: false,
+        whole_words: false,
+    },
     Rule { names: &["tekken"], pattern: TEKKEN, lone_digits: false, whole_words: true },
 ];
+
+/// The rule that a vocabulary was most likely trained with, for a file that names none. No token spans two words, so
+/// the tokens show what the rule keeps together.
+pub(crate) fn guess_name(has_token: impl Fn(&str) -> bool) -> &'static str {
+    let joins_line_ends = has_token(".\u{10a}");
+    let joins_digits = has_token("10") || has_token("00");
+    match (joins_line_ends, joins_digits) {
+        (true, true) => "llama-bpe",
+        (true, false) if has_token("[INST]") => "tekken",
+        (true, false) => "qwen2",
+        (false, true) => "gpt-2",
+        (false, false) => "smollm",
+    }
+}
 
 /// The GGUF name of the rule with this pattern (`None` for GPT-2's) and these options.
 pub fn pre_tokenizer_for(pattern: Option<&str>, lone_digits: bool, whole_words: bool) -> Option<&'static str> {
@@ -48,7 +97,7 @@ impl PreTokenizer {
     pub fn named(name: &str) -> Result<Self, Error> {
         let rule = RULES.iter().find(|rule| rule.names.contains(&name)).ok_or_else(|| Error::PreTokenizer {
             name: name.into(),
-            known: RULES.iter().flat_map(|rule| rule.names).copied().collect::<Vec<_>>().join(", "),
+            known: RULES.map(|rule| rule.names[0]).join(", "),
         })?;
         // `split` does the look-ahead by hand, so that a linear-time engine can match the rest.
         let regex = Regex::new(&rule.pattern.replace(r"|\s+(?!\S)", "")).expect("the patterns are valid");

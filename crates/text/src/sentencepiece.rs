@@ -20,6 +20,15 @@ enum Prefix {
     },
 }
 
+/// What comes before a stretch of text.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Follows {
+    Nothing,
+    Token,
+    /// A token that was found after the space had been put in front.
+    SpacedToken,
+}
+
 pub(crate) struct SentencePiece {
     scores: Vec<f32>,
     prefix: Prefix,
@@ -31,8 +40,8 @@ impl SentencePiece {
         let prefix =
             match (metadata.get("tokenizer.ggml.add_space_prefix")?, metadata.get::<&str>(keys::PREPEND_SCHEME)?) {
                 (Some(false), _) => Prefix::Never,
+                (_, None | Some("every")) => Prefix::Always,
                 (_, Some(scheme)) => Prefix::IfMissing { first_only: scheme == "first" },
-                (_, None) => Prefix::Always,
             };
         Ok(Self { scores: vocabulary.scores(metadata)?, prefix, unknown: vocabulary.unknown() })
     }
@@ -41,13 +50,16 @@ impl SentencePiece {
         !matches!(self.prefix, Prefix::Never)
     }
 
-    pub fn encode(&self, vocabulary: &Vocabulary, text: &str, is_first: bool, out: &mut Vec<Token>) {
+    pub fn encode(&self, vocabulary: &Vocabulary, text: &str, follows: Follows, out: &mut Vec<Token>) {
         let mut spelled = text.replace(' ', SPACE);
-        if match self.prefix {
+        let needs_space = match self.prefix {
             Prefix::Never => false,
-            Prefix::Always => true,
-            Prefix::IfMissing { first_only } => (is_first || !first_only) && !spelled.starts_with(SPACE),
-        } {
+            Prefix::Always => follows != Follows::SpacedToken,
+            Prefix::IfMissing { first_only } => {
+                (follows == Follows::Nothing || !first_only) && !spelled.starts_with(SPACE)
+            }
+        };
+        if needs_space {
             spelled.insert_str(0, SPACE);
         }
         let rank = |pair: &str, _| {

@@ -1,10 +1,12 @@
 //! Finds added tokens, hands the text between them to the model, and frames the result.
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use gguf::Metadata;
+use std::ops::Range;
 
+use gguf::{Metadata, Strings};
+
+use crate::added::AddedTokens;
 use crate::bpe::Bpe;
-use crate::sentencepiece::{SPACE, SentencePiece};
+use crate::sentencepiece::{Follows, SPACE, SentencePiece};
 use crate::unigram::Unigram;
 use crate::vocabulary::{Kind, Vocabulary, keys};
 use crate::{Error, Token};
@@ -33,15 +35,14 @@ impl Encoding {
 pub struct Tokenizer {
     vocabulary: Vocabulary,
     model: Model,
-    added: Vec<Token>,
-    added_finder: AhoCorasick,
-    /// Added tokens that swallow the white space on their left, and on their right.
-    strippers: [Vec<Token>; 2],
+    pub(crate) added: AddedTokens,
+    unembedded: Strings,
     bos: Option<Token>,
     eos: Option<Token>,
     padding: Option<Token>,
-    wants_bos: bool,
-    wants_eos: bool,
+    /// What goes before a text, and after it.
+    prefix: Vec<Token>,
+    suffix: Vec<Token>,
     end_tokens: Vec<Token>,
 }
 
@@ -49,7 +50,7 @@ impl Tokenizer {
     pub fn load(metadata: &Metadata) -> Result<Self, Error> {
         let vocabulary = Vocabulary::load(metadata)?;
         let (model, usual_bos, usual_eos) = match metadata.require("tokenizer.ggml.model")? {
-            "gpt2" => (Model::Bpe(Bpe::load(metadata)?), None, None),
+            "gpt2" => (Model::Bpe(Bpe::load(metadata, &vocabulary)?), None, None),
             "llama" => (Model::SentencePiece(SentencePiece::load(metadata, &vocabulary)?), Some(1), Some(2)),
             "t5" => (Model::Unigram(Unigram::load(metadata, &vocabulary)?), None, Some(1)),
             other => return Err(Error::Model(other.into())),
@@ -74,69 +75,83 @@ impl Tokenizer {
         end_tokens.sort_unstable();
         end_tokens.dedup();
 
-        let is_added = |&token: &Token| {
-            matches!(vocabulary.kinds[token as usize], Kind::Control | Kind::UserDefined | Kind::Unknown)
-                && !vocabulary.piece(token).is_empty()
-        };
-        let added: Vec<_> = (0..vocabulary.kinds.len() as Token).filter(is_added).collect();
-        let added_finder = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(added.iter().map(|&token| vocabulary.piece(token)));
         let usually_wants_bos = match &model {
             Model::Bpe(bpe) => bpe.pre_tokenizer.keeps_whole_words() && bos.is_some(),
             other => matches!(other, Model::SentencePiece(_)),
         };
         let wants_bos = metadata.get("tokenizer.ggml.add_bos_token")?.unwrap_or(usually_wants_bos);
         let wants_eos = metadata.get("tokenizer.ggml.add_eos_token")?.unwrap_or(matches!(model, Model::Unigram(_)));
-        if wants_bos && bos.is_none() || wants_eos && eos.is_none() {
-            return Err(Error::Vocabulary("it asks for a BOS or EOS token, but gives no id for it".into()));
-        }
+        let frame = |key: &str, is_wanted: bool, usual: Option<Token>| match metadata.get::<Vec<Token>>(key)? {
+            _ if !is_wanted => Ok(Vec::new()),
+            Some(listed) => listed.into_iter().map(|token| vocabulary.checked(key, token)).collect(),
+            None => {
+                let missing = || Error::Vocabulary("it asks for a BOS or EOS token, but gives no id for it".into());
+                Ok(vec![usual.ok_or_else(missing)?])
+            }
+        };
         Ok(Self {
-            added_finder: added_finder.map_err(|error| Error::Vocabulary(error.to_string()))?,
-            strippers: [
-                metadata.get(keys::STRIP_LEFT)?.unwrap_or_default(),
-                metadata.get(keys::STRIP_RIGHT)?.unwrap_or_default(),
-            ],
+            added: AddedTokens::load(metadata, &vocabulary)?,
+            unembedded: metadata.get::<&Strings>(keys::UNEMBEDDED)?.cloned().unwrap_or_default(),
+            prefix: frame(keys::PREFIX, wants_bos, bos)?,
+            suffix: frame(keys::SUFFIX, wants_eos, eos)?,
             // Old files write -1 for none.
             padding: id("padding", None).ok().flatten(),
             vocabulary,
             model,
-            added,
             bos,
             eos,
-            wants_bos,
-            wants_eos,
             end_tokens,
         })
     }
 
     pub fn encode(&self, text: &str, encoding: Encoding) -> Result<Vec<Token>, Error> {
-        let (mut tokens, mut start) = (Vec::new(), 0);
-        for found in self.added_finder.find_iter(text) {
-            let token = self.added[found.pattern()];
-            if found.start() < start || self.is_special(token) && !encoding.parse_special {
-                continue;
+        self.encode_except(text, encoding, |_| false)
+    }
+
+    /// Encodes `text`, in which the spelling of an added token stays text if `stays_text` says so of its place.
+    pub(crate) fn encode_except(
+        &self,
+        text: &str,
+        encoding: Encoding,
+        stays_text: impl Fn(&Range<usize>) -> bool,
+    ) -> Result<Vec<Token>, Error> {
+        if let Some(token) = self.unembedded.iter().find(|token| encoding.parse_special && text.contains(token)) {
+            return Err(Error::Unembedded(token.into()));
+        }
+        let is_wanted =
+            |token, span: &Range<usize>| (encoding.parse_special || !self.is_special(token)) && !stays_text(span);
+        let mut tokens = Vec::new();
+        let mut start = 0;
+        let mut follows = Follows::Nothing;
+        for found in self.added.find(text, is_wanted) {
+            let before = &text[start..found.span.start];
+            // The token took the text's own space, and the one that is put in front is still there.
+            let leaves_a_space =
+                found.continues_word && follows != Follows::SpacedToken && text[start..].starts_with(' ');
+            if before.is_empty() && leaves_a_space {
+                self.encode_plain(" ", Follows::SpacedToken, &mut tokens)?;
             }
-            let (before, after) = (&text[start..found.start()], &text[found.end()..]);
-            let [left, right] = self.strippers.each_ref().map(|strippers| strippers.contains(&token));
-            self.encode_plain(if left { before.trim_end() } else { before }, start == 0, &mut tokens)?;
-            tokens.push(token);
-            start = text.len() - if right { after.trim_start() } else { after }.len();
+            self.encode_plain(before, follows, &mut tokens)?;
+            tokens.push(found.token);
+            start = found.span.end;
+            follows = if found.continues_word { Follows::SpacedToken } else { Follows::Token };
         }
-        self.encode_plain(&text[start..], start == 0, &mut tokens)?;
-        if let Some(bos) = self.bos.filter(|bos| self.wants_bos && encoding.bos && tokens.first() != Some(bos)) {
-            tokens.insert(0, bos);
+        self.encode_plain(&text[start..], follows, &mut tokens)?;
+        if encoding.bos && !tokens.starts_with(&self.prefix) {
+            tokens.splice(..0, self.prefix.iter().copied());
         }
-        tokens.extend(self.eos.filter(|_| self.wants_eos && encoding.eos));
+        if encoding.eos {
+            tokens.extend(&self.suffix);
+        }
         Ok(tokens)
     }
 
-    fn encode_plain(&self, text: &str, is_first: bool, out: &mut Vec<Token>) -> Result<(), Error> {
+    fn encode_plain(&self, text: &str, follows: Follows, out: &mut Vec<Token>) -> Result<(), Error> {
         match &self.model {
             _ if text.is_empty() => {}
             Model::Bpe(model) => model.encode(&self.vocabulary, text, out),
-            Model::SentencePiece(model) => model.encode(&self.vocabulary, text, is_first, out),
-            Model::Unigram(model) => model.encode(&self.vocabulary, text, out)?,
+            Model::SentencePiece(model) => model.encode(&self.vocabulary, text, follows, out),
+            Model::Unigram(model) => model.encode(&self.vocabulary, text, follows, out)?,
         }
         Ok(())
     }
@@ -202,6 +217,22 @@ impl Tokenizer {
     /// How many `<extra_id_N>` tokens the file had lost.
     pub fn restored_sentinels(&self) -> usize {
         self.vocabulary.restored_sentinels
+    }
+
+    /// What the file lacked, and what was put in its place. Users should see these.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.restored_sentinels() > 0 {
+            let count = self.restored_sentinels();
+            notes.push(format!("restored {count} <extra_id_N> tokens that this file stores as [PAD] padding"));
+        }
+        if let Model::Bpe(Bpe { guessed_name: Some(name), .. }) = &self.model {
+            notes.push(format!(
+                "the file names no pre-tokenizer, and its vocabulary suggests {name}; if the model has another, give \
+                 --override-kv tokenizer.ggml.pre=str:NAME"
+            ));
+        }
+        notes
     }
 }
 

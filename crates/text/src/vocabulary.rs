@@ -15,10 +15,23 @@ pub mod keys {
     /// Added tokens that swallow the white space before them, and after them.
     pub const STRIP_LEFT: &str = "tokenizer.runner.lstrip_token_ids";
     pub const STRIP_RIGHT: &str = "tokenizer.runner.rstrip_token_ids";
-    /// `first` or `always`: the `prepend_scheme` of a Metaspace pre-tokenizer.
+    /// `first` or `always`: the `prepend_scheme` of a Metaspace pre-tokenizer. `every`, like no key at all, puts a
+    /// space even before a space.
     pub const PREPEND_SCHEME: &str = "tokenizer.runner.prepend_scheme";
     /// Whether text is brought to Unicode's composed form first.
     pub const NFC: &str = "tokenizer.runner.nfc";
+    /// Added tokens that count only after a space, or at the start, and take that space with them.
+    pub const AFTER_SPACE: &str = "tokenizer.runner.after_space_token_ids";
+    /// Whether Unigram spells an unknown character as its bytes.
+    pub const BYTE_FALLBACK: &str = "tokenizer.runner.byte_fallback";
+    /// `squeeze` or `squeeze-and-trim`: Unigram only shortens runs of spaces, and perhaps trims the end. With `split`
+    /// or no key, it splits at any white space.
+    pub const SPACES: &str = "tokenizer.runner.spaces";
+    /// What a text is framed with, where that is not simply BOS and EOS.
+    pub const PREFIX: &str = "tokenizer.runner.prefix_token_ids";
+    pub const SUFFIX: &str = "tokenizer.runner.suffix_token_ids";
+    /// The text of added tokens that the model has no embedding for.
+    pub const UNEMBEDDED: &str = "tokenizer.runner.unembedded_tokens";
 }
 
 /// What a token is, numbered as in GGUF.

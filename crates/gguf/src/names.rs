@@ -4,6 +4,9 @@ pub const EMBEDDING: &str = "token_embd.weight";
 /// Absent when the output head is tied to the embeddings.
 pub const HEAD: &str = "output.weight";
 
+/// The metadata key that holds a model's generation_config.json. Only files from runner's converter have it.
+pub const GENERATION_CONFIG: &str = "runner.generation_config";
+
 /// The number in a name such as `dec.blk.3.ffn_up.weight`.
 pub fn block_of(name: &str) -> Option<usize> {
     name.split('.').find_map(|part| part.parse().ok())

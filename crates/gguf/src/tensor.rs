@@ -110,9 +110,23 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// The stored bytes: as many as the shape needs, aligned to at least 8.
+    /// The stored bytes: as many as the shape needs. Those of a file's own tensor are aligned to at least 8.
     pub fn data(&self) -> &[u8] {
         &self.map[self.range.clone()]
+    }
+
+    /// A tensor called `name` for part of the slowest axis: some rows of a matrix, or some values of a vector.
+    /// `None` if `part` is empty, reaches outside, or splits a block.
+    pub fn slice(&self, name: &str, part: Range<usize>) -> Option<Self> {
+        let (&length, inner) = self.shape.split_last()?;
+        if part.is_empty() || part.end > length {
+            return None;
+        }
+        let with_length =
+            |length: usize| TensorInfo { name: name.into(), shape: [inner, &[length]].concat(), kind: self.kind };
+        let info = with_length(part.len());
+        let start = self.range.start + with_length(part.start).byte_size()?;
+        Some(Self { range: start..start + info.byte_size()?, info, map: self.map.clone() })
     }
 
     /// Drops the tensor's pages from this process. Reading them again maps them again.

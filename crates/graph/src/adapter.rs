@@ -7,9 +7,15 @@ use gguf::{Gguf, Tensor};
 
 use crate::loader::{Floats, Target};
 use crate::matrix::Matrix;
+use crate::trained_tokens::{self, TrainedTokens};
 use crate::{Error, Model};
 
-const FACTORS: [&str; 3] = [".lora_a", ".lora_b", ".lora_magnitude"];
+const FACTORS: [&str; 4] = [".lora_a", ".lora_b", ".lora_magnitude", ".lora_bias"];
+
+/// The name of the matrix that `tensor` adapts, or `None` if it is a whole tensor of the model.
+fn adapted_matrix(tensor: &Tensor) -> Option<&str> {
+    FACTORS.iter().chain(&trained_tokens::SUFFIXES).find_map(|suffix| tensor.name.strip_suffix(suffix))
+}
 
 /// A GGUF file that is known to hold an adapter.
 pub struct AdapterFile(Gguf);
@@ -36,7 +42,7 @@ impl AdapterFile {
 
     /// The tensors that take the place of a model's own (PEFT's `modules_to_save`).
     pub fn replacements(&self) -> impl Iterator<Item = &Tensor> {
-        self.0.tensors().iter().filter(|tensor| !FACTORS.iter().any(|suffix| tensor.name.ends_with(suffix)))
+        self.0.tensors().iter().filter(|tensor| adapted_matrix(tensor).is_none())
     }
 
     pub(crate) fn check_architecture(&self, model: &str) -> Result<(), Error> {
@@ -47,18 +53,26 @@ impl AdapterFile {
     }
 }
 
-/// What an adapter does to one matrix: `y = (y + scale * B (A x)) * rescale`.
+/// What an adapter does to one matrix: `y = (y + scale * B (A x) + bias) * rescale`.
 pub(crate) struct Update {
     pub a: Matrix,
     pub b: Matrix,
     pub scale: f32,
+    /// PEFT's `lora_bias`, already scaled.
+    pub bias: Option<Floats>,
     /// DoRA's magnitude over the norm of the updated row.
     pub rescale: Option<Floats>,
 }
 
+/// All that an adapter does to one matrix.
+struct Change {
+    update: Option<Update>,
+    trained_tokens: Option<TrainedTokens>,
+}
+
 /// An adapter at one strength, bound to a model's matrices.
 pub struct Adapter {
-    updates: Vec<Option<Update>>,
+    changes: Vec<Option<Change>>,
     tensor_count: usize,
 }
 
@@ -73,15 +87,18 @@ impl Adapter {
             )));
         }
         let alpha = file.0.metadata.get("adapter.lora.alpha")?.unwrap_or(0.0);
-        let mut updates: Vec<_> = model.targets.iter().map(|_| None).collect();
+        let mut changes: Vec<_> = model.targets.iter().map(|_| None).collect();
         for tensor in file.0.tensors() {
-            let Some(name) = FACTORS.iter().find_map(|suffix| tensor.name.strip_suffix(suffix)) else { continue };
+            let Some(name) = adapted_matrix(tensor) else { continue };
             let target = model.targets.get(name).ok_or_else(|| Error::UnusedTensor(tensor.name.clone()))?;
-            if updates[target.id].is_none() {
-                updates[target.id] = Some(Update::load(&file.0, name, target, alpha, strength)?);
+            if changes[target.id].is_none() {
+                changes[target.id] = Some(Change {
+                    update: Update::load(&file.0, name, target, alpha, strength)?,
+                    trained_tokens: TrainedTokens::load(&file.0, name, &target.weight, strength)?,
+                });
             }
         }
-        Ok(Self { updates, tensor_count: file.0.tensors().len() })
+        Ok(Self { changes, tensor_count: file.0.tensors().len() })
     }
 
     /// How many of the file's tensors are applied: all of them, or loading would have failed.
@@ -90,35 +107,45 @@ impl Adapter {
     }
 
     pub fn matrix_count(&self) -> usize {
-        self.updates.iter().flatten().count()
+        self.changes.iter().flatten().count()
     }
 }
 
 impl Update {
-    fn load(file: &Gguf, name: &str, target: &Target, alpha: f32, strength: f32) -> Result<Self, Error> {
-        let [a, b, magnitude] = FACTORS.map(|suffix| file.tensor(&format!("{name}{suffix}")));
-        let (Some(a), Some(b)) = (a, b) else {
-            return Err(Error::Adapter(format!("it has only one of the two factors for {name}")));
+    /// `None` if the file has no factors for the matrix `name`.
+    fn load(file: &Gguf, name: &str, target: &Target, alpha: f32, strength: f32) -> Result<Option<Self>, Error> {
+        let (a, b, magnitude, bias) = match FACTORS.map(|suffix| file.tensor(&format!("{name}{suffix}"))) {
+            [None, None, None, None] => return Ok(None),
+            [Some(a), Some(b), magnitude, bias] => (a, b, magnitude, bias),
+            _ => return Err(Error::Adapter(format!("it has only one of the two factors for {name}"))),
         };
-        let (rank, width, rows) = (b.shape[0], target.weight.width(), target.weight.rows());
-        let shapes = if name == EMBEDDING { [[rank, rows], [rank, width]] } else { [[width, rank], [rank, rows]] };
+        let is_embedding = name.ends_with(EMBEDDING);
+        if is_embedding && magnitude.or(bias).is_some() {
+            return Err(Error::Adapter("DoRA or a bias on the embeddings is not supported".into()));
+        }
+        let rank = b.shape[0];
+        let width = target.weight.width();
+        let rows = target.weight.rows();
+        let [a_shape, b_shape] =
+            if is_embedding { [[rank, rows], [rank, width]] } else { [[width, rank], [rank, rows]] };
         let factor = |tensor, shape| {
             Matrix::new(tensor, shape)
                 .map_err(|error| Error::Adapter(format!("it was made for another model: {error}")))
         };
         let scale = if alpha == 0.0 { strength } else { strength * alpha / rank as f32 };
-        let mut update = Self { a: factor(a, shapes[0])?, b: factor(b, shapes[1])?, scale, rescale: None };
+        let mut update = Self { a: factor(a, a_shape)?, b: factor(b, b_shape)?, scale, bias: None, rescale: None };
+        if let Some(bias) = bias {
+            update.bias = Some(factor(bias, [rows, 1])?.to_floats().into_iter().map(|bias| scale * bias).collect());
+        }
         if let Some(magnitude) = magnitude {
-            if name == EMBEDDING {
-                return Err(Error::Adapter("DoRA on the embeddings is not supported".into()));
-            }
             update.rescale = Some(update.over_row_norms(&target.weight, &factor(magnitude, [rows, 1])?.to_floats()));
         }
         // Beside weights of eight bits or fewer, the rounding is lost in the noise, and decoding reads half as much.
-        if target.weight.tensor.kind.is_quantized() && name != EMBEDDING {
-            (update.a, update.b) = (update.a.narrowed(), update.b.narrowed());
+        if target.weight.tensor.kind.is_quantized() && !is_embedding {
+            update.a = update.a.narrowed();
+            update.b = update.b.narrowed();
         }
-        Ok(update)
+        Ok(Some(update))
     }
 
     fn over_row_norms(&self, weight: &Matrix, magnitudes: &[f32]) -> Floats {
@@ -144,7 +171,15 @@ impl Adapters {
     }
 
     pub(crate) fn update(&self, adapter: usize, target: &Target) -> Option<&Update> {
-        self.0[adapter].updates[target.id].as_ref()
+        self.0[adapter].changes[target.id].as_ref()?.update.as_ref()
+    }
+
+    pub(crate) fn updates(&self, target: &Target) -> impl Iterator<Item = &Update> {
+        (0..self.len()).filter_map(|adapter| self.update(adapter, target))
+    }
+
+    pub(crate) fn trained_tokens(&self, target: &Target) -> impl Iterator<Item = &TrainedTokens> {
+        self.0.iter().filter_map(|adapter| adapter.changes[target.id].as_ref()?.trained_tokens.as_ref())
     }
 }
 

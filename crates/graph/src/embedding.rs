@@ -1,16 +1,20 @@
 //! The token embeddings, and the output head that may be tied to them.
 
 use gguf::names::{EMBEDDING, HEAD};
-use kernels::{Product, Rows, multiply};
+use kernels::{Pool, Product, Rows, multiply};
 
-use crate::Error;
 use crate::batch::Lowered;
 use crate::linear::Linear;
 use crate::loader::{Loader, Target};
 use crate::matrix::Matrix;
 use crate::pass::{Owners, Pass, Value};
+use crate::{Adapters, Error, Token};
 
-pub(crate) struct Embedding(Target);
+pub(crate) struct Embedding {
+    table: Target,
+    /// For one of several stacks, the table that they all share. What adapters do to it applies here too.
+    shared: Option<Target>,
+}
 
 impl Embedding {
     /// Loads both ends of the model.
@@ -18,8 +22,18 @@ impl Embedding {
         let table = loader.require(EMBEDDING)?;
         let shape = [width, table.shape.get(1).copied().unwrap_or(1)];
         // As in PEFT, an adapter that replaces the embeddings leaves a tied head with the original.
-        let head = loader.find(HEAD).or(loader.file.tensor(EMBEDDING)).unwrap_or(table);
-        Ok((Self(loader.target(EMBEDDING, table, shape)?), Linear::with_weight(loader, "output", head, shape)?))
+        let head = loader.find(HEAD).or(loader.file.tensor(EMBEDDING).cloned()).unwrap_or_else(|| table.clone());
+        let embedding = Self { table: loader.target(EMBEDDING, &table, shape)?, shared: None };
+        Ok((embedding, Linear::with_weight(loader, "output", &head, shape)?))
+    }
+
+    /// These embeddings as one stack sees them. PEFT adapts each stack's by themselves.
+    pub fn for_stack(&self, loader: &mut Loader, stack: &str) -> Result<Self, Error> {
+        let name = format!("{stack}.{EMBEDDING}");
+        let weight = &self.table.weight;
+        let table = loader.find(&name).unwrap_or_else(|| (*weight.tensor).clone());
+        let table = loader.target(&name, &table, [weight.width(), weight.rows()])?;
+        Ok(Self { table, shared: Some(self.table.clone()) })
     }
 
     /// Whether the file's head is its embeddings: absent, or a copy that may be quantised differently.
@@ -42,28 +56,43 @@ impl Embedding {
     }
 
     pub fn vocabulary(&self) -> usize {
-        self.0.weight.rows()
+        self.table.weight.rows()
+    }
+
+    /// Applies `adapters` to the listed `rows` of `out`, which holds the plain embeddings of `tokens`.
+    fn adapt(&self, pool: &Pool, tokens: &[Token], adapters: &Adapters, rows: &[usize], out: &mut [f32]) {
+        let width = self.table.weight.width();
+        let targets = || self.shared.iter().chain([&self.table]);
+        for trained in targets().flat_map(|target| adapters.trained_tokens(target)) {
+            for &row in rows {
+                trained.replace_embedding(tokens[row], &mut out[row * width..][..width]);
+            }
+        }
+        for update in targets().flat_map(|target| adapters.updates(target)) {
+            let rank = update.a.width();
+            let mut low = vec![0.0; tokens.len() * rank];
+            for &row in rows {
+                update.a.decode_row(tokens[row] as usize, &mut low[row * rank..][..rank]);
+            }
+            let up = Product { add_scaled: Some(update.scale), ..Product::new(update.b.for_kernels(), 0) };
+            multiply(pool, Rows::new(&low, rank), rows, &[up], out);
+        }
     }
 }
 
 impl<'a> Pass<'a> {
     /// Always on the CPU: a device would hold the whole table to read a few rows.
     pub fn embed(&mut self, embedding: &'a Embedding, rows: &'a Lowered<'a>) -> Value<'a> {
-        let (Embedding(target), owners) = (embedding, Owners::new(rows.adapters.clone()));
-        let (width, tokens, groups) = (target.weight.width(), &rows.tokens, owners.clone());
-        let tensor = self.kernel([width, tokens.len()], &[], move |pool, _, out| {
-            pool.for_chunks(out, width, |row, out| target.weight.decode_row(tokens[row] as usize, out));
-            for (adapters, rows) in &groups.groups {
-                for update in (0..adapters.len()).filter_map(|adapter| adapters.update(adapter, target)) {
-                    let mut low = vec![0.0; tokens.len() * update.a.width()];
-                    low.chunks_mut(update.a.width())
-                        .zip(tokens)
-                        .for_each(|(low, &token)| update.a.decode_row(token as usize, low));
-                    let up = Product { add_scaled: Some(update.scale), ..Product::new(update.b.for_kernels(), 0) };
-                    multiply(pool, Rows::new(&low, update.a.width()), rows, &[up], out);
-                }
+        let table = &embedding.table.weight;
+        let tokens = &rows.tokens;
+        let owners = Owners::new(rows.adapters.clone());
+        let groups = owners.groups.clone();
+        let tensor = self.kernel([table.width(), tokens.len()], &[], move |pool, _, out| {
+            pool.for_chunks(out, table.width(), |row, out| table.decode_row(tokens[row] as usize, out));
+            for (adapters, rows) in &groups {
+                embedding.adapt(pool, tokens, adapters, rows, out);
             }
         });
-        Value::new(tensor, width, owners)
+        Value::new(tensor, table.width(), owners)
     }
 }

@@ -10,6 +10,7 @@ mod cache;
 mod device_pass;
 mod embedding;
 mod error;
+mod interrupt;
 mod linear;
 mod llama;
 mod loader;
@@ -21,6 +22,7 @@ mod pass;
 mod rope;
 mod session;
 mod t5;
+mod trained_tokens;
 
 pub use adapter::{Adapter, AdapterFile, Adapters};
 pub use batch::{Batch, Outputs, Ticket};

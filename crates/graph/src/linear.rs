@@ -18,7 +18,7 @@ pub(crate) struct Linear {
 impl Linear {
     pub fn load(loader: &mut Loader, name: &str, inputs: usize, outputs: usize) -> Result<Self, Error> {
         let tensor = loader.require(&format!("{name}.weight"))?;
-        Self::with_weight(loader, name, tensor, [inputs, outputs])
+        Self::with_weight(loader, name, &tensor, [inputs, outputs])
     }
 
     /// For a tied head, whose weight is stored under another name.
@@ -45,7 +45,7 @@ impl<'a> Pass<'a> {
 
     /// Several projections of one input, which share its quantisation, and one parallel loop or kernel launch.
     pub fn linears<const N: usize>(&mut self, x: &Value<'a>, linears: [&'a Linear; N]) -> [Value<'a>; N] {
-        if self.on_device && linears.iter().all(|linear| self.device_state().can_multiply(&[&linear.target.weight])) {
+        if self.on_device && linears.iter().all(|linear| self.suits_device(x, linear)) {
             let mut products = self.products_on_device(x, &linears).into_iter();
             return linears.map(|linear| self.finish_on_device(x, linear, products.next().expect("one for each")));
         }
@@ -60,6 +60,12 @@ impl<'a> Pass<'a> {
         });
         let mut all = x.with(tensor, width);
         linears.map(|linear| all.take(linear.outputs()))
+    }
+
+    fn suits_device(&mut self, x: &Value, linear: &Linear) -> bool {
+        let mut groups = x.owners.groups.iter();
+        let has_trained_tokens = groups.any(|(adapters, _)| adapters.trained_tokens(&linear.target).next().is_some());
+        !has_trained_tokens && self.device_state().can_multiply(&[&linear.target.weight])
     }
 
     /// `x` times each weight. Neighbours of one type are a single matrix on the device, if it takes one so large.
@@ -103,13 +109,18 @@ impl<'a> Pass<'a> {
     /// Applies the adapters and the bias to `y`, the product of `x` and the linear's weight.
     fn finish_on_device(&mut self, x: &Value<'a>, linear: &Linear, mut y: Value<'a>) -> Value<'a> {
         for (adapters, rows) in &x.owners.groups {
-            for update in (0..adapters.len()).filter_map(|adapter| adapters.update(adapter, &linear.target)) {
+            for update in adapters.updates(&linear.target) {
                 let (input, before) = (self.matrix_of(x), self.matrix_of(&y));
                 let [a, b] = [&update.a, &update.b].map(|factor| self.matrix_on_device(&[factor]));
                 let low = self.graph.mul_mat(a, input, true);
                 let low = self.graph.scale_bias(low, update.scale, 0.0);
                 let low = self.zero_other_rows(low, x.rows(), rows);
-                let change = self.graph.mul_mat(b, low, true);
+                let mut change = self.graph.mul_mat(b, low, true);
+                if let Some(bias) = &update.bias {
+                    let bias = self.floats_on_device(bias);
+                    let biased = self.graph.add(change, bias);
+                    change = self.zero_other_rows(biased, x.rows(), rows);
+                }
                 let mut after = self.graph.add(change, before);
                 if let Some(rescale) = &update.rescale {
                     let rescale = self.floats_on_device(rescale);
@@ -133,6 +144,11 @@ fn project(pool: &Pool, input: Rows, linears: &[(&Linear, usize)], owners: &Owne
         linears.iter().map(|(linear, column)| Product::new(linear.target.weight.for_kernels(), *column)).collect();
     multiply(pool, input, &owners.all_rows, &products, out);
     for (adapters, rows) in &owners.groups {
+        for &(linear, column) in linears {
+            for trained in adapters.trained_tokens(&linear.target) {
+                trained.replace_logits(pool, input, rows, column, out);
+            }
+        }
         for adapter in 0..adapters.len() {
             let update =
                 |&(linear, column): &(&Linear, usize)| Some((adapters.update(adapter, &linear.target)?, column));
@@ -166,9 +182,15 @@ fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)],
     multiply(pool, input, rows, &downs, &mut low);
     multiply(pool, Rows::new(&low, ranks), rows, &ups, out);
     let width = out.len() / input.count();
-    for (rescale, column) in updates.iter().filter_map(|(update, column)| Some((update.rescale.as_ref()?, *column))) {
+    for &(update, column) in updates {
         for row in rows {
-            out[row * width + column..].iter_mut().zip(rescale.iter()).for_each(|(value, factor)| *value *= factor);
+            let values = &mut out[row * width + column..];
+            if let Some(bias) = &update.bias {
+                values.iter_mut().zip(bias.iter()).for_each(|(value, bias)| *value += bias);
+            }
+            if let Some(rescale) = &update.rescale {
+                values.iter_mut().zip(rescale.iter()).for_each(|(value, factor)| *value *= factor);
+            }
         }
     }
 }

@@ -40,6 +40,8 @@ impl Block {
     fn load(loader: &mut Loader, index: usize, width: usize, heads: Heads, epsilon: f32) -> Result<Self, Error> {
         let name = |part: &str| format!("blk.{index}.{part}");
         let inner = loader.size("feed_forward_length", None)?;
+        let projections = [("attn_q", heads.queries), ("attn_k", heads.keys), ("attn_v", heads.keys)];
+        loader.unfuse(&name("attn_qkv"), &projections.map(|(part, count)| (name(part), count * heads.size)))?;
         let mut head_norms = None;
         if loader.architecture == "qwen3" {
             let mut head_norm = |part| loader.norm(&name(part), heads.size, epsilon);

@@ -24,15 +24,27 @@ pub(crate) struct Loader<'a> {
     pub architecture: &'a str,
     /// Whole tensors that adapters bring in place of the file's. The last adapter wins.
     replacements: FxHashMap<&'a str, &'a Tensor>,
-    used: FxHashSet<&'a str>,
+    /// The tensors that the file holds fused into larger ones.
+    parts: FxHashMap<String, Tensor>,
+    used: FxHashSet<String>,
     targets: FxHashMap<String, Target>,
+    /// What the file left ambiguous, and how it was read.
+    pub notes: Vec<String>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(file: &'a Gguf, architecture: &'a str, adapters: &'a [&AdapterFile]) -> Self {
         let replacements = adapters.iter().flat_map(|adapter| adapter.replacements());
         let replacements = replacements.map(|tensor| (tensor.name.as_str(), tensor)).collect();
-        Self { file, architecture, replacements, used: FxHashSet::default(), targets: FxHashMap::default() }
+        Self {
+            file,
+            architecture,
+            replacements,
+            parts: FxHashMap::default(),
+            used: FxHashSet::default(),
+            targets: FxHashMap::default(),
+            notes: Vec::new(),
+        }
     }
 
     /// The architecture's setting `key`, if the file has it.
@@ -62,14 +74,40 @@ impl<'a> Loader<'a> {
     }
 
     /// Looks a tensor up, and counts it as used.
-    pub fn find(&mut self, name: &str) -> Option<&'a Tensor> {
-        let tensor = self.replacements.get(name).copied().or_else(|| self.file.tensor(name))?;
-        self.used.insert(&tensor.name);
+    pub fn find(&mut self, name: &str) -> Option<Tensor> {
+        let tensor = self.replacements.get(name).copied().or(self.parts.get(name)).or(self.file.tensor(name))?.clone();
+        self.used.insert(name.into());
         Some(tensor)
     }
 
-    pub fn require(&mut self, name: &str) -> Result<&'a Tensor, Error> {
+    pub fn require(&mut self, name: &str) -> Result<Tensor, Error> {
         self.find(name).ok_or_else(|| Error::MissingTensor(name.into()))
+    }
+
+    /// If the file has the projection `fused`, offers its outputs as the projections of `parts`: names and sizes.
+    pub fn unfuse(&mut self, fused: &str, parts: &[(String, usize)]) -> Result<(), Error> {
+        for suffix in ["weight", "bias"] {
+            let Some(whole) = self.find(&format!("{fused}.{suffix}")) else { continue };
+            let outputs = parts.iter().map(|(_, size)| size).sum();
+            let mismatch = || {
+                let expected = [&whole.shape[..whole.shape.len() - 1], &[outputs]].concat();
+                Error::Shape { name: whole.name.clone(), found: whole.shape.clone(), expected }
+            };
+            if whole.shape.last() != Some(&outputs) {
+                return Err(mismatch());
+            }
+            let mut start = 0;
+            for (name, size) in parts {
+                let name = format!("{name}.{suffix}");
+                if self.file.tensor(&name).is_some() {
+                    return Err(Error::UnusedTensor(name));
+                }
+                let part = whole.slice(&name, start..start + size).ok_or_else(mismatch)?;
+                self.parts.insert(name, part);
+                start += size;
+            }
+        }
+        Ok(())
     }
 
     /// Registers `tensor` as the matrix that adapters know as `name`.
@@ -80,7 +118,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn floats(&mut self, name: &str, shape: [usize; 2]) -> Result<Option<Floats>, Error> {
-        self.find(name).map(|tensor| Ok(Matrix::new(tensor, shape)?.to_floats().into())).transpose()
+        self.find(name).map(|tensor| Ok(Matrix::new(&tensor, shape)?.to_floats().into())).transpose()
     }
 
     pub fn norm(&mut self, name: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
@@ -91,7 +129,7 @@ impl<'a> Loader<'a> {
     pub fn finish(self) -> Result<FxHashMap<String, Target>, Error> {
         let names =
             self.file.tensors().iter().map(|tensor| tensor.name.as_str()).chain(self.replacements.keys().copied());
-        match names.filter(|name| !self.used.contains(name)).min() {
+        match names.filter(|name| !self.used.contains(*name)).min() {
             Some(unused) => Err(Error::UnusedTensor(unused.into())),
             None => Ok(self.targets),
         }

@@ -45,6 +45,7 @@ pub struct Model {
     pub(crate) targets: FxHashMap<String, Target>,
     architecture: String,
     replacements: Vec<Tensor>,
+    notes: Vec<String>,
 }
 
 impl Model {
@@ -62,7 +63,13 @@ impl Model {
             other => return Err(Error::Architecture(other.into())),
         };
         let replacements = adapters.iter().flat_map(|adapter| adapter.replacements()).cloned().collect();
-        Ok(Self { network, targets: loader.finish()?, architecture: architecture.into(), replacements })
+        let notes = std::mem::take(&mut loader.notes);
+        Ok(Self { network, targets: loader.finish()?, architecture: architecture.into(), replacements, notes })
+    }
+
+    /// What the file left ambiguous, and how it was read. Users should see these.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     pub fn architecture(&self) -> &str {
@@ -132,7 +139,7 @@ impl Model {
     }
 
     fn matrices(&self) -> impl Iterator<Item = (&str, &Matrix)> {
-        let multiplied = self.targets.iter().filter(|(name, _)| *name != EMBEDDING);
+        let multiplied = self.targets.iter().filter(|(name, _)| !name.ends_with(EMBEDDING));
         multiplied.map(|(name, target)| (name.as_str(), &target.weight))
     }
 

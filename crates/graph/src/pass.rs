@@ -4,7 +4,6 @@
 
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ggml::{Graph, Tensor};
 use gguf::TensorType;
@@ -12,6 +11,7 @@ use kernels::{Activation, Pool, Rows};
 
 use crate::Adapters;
 use crate::device_pass::DevicePass;
+use crate::interrupt::Interrupt;
 use crate::loader::Floats;
 use crate::offload::DeviceState;
 
@@ -81,11 +81,11 @@ pub(crate) struct Pass<'a> {
     pub device: Option<DevicePass<'a>>,
     pub on_device: bool,
     pub pool: &'a Pool,
-    interrupt: &'a AtomicBool,
+    interrupt: &'a Interrupt<'a>,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(pool: &'a Pool, interrupt: &'a AtomicBool, device: Option<&'a mut DeviceState>) -> Self {
+    pub fn new(pool: &'a Pool, interrupt: &'a Interrupt<'a>, device: Option<&'a mut DeviceState>) -> Self {
         Self { graph: Graph::default(), device: device.map(DevicePass::new), on_device: false, pool, interrupt }
     }
 
@@ -106,7 +106,7 @@ impl<'a> Pass<'a> {
         let layouts: Vec<_> = sources.iter().map(|source| (source.stride, source.columns.clone())).collect();
         let (pool, interrupt) = (self.pool, self.interrupt);
         self.graph.custom(shape, tensors, move |sources, out| {
-            if !interrupt.load(Ordering::Relaxed) {
+            if !interrupt.is_raised() {
                 let rows = sources
                     .iter()
                     .zip(&layouts)

@@ -5,6 +5,7 @@ use std::f32::consts::TAU;
 use std::sync::Arc;
 
 use gguf::TensorType;
+use gguf::names::GENERATION_CONFIG;
 use kernels::Pairing;
 
 use crate::Error;
@@ -39,7 +40,7 @@ impl Rope {
             "none" => {}
             "linear" => divisors.iter_mut().for_each(|divisor| *divisor *= factor),
             "yarn" => {
-                magnitude *= loader.positive("rope.scaling.yarn_attn_factor", 0.1 * factor.max(1.0).ln() + 1.0)?;
+                magnitude *= yarn_magnitude(loader, factor)?;
                 let ramp = yarn_ramp(loader, size, base)?;
                 divisors
                     .iter_mut()
@@ -69,6 +70,30 @@ impl Rope {
         let row = |&position| self.frequencies.iter().map(move |&frequency| turn(position, frequency));
         positions.iter().flat_map(row).collect()
     }
+}
+
+/// What YaRN multiplies queries and keys by.
+///
+/// runner's converter stores config.json's `attention_factor`, which replaces the usual value in transformers.
+/// llama.cpp's stores `attn_factor` under the same key, and transformers ignores that. YaRN's own values are never
+/// below 1, while `attn_factor` is used to cancel them, which tells most files apart.
+fn yarn_magnitude(loader: &mut Loader, factor: f32) -> Result<f32, Error> {
+    const KEY: &str = "rope.scaling.yarn_attn_factor";
+    let usual = 0.1 * factor.max(1.0).ln() + 1.0;
+    let stored = loader.positive(KEY, usual)?;
+    if stored == usual || loader.file.metadata.get::<&str>(GENERATION_CONFIG)?.is_some() {
+        return Ok(stored);
+    }
+    let (taken, other, meaning) = if stored < 1.0 {
+        (usual, stored, "`attn_factor`, which transformers ignores. If it is `attention_factor`")
+    } else {
+        (stored, usual, "`attention_factor`, which transformers applies. If it is `attn_factor`")
+    };
+    loader.notes.push(format!(
+        "the file's {KEY} of {stored} is taken for config.json's {meaning}, give --yarn-attn-factor {}",
+        other / taken
+    ));
+    Ok(taken)
 }
 
 /// For each pair, how much of YaRN's slowing applies: none for fast pairs, all for slow ones.

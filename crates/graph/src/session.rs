@@ -2,13 +2,14 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
 use ggml::Executor;
 use kernels::{Pool, Precision};
 
 use crate::batch::{Lowered, Row};
 use crate::cache::Cache;
+use crate::interrupt::Interrupt;
 use crate::node::{Root, Storage};
 use crate::offload::DeviceState;
 use crate::pass::Pass;
@@ -192,7 +193,8 @@ impl Session {
             return Err(Error::Token { token, size });
         }
         let lane = if self.device.is_some() && rows.tokens.len() <= NARROW_ROWS { rows.tokens.len() } else { 0 };
-        let mut pass = Pass::new(&self.pool, &self.options.interrupt, self.device.as_mut());
+        let interrupt = Interrupt::new(&self.options.interrupt);
+        let mut pass = Pass::new(&self.pool, &interrupt, self.device.as_mut());
         let logits = match stack {
             Stack::Decoder => self.model.network.decode(&mut pass, &self.cache, rows),
             Stack::Encoder => {
@@ -205,7 +207,7 @@ impl Session {
         }
         let logits = self.executor.run(lane, pass.graph, logits.map(|logits| logits.tensor))?;
         self.rows_computed += rows.tokens.len();
-        if self.options.interrupt.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(logits) }
+        if interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(logits) }
     }
 }
 

@@ -16,7 +16,8 @@ use crate::pass::{Norm, Pass, Value};
 
 pub(crate) struct T5 {
     shape: Shape,
-    embedding: Embedding,
+    encoder_embedding: Embedding,
+    decoder_embedding: Embedding,
     encoder: Vec<Block>,
     encoder_norm: Norm,
     decoder: Vec<(Block, Attention)>,
@@ -70,6 +71,7 @@ struct Block {
     attention: Attention,
     bias: Arc<PositionBias>,
     feed_forward_norm: Norm,
+    activation: Activation,
     gate: Option<Linear>,
     up: Linear,
     down: Linear,
@@ -79,6 +81,17 @@ impl Block {
     fn load_stack(loader: &mut Loader, stack: &str, count: usize, sizes: Sizes) -> Result<Vec<Self>, Error> {
         let (width, inner) = (sizes.width, loader.size("feed_forward_length", None)?);
         let gated = loader.find("enc.blk.0.ffn_gate.weight").is_some();
+        let activation = match loader.setting("feed_forward_activation")? {
+            None if gated => Activation::Gelu,
+            None | Some("relu") => Activation::Relu,
+            Some("gelu") => Activation::Gelu,
+            Some("silu") => Activation::Silu,
+            Some(other) => {
+                return Err(
+                    loader.bad_setting("feed_forward_activation", format!("is {other:?}, not relu, gelu or silu"))
+                );
+            }
+        };
         let mut blocks: Vec<Self> = Vec::new();
         for index in 0..count {
             let name = |part: &str| format!("{stack}.blk.{index}.{part}");
@@ -88,6 +101,7 @@ impl Block {
                 attention: Attention::load(loader, &name("attn"), sizes)?,
                 bias: bias.ok_or_else(|| Error::MissingTensor(name("attn_rel_b.weight")))?,
                 feed_forward_norm: loader.norm(&name("ffn_norm"), width, sizes.epsilon)?,
+                activation,
                 gate: gated.then(|| Linear::load(loader, &name("ffn_gate"), width, inner)).transpose()?,
                 up: Linear::load(loader, &name("ffn_up"), width, inner)?,
                 down: Linear::load(loader, &name("ffn_down"), inner, width)?,
@@ -116,10 +130,10 @@ impl Block {
         let normed = pass.norm(x, &self.feed_forward_norm);
         let activated = if let Some(gate) = &self.gate {
             let [gate, up] = pass.linears(&normed, [gate, &self.up]);
-            pass.activate(Activation::Gelu, &gate, Some(&up))
+            pass.activate(self.activation, &gate, Some(&up))
         } else {
             let up = pass.linear(&normed, &self.up);
-            pass.activate(Activation::Relu, &up, None)
+            pass.activate(self.activation, &up, None)
         };
         let change = pass.linear(&activated, &self.down);
         pass.add(x, &change)
@@ -193,7 +207,9 @@ impl T5 {
             tied,
         };
         let encoder_norm = loader.norm("enc.output_norm", width, epsilon)?;
-        Ok(Self { shape, embedding, encoder, encoder_norm, decoder, decoder_norm, head })
+        let encoder_embedding = embedding.for_stack(loader, "enc")?;
+        let decoder_embedding = embedding.for_stack(loader, "dec")?;
+        Ok(Self { shape, encoder_embedding, decoder_embedding, encoder, encoder_norm, decoder, decoder_norm, head })
     }
 }
 
@@ -203,7 +219,7 @@ impl Network for T5 {
     }
 
     fn encode<'a>(&'a self, pass: &mut Pass<'a>, cache: &'a Cache, rows: &'a Lowered<'a>) {
-        let mut x = pass.embed(&self.embedding, rows);
+        let mut x = pass.embed(&self.encoder_embedding, rows);
         for (layer, block) in self.encoder.iter().enumerate() {
             pass.enter(layer);
             x = block.attend(pass, &x, &cache.encoder, rows);
@@ -218,7 +234,7 @@ impl Network for T5 {
     }
 
     fn decode<'a>(&'a self, pass: &mut Pass<'a>, cache: &'a Cache, rows: &'a Lowered<'a>) -> Option<Value<'a>> {
-        let mut x = pass.embed(&self.embedding, rows);
+        let mut x = pass.embed(&self.decoder_embedding, rows);
         for (layer, (block, cross)) in self.decoder.iter().enumerate() {
             pass.enter(self.encoder.len() + layer);
             x = block.attend(pass, &x, &cache.own[layer], rows);

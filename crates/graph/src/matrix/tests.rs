@@ -135,3 +135,12 @@ fn an_input_that_is_not_finite_reaches_the_result() {
         }
     }
 }
+
+#[test]
+#[should_panic(expected = "do not fit in the output")]
+fn an_output_column_cannot_wrap_around() {
+    let mut random = ChaCha8Rng::seed_from_u64(5);
+    let matrix = random_matrix(&mut random, TensorType::F32, [4, 4], Values::Ordinary);
+    let product = Product::new(matrix.for_kernels(), usize::MAX - 1);
+    multiply(&Pool::new(1, Isa::best()).unwrap(), Rows::new(&[0.0; 8], 4), &[1], &[product], &mut [0.0; 8]);
+}

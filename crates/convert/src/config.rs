@@ -26,14 +26,11 @@ impl Config {
             "qwen2" => ("qwen2", false),
             "qwen3" => ("qwen3", false),
             "t5" | "umt5" => ("t5", true),
-            "mt5" => ("t5", false),
+            "mt5" => ("t5", json.is_from_transformers_5()),
             other => {
                 return Err(json.error(format!("the architecture {other:?} is not supported; runner converts llama, mistral, qwen2, qwen3, t5, mt5 and umt5")));
             }
         };
-        if json.is_set("quantization_config") {
-            return Err(json.error("it has a quantization_config; convert the unquantised checkpoint instead"));
-        }
         let (vocabulary, tied) =
             (json.require("vocab_size")?, json.get("tie_word_embeddings")?.unwrap_or(tied_by_default));
         if vocabulary > MAX_VOCABULARY {
@@ -148,13 +145,7 @@ impl Config {
     }
 
     fn t5(&mut self, json: &Json) -> Result<(), Error> {
-        let usual = if json.get("model_type")? == Some("t5") { "relu" } else { "gated-gelu" };
-        match (json.get("feed_forward_proj")?.unwrap_or(usual), json.get("dense_act_fn")?) {
-            ("relu", None | Some("relu"))
-            | ("gated-gelu" | "gated-gelu_new", None | Some("gelu_new" | "gelu_pytorch_tanh")) => {}
-            ("relu" | "gated-gelu", _) => return Err(json.unsupported("dense_act_fn")),
-            _ => return Err(json.unsupported("feed_forward_proj")),
-        }
+        self.t5_activation(json)?;
         self.copy(
             json,
             &[
@@ -174,7 +165,31 @@ impl Config {
         for key in ["attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon"] {
             self.set(key, json.get::<f32>("layer_norm_epsilon")?.unwrap_or(1e-6));
         }
-        self.set("scale_decoder_outputs", json.get("scale_decoder_outputs")?.unwrap_or(self.tied));
+        // transformers 5 calls every mT5 tied, and never scales its output.
+        let is_new_mt5 = json.get("model_type")? == Some("mt5") && json.is_from_transformers_5();
+        self.set("scale_decoder_outputs", !is_new_mt5 && json.get("scale_decoder_outputs")?.unwrap_or(self.tied));
+        Ok(())
+    }
+
+    /// GGUF implies GELU where the feed-forward layers have a gate, and ReLU elsewhere.
+    fn t5_activation(&mut self, json: &Json) -> Result<(), Error> {
+        let usual = if json.get("model_type")? == Some("t5") { "relu" } else { "gated-gelu" };
+        let projection = json.get("feed_forward_proj")?.unwrap_or(usual);
+        let is_gated = projection.starts_with("gated-");
+        let (key, name) = match json.get("dense_act_fn")? {
+            Some(name) => ("dense_act_fn", name),
+            None if projection == "gated-gelu" => ("feed_forward_proj", "gelu_new"),
+            None => ("feed_forward_proj", projection.trim_start_matches("gated-")),
+        };
+        let activation = match name {
+            "relu" => "relu",
+            "gelu_new" | "gelu_pytorch_tanh" => "gelu",
+            "silu" | "swish" => "silu",
+            _ => return Err(json.unsupported(key)),
+        };
+        if activation != if is_gated { "gelu" } else { "relu" } {
+            self.set("feed_forward_activation", activation);
+        }
         Ok(())
     }
 }

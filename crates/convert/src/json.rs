@@ -69,6 +69,12 @@ impl Json {
         }
     }
 
+    /// Whether this configuration was saved by transformers 5 or later.
+    pub fn is_from_transformers_5(&self) -> bool {
+        let version = self.fields.get("transformers_version").and_then(Value::as_str);
+        version.and_then(|version| version.split('.').next()?.parse::<u32>().ok()) >= Some(5)
+    }
+
     pub fn unsupported(&self, key: &str) -> Error {
         let value: String = self.fields.get(key).unwrap_or(&Value::Null).to_string().chars().take(200).collect();
         self.error(format!("{key} = {value} would change the result, and is not supported"))

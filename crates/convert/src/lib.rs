@@ -5,20 +5,22 @@
 mod adapter;
 mod checkpoint;
 mod config;
+mod generation;
 mod json;
 mod mix;
 mod model;
 mod names;
+mod peft;
 mod plan;
-mod sentencepiece;
 mod tokenizer;
-mod tokenizer_json;
 
 use std::path::PathBuf;
 
-pub use adapter::{Base, base_model_name, plan_adapter};
+pub use adapter::{Base, plan_adapter};
+pub use gguf::names::GENERATION_CONFIG;
 pub use mix::OutType;
-pub use model::{GENERATION_CONFIG, plan_model, plan_requantization};
+pub use model::{plan_model, plan_requantization};
+pub use peft::base_model_name;
 pub use plan::Plan;
 
 /// Why a conversion failed.

@@ -11,20 +11,23 @@ use crate::config::Config;
 use crate::json::Json;
 use crate::names::{gguf_name, interleaved_heads};
 use crate::plan::{Item, Plan, Source};
-use crate::{Error, OutType, tokenizer};
-
-/// The metadata key that holds the model's generation_config.json.
-pub const GENERATION_CONFIG: &str = "runner.generation_config";
+use crate::{Error, OutType, generation, tokenizer};
 
 /// Plans the conversion of a folder that transformers saved.
 pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
     let json = Json::required(folder, "config.json")?;
+    if json.is_set("quantization_config") {
+        return Err(json.error("it has a quantization_config; convert the unquantised checkpoint instead"));
+    }
     let Config { architecture, mut metadata, vocabulary, tied, rope_divisors } = Config::new(&json)?;
     let mut tensors = BTreeMap::<String, (String, Stored)>::new();
-    for (original, stored) in checkpoint::open(folder, "model")? {
+    for (original, stored) in checkpoint::open(folder, checkpoint::MODEL)? {
         let (module, suffix) = original.rsplit_once('.').unwrap_or_default();
         match gguf_name(architecture, module).filter(|_| matches!(suffix, "weight" | "bias")) {
-            // Only T5's embeddings have several names, all for one tensor.
+            // T5's embeddings are listed for each stack too, all as one tensor.
+            Some(module) if module.ends_with(".token_embd") => {
+                tensors.entry(EMBEDDING.into()).or_insert((module, stored));
+            }
             Some(module) => _ = tensors.insert(format!("{module}.{suffix}"), (module, stored)),
             None if suffix == "inv_freq" => {}
             None => return Err(Error::tensor(&original, format!("is not part of a {architecture} language model"))),
@@ -44,12 +47,17 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
         _ => {}
     }
 
-    let generation = Json::optional(folder, "generation_config.json")?;
+    let generation = generation::read(folder)?;
     metadata.set("general.type", "model");
     metadata.set("general.name", name);
     out_type.label(&mut metadata);
-    tokenizer::convert(folder, &[&generation, &json], vocabulary, &mut metadata)?;
-    sampling_defaults(&generation, &mut metadata)?;
+    for (key, value) in tokenizer::convert(folder, &json, &generation, vocabulary)?.verified()?.iter() {
+        metadata.set(key, value.clone());
+    }
+    generation::store(&generation, &json, &mut metadata)?;
+    if let Some(start) = generation.get::<u32>("decoder_start_token_id")?.filter(|_| architecture == "t5") {
+        metadata.set("t5.decoder_start_token_id", start);
+    }
 
     let (head, blocks) = (if tensors.contains_key(HEAD) { HEAD } else { EMBEDDING }, block_count(&metadata)?);
     let divisors = rope_divisors.map(|values| {
@@ -85,17 +93,4 @@ pub fn plan_requantization(model: &Gguf, out_type: OutType) -> Result<Plan, Erro
 
 fn block_count(metadata: &Metadata) -> Result<usize, Error> {
     Ok(metadata.get(&format!("{}.block_count", metadata.require::<&str>("general.architecture")?))?.unwrap_or(0))
-}
-
-fn sampling_defaults(generation: &Json, metadata: &mut Metadata) -> Result<(), Error> {
-    for (ours, theirs) in
-        [("temp", "temperature"), ("top_p", "top_p"), ("min_p", "min_p"), ("penalty_repeat", "repetition_penalty")]
-    {
-        generation.get::<f32>(theirs)?.map(|value| metadata.set(format!("general.sampling.{ours}"), value));
-    }
-    if let Some(top_k) = generation.get::<i32>("top_k")? {
-        metadata.set("general.sampling.top_k", gguf::Value::Integer(gguf::Scalar::I32, top_k.into()));
-    }
-    metadata.set(GENERATION_CONFIG, serde_json::Value::from(generation.fields.clone()).to_string().as_str());
-    Ok(())
 }

@@ -19,8 +19,8 @@ const LLAMA: &[(&str, &str)] = &[
 
 const T5_ENDS: &[(&str, &str)] = &[
     ("shared", "token_embd"),
-    ("encoder.embed_tokens", "token_embd"),
-    ("decoder.embed_tokens", "token_embd"),
+    ("encoder.embed_tokens", "enc.token_embd"),
+    ("decoder.embed_tokens", "dec.token_embd"),
     ("encoder.final_layer_norm", "enc.output_norm"),
     ("decoder.final_layer_norm", "dec.output_norm"),
     ("lm_head", "output"),

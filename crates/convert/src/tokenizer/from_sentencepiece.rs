@@ -6,9 +6,9 @@ use gguf::Metadata;
 use prost::Message;
 use text::{Kind, keys};
 
+use super::saved::Saved;
+use super::table::Table;
 use crate::Error;
-use crate::json::Json;
-use crate::tokenizer::Table;
 
 #[derive(Message)]
 struct Model {
@@ -46,7 +46,7 @@ struct Normalizer {
     squeezes_spaces: Option<bool>,
 }
 
-pub(crate) fn convert(path: &Path, config: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
+pub(super) fn convert(path: &Path, saved: &Saved, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
     let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
     let model = Model::decode(&bytes[..])
         .map_err(|error| Error::file(path, format!("it is not a SentencePiece model ({error})")))?;
@@ -64,21 +64,25 @@ pub(crate) fn convert(path: &Path, config: &Json, table: &mut Table, metadata: &
     match model.trainer.and_then(|trainer| trainer.algorithm).unwrap_or(1) {
         1 => {
             metadata.set("tokenizer.ggml.model", "t5");
-            metadata.set("tokenizer.ggml.add_eos_token", true);
+            // transformers gives mT5's unknown characters the unknown token, although the model has byte tokens.
+            if model.pieces.iter().any(|piece| piece.kind == Some(Kind::Byte as i32)) {
+                metadata.set(keys::BYTE_FALLBACK, false);
+            }
             metadata.set("tokenizer.ggml.remove_extra_whitespaces", normalizer.squeezes_spaces.unwrap_or(true));
             metadata.set("tokenizer.ggml.precompiled_charsmap", &normalizer.character_map[..]);
             let present = model.pieces.iter().any(|piece| piece.text.ends_with("<extra_id_0>"));
-            let sentinels = config.get::<usize>("extra_ids")?.unwrap_or(if present { 0 } else { 100 });
+            let sentinels = saved.config.get::<usize>("extra_ids")?.unwrap_or(if present { 0 } else { 100 });
             for (id, number) in (model.pieces.len()..).zip((0..sentinels).rev()) {
                 table.put(id, &format!("<extra_id_{number}>"), 0.0, Kind::Control)?;
             }
         }
         2 => {
             metadata.set("tokenizer.ggml.model", "llama");
-            metadata.set("tokenizer.ggml.add_bos_token", true);
-            if config.get("legacy")? == Some(false) {
-                metadata.set(keys::PREPEND_SCHEME, "first");
-            }
+            match saved.llama_prepend_scheme()? {
+                Some("never") => metadata.set("tokenizer.ggml.add_space_prefix", false),
+                Some(scheme) => metadata.set(keys::PREPEND_SCHEME, scheme),
+                None => None,
+            };
         }
         _ => return Err(Error::file(path, "only Unigram and BPE SentencePiece models are supported")),
     }

@@ -7,18 +7,10 @@ use gguf::{Metadata, Strings};
 use serde_json::Value;
 use text::{Kind, keys};
 
+use super::saved::steps;
+use super::table::Table;
 use crate::Error;
 use crate::json::Json;
-use crate::tokenizer::Table;
-
-/// The steps of one stage of the pipeline, with sequences flattened.
-fn steps(stage: Option<&Value>) -> Vec<&Value> {
-    let Some(stage) = stage.filter(|stage| stage.is_object()) else { return Vec::new() };
-    match ["normalizers", "pretokenizers", "processors"].iter().find_map(|list| stage[list].as_array()) {
-        Some(list) => list.iter().flat_map(|step| steps(Some(step))).collect(),
-        None => vec![stage],
-    }
-}
 
 struct Pipeline<'a> {
     json: &'a Json,
@@ -50,25 +42,17 @@ impl<'a> Pipeline<'a> {
     }
 }
 
-pub(crate) fn convert(json: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
+pub(super) fn convert(json: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
     let stage = |name: &str| steps(json.fields.get(name));
-    let (pipeline, model) =
-        (Pipeline { json, steps: [stage("normalizer"), stage("pre_tokenizer")].concat() }, json.section("model")?);
+    let pipeline = Pipeline { json, steps: [stage("normalizer"), stage("pre_tokenizer")].concat() };
+    let model = json.section("model")?;
     if model.fields.get("vocab").is_some_and(Value::is_array) {
-        unigram(&model, &pipeline, table, metadata)?;
+        unigram(&model, &pipeline, table, metadata)
     } else if model.fields.contains_key("merges") {
-        bpe(&model, &pipeline, table, metadata)?;
+        bpe(&model, &pipeline, table, metadata)
     } else {
-        return Err(model.unsupported("type"));
+        Err(model.unsupported("type"))
     }
-    let template =
-        stage("post_processor").into_iter().find_map(|step| step["single"].as_array()).map_or(&[][..], Vec::as_slice);
-    for (key, item) in
-        [("tokenizer.ggml.add_bos_token", template.first()), ("tokenizer.ggml.add_eos_token", template.last())]
-    {
-        metadata.set(key, item.is_some_and(|item| item["SpecialToken"].is_object()));
-    }
-    Ok(())
 }
 
 fn kind_of(piece: &str, byte_fallback: bool) -> Kind {
@@ -103,6 +87,14 @@ fn unigram(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut 
         "tokenizer.ggml.remove_extra_whitespaces",
         pipeline.find("Replace").or(pipeline.find("WhitespaceSplit")).is_some(),
     );
+    if pipeline.find("WhitespaceSplit").is_none() {
+        if pipeline.find("Replace").is_some() {
+            metadata.set(keys::SPACES, if pipeline.find("Strip").is_some() { "squeeze-and-trim" } else { "squeeze" });
+        }
+        if metaspace["prepend_scheme"] == "first" {
+            metadata.set(keys::PREPEND_SCHEME, "first");
+        }
+    }
     if let Some(encoded) = pipeline.find("Precompiled").and_then(|step| step["precompiled_charsmap"].as_str()) {
         let map = base64::engine::general_purpose::STANDARD
             .decode(encoded)
@@ -157,7 +149,9 @@ fn bpe(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut Meta
             .filter(|scheme| *scheme != "never");
         metadata.set("tokenizer.ggml.model", "llama");
         metadata.set("tokenizer.ggml.add_space_prefix", pipeline.find("Prepend").is_some() || scheme.is_some());
-        scheme.map(|scheme| metadata.set(keys::PREPEND_SCHEME, scheme));
+        if let Some(scheme) = scheme {
+            metadata.set(keys::PREPEND_SCHEME, scheme);
+        }
         // GGUF orders these merges by the score of their result.
         scores.extend(
             merges.iter().enumerate().rev().map(|(rank, (left, right))| (format!("{left}{right}"), -(rank as f32))),

@@ -1,16 +1,19 @@
 //! Reading people's text, and writing without losing any.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use tempfile::NamedTempFile;
 
 use crate::exit::Exit;
 use crate::signals;
 
 pub const MAX_TEXT_BYTES: usize = 16 << 20;
+const PARTIAL_PREFIX: &str = ".runner-";
+const PARTIAL_SUFFIX: &str = ".partial";
 
 /// Opens a file, or stdin for `-`.
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
@@ -112,14 +115,42 @@ pub fn write_checked(
     }
     let (target, _signals) = (path.canonicalize().unwrap_or_else(|_| path.into()), signals::defer());
     let permissions = existing.map_or(PermissionsExt::from_mode(0o666), |about| about.permissions());
-    let file = tempfile::Builder::new()
-        .prefix(".runner-")
-        .permissions(permissions)
-        .tempfile_in(folder_of(&target))
-        .with_context(cannot)?;
+    remove_abandoned_files(folder_of(&target));
+    let file = partial_file(folder_of(&target), permissions).with_context(cannot)?;
     let mut out = BufWriter::with_capacity(1 << 20, file.as_file());
     write(&mut out)?;
     out.into_inner().map_err(io::IntoInnerError::into_error).and_then(File::sync_all).with_context(cannot)?;
     check(file.as_file())?;
     file.persist(&target).map(drop).with_context(cannot)
+}
+
+/// A file that is locked for as long as this process lives, so that others can tell it from an abandoned one.
+fn partial_file(folder: &Path, permissions: Permissions) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(PARTIAL_PREFIX).suffix(PARTIAL_SUFFIX).permissions(permissions);
+    loop {
+        let file = builder.tempfile_in(folder)?;
+        // Where files cannot be locked, nobody removes them either.
+        let _ = file.as_file().lock();
+        // Another run may have removed it before it was locked.
+        if file.path().exists() {
+            return Ok(file);
+        }
+    }
+}
+
+/// Removes what runs that were killed while writing have left in `folder`.
+fn remove_abandoned_files(folder: &Path) {
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(PARTIAL_PREFIX)
+            && name.ends_with(PARTIAL_SUFFIX)
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && let Ok(file) = File::open(entry.path())
+            && file.try_lock().is_ok()
+        {
+            // Failing to tidy up is no reason not to write.
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
 }

@@ -3,16 +3,19 @@
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
 
-use crate::log;
+use crate::{files, log};
 
 const ATTEMPTS: u32 = 3;
 const DEFAULT_STALL_SECONDS: u64 = 20;
+/// Xet reports progress only for each large block that it has written, so it may be silent this many times as long.
+const XET_PATIENCE: u32 = 30;
 
 #[derive(Clone, Default)]
 pub struct Access {
@@ -86,6 +89,8 @@ pub struct Repo {
     /// `None` when offline.
     client: Option<HFClientSync>,
     pub commit: String,
+    /// What the revision stood for when it was last fetched.
+    previous_commit: Option<String>,
     pub files: Vec<String>,
     pub own_folder: PathBuf,
     _lock: Option<File>,
@@ -99,10 +104,12 @@ impl Repo {
             id: id.clone(),
             client: None,
             commit: String::new(),
+            previous_commit: None,
             files: Vec::new(),
             _lock: lock(&own_folder),
             own_folder,
         };
+        repo.previous_commit = std::fs::read_to_string(repo.reference()).ok().map(|commit| commit.trim().into());
         let switched_off = std::env::var("HF_HUB_OFFLINE")
             .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()));
         if access.offline || switched_off {
@@ -132,8 +139,7 @@ impl Repo {
     }
 
     fn cached(mut self) -> Option<Self> {
-        let reference = hf_hub::resolve_cache_dir().join(self.id.folder_name()).join("refs").join(&self.id.revision);
-        self.commit = std::fs::read_to_string(reference).unwrap_or_else(|_| self.id.revision.clone()).trim().into();
+        self.commit = self.previous_commit.clone().unwrap_or_else(|| self.id.revision.clone());
         self.client = None;
         let (snapshot, mut waiting) = (self.snapshot(), vec![self.snapshot()]);
         while let Some(folder) = waiting.pop() {
@@ -148,6 +154,21 @@ impl Repo {
         Some(self)
     }
 
+    /// The file that holds the commit which the revision stood for when it was last fetched.
+    fn reference(&self) -> PathBuf {
+        hf_hub::resolve_cache_dir().join(self.id.folder_name()).join("refs").join(&self.id.revision)
+    }
+
+    fn write_reference(&self, commit: &str) -> Result<()> {
+        let reference = self.reference();
+        let is_known = std::fs::read_to_string(&reference).is_ok_and(|known| known.trim() == commit);
+        if is_known || self.id.revision == commit {
+            return Ok(());
+        }
+        std::fs::create_dir_all(files::folder_of(&reference))?;
+        files::write_atomically(&reference, |out| Ok(out.write_all(commit.as_bytes())?))
+    }
+
     pub fn snapshot(&self) -> PathBuf {
         hf_hub::resolve_cache_dir().join(self.id.folder_name()).join("snapshots").join(&self.commit)
     }
@@ -160,9 +181,24 @@ impl Repo {
         if !stays_inside(name) {
             bail!("{} names the file {name:?}, which is outside its folder", self.id);
         }
+        // With the old commit there, the library would ask whether that one's file has changed, and take "no" to mean
+        // that the commit has not changed either.
+        self.write_reference(&self.commit)?;
+        let fetched = self.download(name);
+        if fetched.is_err()
+            && let Some(previous) = &self.previous_commit
+        {
+            // That copy is whole, so it stays the one to use offline.
+            self.write_reference(previous)?;
+        }
+        fetched
+    }
+
+    fn download(&self, name: &str) -> Result<PathBuf> {
         let expected = self.snapshot().join(name);
         if !expected.exists() {
-            let (file, revision) = (name.to_owned(), self.id.revision.clone());
+            let file = name.to_owned();
+            let revision = self.id.revision.clone();
             let download = move |hub: &HFRepositorySync<_>, watch: Watch| {
                 let path = hub
                     .download_file()
@@ -198,8 +234,9 @@ impl Repo {
             .as_ref()
             .context("it is not in the cache, and the hub is out of reach")?
             .model(&self.id.owner, &self.id.name);
-        let (alive, heartbeats) = mpsc::sync_channel(1);
-        let watch = Watch { bar: log::bytes_bar(label.into(), None), alive };
+        let seconds = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
+        let patience = Duration::from_secs(seconds.unwrap_or(DEFAULT_STALL_SECONDS));
+        let (watch, heartbeats) = Watch::new(log::bytes_bar(label.into(), None), patience);
         let worker = std::thread::spawn(move || {
             let mut result = request(&hub, watch.clone());
             for attempt in 1..ATTEMPTS {
@@ -218,15 +255,14 @@ impl Repo {
             }
             result
         });
-        let patience = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT")
-            .ok()
-            .and_then(|seconds| seconds.parse().ok())
-            .unwrap_or(DEFAULT_STALL_SECONDS);
         loop {
-            match heartbeats.recv_timeout(Duration::from_secs(patience)) {
+            match heartbeats.recv_timeout(patience) {
                 Ok(()) => {}
                 Err(RecvTimeoutError::Timeout) => {
-                    bail!("the hub sent nothing for {patience} s; try again, or raise HF_HUB_DOWNLOAD_TIMEOUT")
+                    bail!(
+                        "the hub sent nothing for {} s; try again, or raise HF_HUB_DOWNLOAD_TIMEOUT",
+                        patience.as_secs()
+                    )
                 }
                 Err(RecvTimeoutError::Disconnected) => {
                     return worker.join().map_err(|_| anyhow!("the hub's answer is malformed"))?.map_err(explain);
@@ -259,29 +295,60 @@ fn explain(error: HFError) -> anyhow::Error {
     }
 }
 
+/// Shows a download's progress, and sends a heartbeat for as long as it is worth waiting for.
 #[derive(Clone)]
 struct Watch {
     bar: indicatif::ProgressBar,
     alive: mpsc::SyncSender<()>,
+    last_progress: Arc<Mutex<Instant>>,
+    xet_patience: Duration,
+}
+
+impl Watch {
+    fn new(bar: indicatif::ProgressBar, patience: Duration) -> (Self, mpsc::Receiver<()>) {
+        let (alive, heartbeats) = mpsc::sync_channel(1);
+        let last_progress = Arc::new(Mutex::new(Instant::now()));
+        (Self { bar, alive, last_progress, xet_patience: patience.saturating_mul(XET_PATIENCE) }, heartbeats)
+    }
 }
 
 impl ProgressHandler for Watch {
     fn on_progress(&self, event: &ProgressEvent) {
+        let ProgressEvent::Download(event) = event else { return };
         let before = self.bar.position();
         match event {
-            ProgressEvent::Download(DownloadEvent::Start { total_bytes: total @ 1.., .. }) => {
-                self.bar.set_length(*total)
-            }
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
+            DownloadEvent::Start { total_bytes: total @ 1.., .. } => self.bar.set_length(*total),
+            DownloadEvent::Progress { files } => {
                 files.iter().for_each(|file| self.bar.set_position(file.bytes_completed))
             }
-            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, .. }) => {
-                self.bar.set_position(*bytes_completed)
-            }
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => self.bar.set_position(*bytes_completed),
             _ => {}
         }
-        if self.bar.position() != before {
+        let Ok(mut last_progress) = self.last_progress.lock() else { return };
+        let has_moved = self.bar.position() != before;
+        if has_moved {
+            *last_progress = Instant::now();
+        }
+        // Only Xet sends these, ten times a second.
+        let is_xet = matches!(event, DownloadEvent::AggregateProgress { .. });
+        if has_moved || is_xet && last_progress.elapsed() < self.xet_patience {
             let _ = self.alive.try_send(());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_xet_download_counts_as_alive_between_its_blocks_but_not_for_ever() {
+        let waiting =
+            DownloadEvent::AggregateProgress { bytes_completed: 0, total_bytes: 1 << 30, bytes_per_sec: None };
+        for (patience, is_alive) in [(Duration::from_secs(20), true), (Duration::ZERO, false)] {
+            let (watch, heartbeats) = Watch::new(indicatif::ProgressBar::hidden(), patience);
+            watch.on_progress(&ProgressEvent::Download(waiting.clone()));
+            assert_eq!(heartbeats.try_recv().is_ok(), is_alive);
         }
     }
 }

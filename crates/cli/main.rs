@@ -15,7 +15,9 @@ mod row;
 mod settings;
 mod signals;
 mod sources;
-mod watchdog;
+
+#[global_allocator]
+static ALLOCATOR: text::TemplateAllocator = text::TemplateAllocator;
 
 fn main() {
     exit::with_result_of(|| {

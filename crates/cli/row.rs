@@ -31,7 +31,7 @@ pub struct Row {
 }
 
 /// What other tools call our settings.
-const SYNONYMS: [(&str, &str); 9] = [
+const SYNONYMS: [(&str, &str); 13] = [
     ("max_tokens", "n_predict"),
     ("max_new_tokens", "n_predict"),
     ("max_completion_tokens", "n_predict"),
@@ -39,7 +39,11 @@ const SYNONYMS: [(&str, &str); 9] = [
     ("do_sample", "temp"),
     ("stop_strings", "stop"),
     ("stop_sequences", "stop"),
+    ("stops", "stop"),
     ("lora_scaled", "lora"),
+    ("loras", "lora"),
+    ("regexp", "regex"),
+    ("grammer", "grammar"),
     ("enable_thinking", "chat_template_kwargs"),
 ];
 
@@ -140,16 +144,30 @@ fn lora(value: &Value) -> Result<Lora> {
 /// The setting that `key` was probably meant to be.
 fn near_miss<'a>(key: &str, names: &'a [(String, String)]) -> Option<&'a str> {
     let key = key.trim().trim_start_matches('-').to_lowercase().replace(['-', ' '], "_");
-    let is_near = |name: &str| {
-        key.len().abs_diff(name.len()) <= 2 && strsim::osa_distance(&key, name) <= if name.len() < 9 { 1 } else { 2 }
-    };
     let spellings = names
         .iter()
         .map(|(spelling, name)| (spelling.as_str(), name.as_str()))
         .chain(SYNONYMS)
         .chain([("lora", "lora")]);
     spellings
-        .filter(|(spelling, _)| is_near(spelling))
+        .filter(|(spelling, _)| is_slip(&key, spelling))
         .min_by_key(|(spelling, _)| strsim::osa_distance(&key, spelling))
         .map(|(_, name)| name)
+}
+
+/// Whether `key` is `name`, mistyped. One letter more, less or different makes another word of a short name, as `speed`
+/// or `shop`, and so does another first letter, as in `y_predict`.
+fn is_slip(key: &str, name: &str) -> bool {
+    if key.len().abs_diff(name.len()) > 2 {
+        return false;
+    }
+    let edits = strsim::osa_distance(key, name);
+    let has_two_letters_swapped = edits == 1 && strsim::levenshtein(key, name) == 2;
+    let edits_allowed = match name.len() {
+        _ if key.chars().next() != name.chars().next() => 0,
+        9.. => 2,
+        _ if name.contains('_') => 1,
+        _ => 0,
+    };
+    edits <= edits_allowed || has_two_letters_swapped
 }

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::flag;
+use signal_hook::consts::{SIGBUS, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::{flag, low_level};
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static TERMINATED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
@@ -16,8 +16,23 @@ pub fn install() -> std::io::Result<()> {
         flag::register(signal, INTERRUPTED.clone())?;
     }
     flag::register(SIGTERM, TERMINATED.clone())?;
+    explain_lost_pages()?;
     // A file size limit becomes a failed write, like a full disk.
     flag::register(SIGXFSZ, Arc::default()).map(drop)
+}
+
+/// Reading a mapped file beyond its end raises SIGBUS, from which there is no way back.
+#[allow(unsafe_code)]
+fn explain_lost_pages() -> std::io::Result<()> {
+    const MESSAGE: &[u8] = b"error: a model or an adapter was cut short or became unreadable while it was in use; \
+        replace such a file by renaming, not by writing over it\n";
+    let report_and_exit = || {
+        let _ = rustix::io::write(rustix::stdio::stderr(), MESSAGE);
+        low_level::exit(1)
+    };
+    // SAFETY: the handler calls only `write` and `_exit`, which are safe in a signal handler, and never returns to the
+    // instruction that failed.
+    unsafe { low_level::register(SIGBUS, report_and_exit) }.map(drop)
 }
 
 pub fn interrupt_flag() -> Arc<AtomicBool> {

@@ -14,9 +14,13 @@ use crate::hub::{self, Access, Repo, RepoId};
 use crate::{files, log, signals};
 
 /// Raised when converting the same source would write something else, so that cached results are not reused.
-const CONVERTER_VERSION: u32 = 1;
+const CONVERTER_VERSION: u32 = 2;
 const SMALL_FILES: &str = "config.json adapter_config.json generation_config.json tokenizer.json tokenizer_config.json \
-    special_tokens_map.json added_tokens.json chat_template.jinja model.safetensors.index.json";
+    special_tokens_map.json added_tokens.json chat_template.jinja";
+/// What tokenizer.json takes the place of.
+const OLDER_TOKENIZER_FILES: [&str; 4] = ["tokenizer.model", "spiece.model", "vocab.json", "merges.txt"];
+const WEIGHT_FILES: [&str; 4] =
+    ["adapter_model.safetensors", "adapter_model.bin", "model.safetensors", "pytorch_model.bin"];
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -31,18 +35,32 @@ pub fn write_plan(plan: &Plan, out: &mut dyn Write, label: &str) -> Result<()> {
     Ok(plan.write(out, cores(), &progress)?)
 }
 
+/// The first kind of weights that the repository has: one file, or shards and their index.
+fn weight_files(repo: &Repo) -> Option<Vec<&str>> {
+    for name in WEIGHT_FILES {
+        if repo.has(name) {
+            return Some(vec![name]);
+        }
+        let (stem, ending) = name.split_once('.')?;
+        let is_shard =
+            |file: &str| file.starts_with(&format!("{stem}-")) && file.ends_with(ending) && !file.contains('/');
+        let index = format!("{name}.index.json");
+        if repo.has(&index) {
+            return Some(
+                repo.files.iter().map(String::as_str).filter(|file| is_shard(file) || *file == index).collect(),
+            );
+        }
+    }
+    None
+}
+
 /// Fetches what converting needs, and returns its folder.
 pub fn fetch_checkpoint(repo: &Repo) -> Result<PathBuf> {
-    let is_shard = |name: &&str| name.starts_with("model-") && name.ends_with(".safetensors") && !name.contains('/');
-    let single = ["adapter_model.safetensors", "model.safetensors"].into_iter().find(|name| repo.has(name));
-    let mut wanted: Vec<_> =
-        single.map_or_else(|| repo.files.iter().map(String::as_str).filter(is_shard).collect(), |name| vec![name]);
-    if wanted.is_empty() {
-        bail!("the repository has neither a GGUF file nor safetensors weights");
+    let weights = weight_files(repo).context("the repository has no GGUF, safetensors or PyTorch weights")?;
+    let older = OLDER_TOKENIZER_FILES.into_iter().filter(|_| !repo.has("tokenizer.json"));
+    for name in SMALL_FILES.split_whitespace().chain(older).filter(|name| repo.has(name)).chain(weights) {
+        repo.fetch(name)?;
     }
-    let sentencepiece = ["tokenizer.model", "spiece.model"].into_iter().filter(|_| !repo.has("tokenizer.json"));
-    wanted.splice(..0, SMALL_FILES.split_whitespace().chain(sentencepiece).filter(|name| repo.has(name)));
-    wanted.into_iter().try_for_each(|name| repo.fetch(name).map(drop))?;
     Ok(repo.snapshot())
 }
 
@@ -51,7 +69,7 @@ pub fn hub_model(spec: &str, file: Option<&str>, access: &Access) -> Result<Path
     let (id, kind) = spec.split_once(':').map_or((spec, None), |(id, kind)| (id, Some(kind)));
     let id = RepoId::parse(id).ok_or_else(|| usage(format!("{spec:?} is not of the form OWNER/REPO[:TYPE]")))?;
     let repo = Repo::open(&id, access)?;
-    let can_convert = repo.has("config.json") && repo.files.iter().any(|name| name.ends_with(".safetensors"));
+    let can_convert = repo.has("config.json") && weight_files(&repo).is_some();
     match file.map_or_else(|| choose_gguf(&repo.files, kind), |file| Ok(Some(file))) {
         Ok(Some(name)) => return fetch_parts(&repo, name),
         Err(error) if !can_convert => return Err(error),
@@ -128,8 +146,9 @@ pub fn local_model(path: &Path) -> Result<PathBuf> {
         bail!("this is a folder without a config.json; give a GGUF file, or a folder that transformers saved");
     }
     let is_input = |path: &PathBuf| {
-        path.extension()
-            .is_some_and(|ending| ["json", "safetensors", "model", "jinja"].iter().any(|known| ending == *known))
+        path.extension().is_some_and(|ending| {
+            ["json", "safetensors", "bin", "model", "txt", "jinja"].iter().any(|known| ending == *known)
+        })
     };
     let stamp = |path: PathBuf| Some((path.metadata().ok().map(|about| (about.len(), about.modified().ok()))?, path));
     let mut stamps: Vec<_> =
@@ -139,7 +158,7 @@ pub fn local_model(path: &Path) -> Result<PathBuf> {
     let converted = cache.join(format!("{:016x}-v{CONVERTER_VERSION}.gguf", xxh3_64(format!("{stamps:?}").as_bytes())));
     let _lock = hub::lock(&cache);
     for outdated in cache.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if outdated != converted && outdated.extension().is_some_and(|ending| ending == "gguf") {
+        if outdated != converted && !outdated.ends_with("lock") {
             std::fs::remove_file(outdated)?;
         }
     }
@@ -164,9 +183,10 @@ pub fn adapter(name: &Path, base: &Gguf, access: &Access) -> Result<AdapterFile>
                 Repo::open(&id, access).context("there is no such file or folder, so it was looked for on the hub")?;
             path = match choose_gguf(&repo.files, None) {
                 _ if repo.has("adapter_config.json") => fetch_checkpoint(&repo)?,
-                chosen => {
-                    repo.fetch(chosen?.context("the repository has neither adapter_config.json nor a GGUF file")?)?
-                }
+                chosen => fetch_parts(
+                    &repo,
+                    chosen?.context("the repository has neither adapter_config.json nor a GGUF file")?,
+                )?,
             };
         }
         if !path.is_dir() {

@@ -77,6 +77,11 @@ impl SourceArgs {
 
     pub fn open(&self) -> Result<Gguf> {
         let (chosen, overrides) = (self.chosen()?, self.overrides()?);
+        if chosen.is_ok()
+            && self.hf_file.as_ref().is_some_and(|name| !from_variable("LLAMA_ARG_HF_FILE", name.as_ref()))
+        {
+            return Err(usage("--hf-file names a file of the repository that -hf gives, and this model is a path"));
+        }
         let open = || {
             let path = chosen.map_or_else(
                 |repo| sources::hub_model(repo, self.hf_file.as_deref(), &self.access()),
@@ -186,6 +191,16 @@ fn layer_count(text: &str) -> Result<usize, &'static str> {
 }
 
 impl ModelArgs {
+    /// For a command that guesses no tokens.
+    pub fn refuse_draft_model(&self, command: &str) -> Result<()> {
+        match &self.model_draft {
+            Some(path) if !from_variable("LLAMA_ARG_MODEL_DRAFT", path.as_ref()) => {
+                Err(usage(format!("{command} does not speculate, so it has no use for -md (--model-draft)")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn loras(&self) -> Result<Vec<Lora>> {
         fn scaled(text: &str) -> Option<Lora> {
             let (path, scale) = text.rsplit_once(':')?;
@@ -257,6 +272,23 @@ pub struct RopeArgs {
 }
 
 impl RopeArgs {
+    /// Refuses the flags that the model's `kind` of scaling has no use for.
+    pub fn check_they_apply(&self, kind: Option<&str>) -> Result<()> {
+        for (key, _) in self.overrides()? {
+            let is_yarn_only = key.contains("yarn") || key.ends_with("original_context_length");
+            if is_yarn_only && kind != Some("yarn") {
+                let flags = "--yarn-orig-ctx, --yarn-ext-factor, --yarn-beta-fast and --yarn-beta-slow";
+                return Err(usage(format!(
+                    "{flags} need --rope-scaling yarn, which this model does not use by itself"
+                )));
+            }
+            if key == "rope.scaling.factor" && kind == Some("none") {
+                return Err(usage("--rope-scale and --rope-freq-scale need --rope-scaling linear or yarn"));
+            }
+        }
+        Ok(())
+    }
+
     /// The metadata that these flags stand for, without the architecture's prefix.
     pub fn overrides(&self) -> Result<Vec<(&'static str, Value)>> {
         let numbers = [

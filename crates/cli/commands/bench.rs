@@ -62,6 +62,7 @@ struct Series {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    args.model.refuse_draft_model("bench")?;
     let mut engine = Engine::load(&args.model, Resolver::plain()?)?;
     let (adapters, adapted, weights) =
         (engine.adapters.get(None)?.0, !engine.adapters.defaults.is_empty(), engine.model.weight_bytes() as f64);

@@ -55,6 +55,11 @@ fn locate(name: &Path, fetch: impl FnOnce(&Repo) -> Result<PathBuf>) -> Result<P
     sources::as_hub_id(name).map_or_else(|| Ok(name.into()), |id| fetch(&Repo::open(&id, &Access::default())?))
 }
 
+fn fetch_config(repo: &Repo) -> Result<PathBuf> {
+    repo.fetch("config.json")?;
+    Ok(repo.snapshot())
+}
+
 fn plan(args: &Args, source: &Path, base: Option<&Gguf>) -> Result<(Plan, bool)> {
     if !sources::is_adapter_folder(source) {
         if args.base.is_some() {
@@ -82,7 +87,7 @@ fn plan(args: &Args, source: &Path, base: Option<&Gguf>) -> Result<(Plan, bool)>
                 .clone()
                 .or(convert::base_model_name(source)?.map(PathBuf::from))
                 .context("name the base model with --base")?;
-            let config = locate(&name, |repo| repo.fetch("config.json").map(|_| repo.snapshot()));
+            let config = locate(&name, fetch_config);
             folder = config
                 .ok()
                 .filter(|folder| folder.is_dir())

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::ArgMatches;
+use clap::parser::ValueSource;
 
 use super::{batch, chat};
 use crate::args::RunArgs;
@@ -21,20 +22,40 @@ pub fn run(args: &RunArgs, matches: &ArgMatches) -> Result<()> {
     let resolver = Resolver::new(&setup.settings, &setup.prompt, matches)?;
     setup.model.source.name()?;
     resolver.check_flags(setup.model.model_draft.is_some(), args.batch.batch.is_some())?;
-    if let Some(input) = &args.batch.batch {
-        return batch::run(args, input, resolver);
-    }
+    let is_batch = args.batch.batch.is_some();
     // As in llama.cpp, -cnv -st with a prompt is one turn.
     let is_one_turn =
         args.chat.conversation && setup.settings.chat && (setup.prompt.prompt.is_some() || setup.prompt.file.is_some());
-    if args.chat.is_interactive() && !is_one_turn {
+    let is_interactive = args.chat.is_interactive() && !is_one_turn;
+    let prints_records = args.json || is_batch;
+    if !is_batch && !args.chat.conversation {
+        resolver.check_reasoning_applies()?;
+    }
+    let names_a_shard = matches.value_source("shard") == Some(ValueSource::CommandLine);
+    let without_effect = [
+        // clap waives a flag's need for another that conflicts with a third, as --batch does with -p.
+        (
+            (args.output.is_some() || names_a_shard) && !is_batch,
+            "-o (--output) and --shard need --batch; redirect stdout instead",
+        ),
+        (args.chat.has_affixes() && !is_interactive, "--in-prefix and --in-suffix need -i or -cnv"),
+        (
+            setup.settings.logprobs && !prints_records,
+            "--logprobs needs --json, because the plain text has no place for them",
+        ),
+        (
+            args.display_prompt && (prints_records || is_interactive),
+            "--display-prompt is for the plain text of one prompt, and not for --json, --batch, -i or -cnv",
+        ),
+    ];
+    if let Some((_, why)) = without_effect.into_iter().find(|(found, _)| *found) {
+        return Err(usage(why));
+    }
+    if let Some(input) = &args.batch.batch {
+        return batch::run(args, input, resolver);
+    }
+    if is_interactive {
         return chat::run(args, Engine::load(&setup.model, resolver)?);
-    }
-    if args.chat.has_affixes() {
-        return Err(usage("--in-prefix and --in-suffix need -i or -cnv"));
-    }
-    if !args.json && setup.settings.logprobs {
-        return Err(usage("--logprobs needs --json, because the plain text has no place for them"));
     }
     let text = setup.prompt.read()?;
     let mut engine = Engine::load(&setup.model, resolver)?;

@@ -7,6 +7,7 @@ use gguf::{Gguf, Value};
 use serde_json::json;
 
 use crate::args::SourceArgs;
+use crate::exit::usage;
 use crate::files::print_line;
 use crate::memory;
 
@@ -26,6 +27,9 @@ pub struct Args {
 }
 
 pub fn run(Args { path, json, mut source }: Args) -> Result<()> {
+    if path.is_some() && source.is_named_by_flag() {
+        return Err(usage("give only one of FILE, -m (--model) and -hf (--hf-repo)"));
+    }
     source.model = path.or(source.model);
     let file = source.open()?;
     let parameters: usize = file.tensors().iter().map(|tensor| tensor.shape.iter().product::<usize>()).sum();

@@ -29,6 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    args.model.refuse_draft_model("perplexity")?;
     let (text, size) = (files::read_prompt(&args.file)?, args.ctx_size as usize);
     let mut engine = Engine::load(&args.model, Resolver::plain()?)?;
     if engine.model.decoder_start().is_some() {

@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let tokenizer = Tokenizer::load(&args.source.open()?.metadata).with_context(|| args.source.failure())?;
-    crate::engine::note_restored_sentinels(&tokenizer);
+    crate::engine::show_notes(&tokenizer.notes());
     let tokens = tokenizer.encode(
         &args.prompt.read()?,
         Encoding { bos: !args.no_bos, eos: true, parse_special: !args.no_parse_special },

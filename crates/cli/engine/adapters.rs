@@ -1,6 +1,7 @@
 //! Loads each adapter once, however many rows use it.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,24 +15,30 @@ use crate::hub::Access;
 use crate::row::Lora;
 use crate::sources;
 
-/// Adapters that only rows name are kept up to this many.
-const KEPT: usize = 64;
+/// Each open adapter takes one of the process's memory mappings, of which there are 65,530 by default.
+const MAX_FILES: usize = 16_384;
+/// An adapter is bound at up to this many strengths at once. Binding it again is quick.
+const STRENGTHS_KEPT: usize = 8;
 const TOKENS: &str = "tokenizer.ggml.tokens";
 
 struct Loaded {
-    lora: Lora,
-    file: Rc<AdapterFile>,
-    adapter: Arc<Adapter>,
+    file: AdapterFile,
+    /// By strength, oldest first.
+    bound: Vec<(f32, Arc<Adapter>)>,
     hash: Option<String>,
+    last_use: u64,
 }
 
 pub struct AdapterStore {
     model: Arc<Model>,
     base: Rc<Gguf>,
     access: Access,
-    /// The command line's. They are the first of `loaded`, and stay.
+    /// The command line's, which stay loaded.
     pub defaults: Vec<Lora>,
-    loaded: VecDeque<Loaded>,
+    loaded: HashMap<PathBuf, Loaded>,
+    uses: u64,
+    /// The bytes that the files of rows' adapters may take together.
+    budget: usize,
     pub(super) hash_with: Option<Rc<Pool>>,
 }
 
@@ -46,37 +53,59 @@ impl AdapterStore {
         access: Access,
         defaults: Vec<Lora>,
         files: Vec<AdapterFile>,
+        budget: usize,
     ) -> Result<Self> {
-        let mut store =
-            Self { model, base, access, defaults: defaults.clone(), loaded: VecDeque::new(), hash_with: None };
-        defaults.iter().zip(files).try_for_each(|(lora, file)| store.bind(lora, file.into(), true))?;
+        let mut store = Self {
+            model,
+            base,
+            access,
+            defaults: defaults.clone(),
+            loaded: HashMap::new(),
+            uses: 0,
+            budget,
+            hash_with: None,
+        };
+        for (lora, file) in defaults.iter().zip(files) {
+            store.add(lora, file)?;
+        }
         Ok(store)
     }
 
-    fn bind(&mut self, lora: &Lora, file: Rc<AdapterFile>, announce: bool) -> Result<()> {
-        let name = lora.path.display();
-        let adapter = Adapter::load(&self.model, &file, lora.scale)
-            .with_context(|| format!("the adapter {name} cannot be used"))?;
-        if announce {
-            note!(
-                "adapter {name}: applied {} tensors to {} matrices, at scale {}",
-                adapter.tensor_count(),
-                adapter.matrix_count(),
-                lora.scale
-            );
-        }
-        self.loaded.push_back(Loaded { lora: lora.clone(), file, adapter: adapter.into(), hash: None });
+    fn add(&mut self, lora: &Lora, file: AdapterFile) -> Result<()> {
+        let adapter = bind(&self.model, &file, lora)?;
+        let (name, tensors, matrices) = (lora.path.display(), adapter.tensor_count(), adapter.matrix_count());
+        note!("adapter {name}: applied {tensors} tensors to {matrices} matrices, at scale {}", lora.scale);
+        self.loaded
+            .insert(lora.path.clone(), Loaded { file, bound: vec![(lora.scale, adapter)], hash: None, last_use: 0 });
         Ok(())
+    }
+
+    /// Closes rows' adapters, those unused for longest first, until `bytes` more fit in the budget.
+    fn make_room(&mut self, bytes: usize) {
+        let is_default = |path: &PathBuf| self.defaults.iter().any(|lora| lora.path == *path);
+        let mut closable: Vec<_> = self.loaded.iter().filter(|(path, _)| !is_default(path)).collect();
+        closable.sort_by_key(|(_, loaded)| std::cmp::Reverse(loaded.last_use));
+        let mut total = bytes;
+        let mut closed = Vec::new();
+        for (index, (path, loaded)) in closable.into_iter().enumerate() {
+            total += loaded.file.gguf().size();
+            if total > self.budget || index >= MAX_FILES {
+                closed.push(path.clone());
+            }
+        }
+        for path in closed {
+            self.loaded.remove(&path);
+        }
     }
 
     /// The adapters for a row, and what its record says of them.
     pub fn get(&mut self, loras: Option<&[Lora]>) -> Result<(Adapters, Value)> {
         let loras = loras.unwrap_or(&self.defaults).to_vec();
-        let is_dropped = |loaded: &&Loaded| {
-            changes_the_model(&loaded.file) && loras.iter().all(|lora| lora.path != loaded.lora.path)
-        };
-        if let Some(loaded) = self.loaded.iter().take(self.defaults.len()).find(is_dropped) {
-            bail!("the adapter {} changes the model itself, so no row can do without it", loaded.lora.path.display());
+        for default in &self.defaults {
+            if changes_the_model(&self.loaded[&default.path].file) && loras.iter().all(|lora| lora.path != default.path)
+            {
+                bail!("the adapter {} changes the model itself, so no row can do without it", default.path.display());
+            }
         }
         let (adapters, described): (Vec<_>, Vec<_>) =
             loras.iter().map(|lora| self.load(lora)).collect::<Result<_>>()?;
@@ -84,31 +113,43 @@ impl AdapterStore {
     }
 
     fn load(&mut self, lora: &Lora) -> Result<(Arc<Adapter>, Value)> {
-        if !self.loaded.iter().any(|loaded| loaded.lora == *lora) {
-            let known =
-                self.loaded.iter().find(|loaded| loaded.lora.path == lora.path).map(|loaded| loaded.file.clone());
-            let is_new = known.is_none();
-            let file = known.map_or_else(|| sources::adapter(&lora.path, &self.base, &self.access).map(Rc::new), Ok)?;
-            if is_new && changes_the_model(&file) {
-                bail!(
-                    "the adapter {} replaces whole tensors or adds tokens, so it must be given with --lora",
-                    lora.path.display()
-                );
+        if !self.loaded.contains_key(&lora.path) {
+            let file = sources::adapter(&lora.path, &self.base, &self.access)?;
+            if changes_the_model(&file) {
+                let name = lora.path.display();
+                bail!("the adapter {name} replaces whole tensors or adds tokens, so it must be given with --lora");
             }
-            if self.loaded.len() >= self.defaults.len() + KEPT {
-                self.loaded.remove(self.defaults.len());
-            }
-            self.bind(lora, file, is_new)?;
+            self.make_room(file.gguf().size());
+            self.add(lora, file)?;
         }
-        let loaded = self.loaded.iter_mut().find(|loaded| loaded.lora == *lora).expect("loaded above");
+        let loaded = self.loaded.get_mut(&lora.path).expect("loaded above");
+        self.uses += 1;
+        loaded.last_use = self.uses;
+        let known = loaded.bound.iter().find(|(scale, _)| *scale == lora.scale);
+        let adapter = match known {
+            Some((_, adapter)) => adapter.clone(),
+            None => {
+                let adapter = bind(&self.model, &loaded.file, lora)?;
+                if loaded.bound.len() == STRENGTHS_KEPT {
+                    loaded.bound.remove(0);
+                }
+                loaded.bound.push((lora.scale, adapter.clone()));
+                adapter
+            }
+        };
         // Through text, so that 0.1 is not recorded as 0.10000000149.
         let mut described =
             json!({"path": lora.path.to_string_lossy(), "scale": lora.scale.to_string().parse::<f64>()?});
         if let Some(pool) = &self.hash_with {
             described["hash"] = loaded.hash.get_or_insert_with(|| hash(loaded.file.gguf(), pool)).as_str().into();
         }
-        Ok((loaded.adapter.clone(), described))
+        Ok((adapter, described))
     }
+}
+
+fn bind(model: &Model, file: &AdapterFile, lora: &Lora) -> Result<Arc<Adapter>> {
+    let adapter = Adapter::load(model, file, lora.scale);
+    Ok(adapter.with_context(|| format!("the adapter {} cannot be used", lora.path.display()))?.into())
 }
 
 fn changes_the_model(file: &AdapterFile) -> bool {

@@ -61,9 +61,12 @@ impl Engine {
             overrides.push(format!("{architecture}.{key}={value}"));
             file.metadata.set(format!("{architecture}.{key}"), value);
         }
+        args.rope
+            .check_they_apply(file.metadata.get(&format!("{architecture}.rope.scaling.type")).with_context(failure)?)?;
         opened.iter().for_each(|adapter| adapters::take_tokenizer(adapter, &mut file.metadata));
         let (model, tokenizer) = load_parts(&file, &opened.iter().collect::<Vec<_>>()).with_context(failure)?;
-        note_restored_sentinels(&tokenizer);
+        show_notes(&tokenizer.notes());
+        show_notes(model.notes());
 
         let pool = Rc::new(Pool::new(threads(args.threads), Isa::best()).context("threads cannot be started")?);
         let mut placement = Placement::new(args)?;
@@ -97,12 +100,13 @@ impl Engine {
             ("device", json!(offload.map_or("none".into(), |offload| offload.device.name()))),
             ("n_gpu_layers", json!(offload.map_or(0, |offload| offload.layers))),
         ];
+        let memory = memory::available(file.size()).min(placement.cache_bytes());
         let file = Rc::new(file);
         Ok(Self {
             resolver: resolver.for_model(&file.metadata).with_context(failure)?,
-            adapters: AdapterStore::new(model.clone(), file.clone(), args.source.access(), loras, opened)?,
+            adapters: AdapterStore::new(model.clone(), file.clone(), args.source.access(), loras, opened, memory / 4)?,
             description: description.into_iter().map(|(key, value)| (key.into(), value)).collect(),
-            memory: memory::available(file.size()).min(placement.cache_bytes()),
+            memory,
             compiled: prepare::Compiled::default(),
             load_time: began.elapsed(),
             scheduler,
@@ -129,12 +133,9 @@ fn load_parts(file: &Gguf, adapters: &[&graph::AdapterFile]) -> Result<(Arc<Mode
     Ok((model.into(), tokenizer.into()))
 }
 
-pub fn note_restored_sentinels(tokenizer: &Tokenizer) {
-    if tokenizer.restored_sentinels() > 0 {
-        note!(
-            "note: restored {} <extra_id_N> tokens that this file stores as [PAD] padding",
-            tokenizer.restored_sentinels()
-        );
+pub fn show_notes(notes: &[String]) {
+    for note in notes {
+        note!("note: {note}");
     }
 }
 

@@ -52,6 +52,8 @@ impl Engine {
         settings.eos_token.dedup();
 
         let mut request = settings.request(prompt.clone());
+        let start = if self.model.decoder_start().is_some() { 1 } else { prompt.len() };
+        settings.generation_config.apply(&mut request, start)?;
         request.text.strip_space = self.tokenizer.adds_space() && (is_chat || self.model.decoder_start().is_some());
         if let Some(layers) = &settings.dola_layers {
             if self.model.decoder_start().is_some() {
@@ -103,16 +105,16 @@ impl Engine {
 
     /// The prompt's tokens, and whether it went through the chat template.
     fn tokenize(&mut self, prompt: &Prompt, settings: &Settings) -> Result<(Vec<u32>, bool)> {
-        let rendered = match prompt {
+        let messages = match prompt {
             Prompt::Tokens(tokens) => return Ok((tokens.clone(), false)),
             Prompt::Text(text) if text.is_empty() => return Err(decode::Error::EmptyPrompt.into()),
             Prompt::Text(text) if !settings.is_chat() => {
                 return Ok((self.tokenizer.encode(text, Encoding::PROMPT)?, false));
             }
-            Prompt::Text(text) => self.render(vec![json!({"role": "user", "content": text})], settings)?,
-            Prompt::Messages(messages) => self.render(messages.clone(), settings)?,
+            Prompt::Text(text) => vec![json!({"role": "user", "content": text})],
+            Prompt::Messages(messages) => messages.clone(),
         };
-        Ok((self.tokenizer.encode(&rendered, Encoding::PROMPT)?, true))
+        Ok((self.encode_chat(messages, settings)?, true))
     }
 
     /// The template that these settings choose, compiled.
@@ -137,7 +139,7 @@ impl Engine {
         Ok(&self.compiled.template.insert(entry).1)
     }
 
-    fn render(&mut self, mut messages: Vec<Value>, settings: &Settings) -> Result<String> {
+    fn encode_chat(&mut self, mut messages: Vec<Value>, settings: &Settings) -> Result<Vec<u32>> {
         if let Some(system) = settings.system_prompt.as_ref().filter(|_| messages[0]["role"] != "system") {
             messages.insert(0, json!({"role": "system", "content": system}));
         }
@@ -146,7 +148,12 @@ impl Engine {
         if settings.reasoning != "auto" {
             arguments.insert("enable_thinking".into(), (settings.reasoning == "on").into());
         }
-        crate::watchdog::guard("the chat template", || Ok(self.template(settings)?.render(&messages, &arguments)?))
+        let tokenizer = self.tokenizer.clone();
+        let template = self.template(settings)?;
+        if settings.parse_turn_markers {
+            return Ok(tokenizer.encode(&template.render(&messages, &arguments)?, Encoding::PROMPT)?);
+        }
+        Ok(template.encode(&tokenizer, &messages, &arguments)?)
     }
 
     /// Sets the request's context, and returns the most memory that it can take.
@@ -168,7 +175,7 @@ impl Engine {
         }
         let (before, mut room) = match self.model.decoder_start() {
             None => (tokens, limit - tokens),
-            Some(_) if asked.is_none() && settings.n_predict < 0 => (1, T5_OUTPUT_TOKENS),
+            Some(_) if asked.is_none() && request.max_tokens == usize::MAX => (1, T5_OUTPUT_TOKENS),
             Some(_) => (1, limit - 1),
         };
         // A context that nobody asked for shrinks to fit, as long as one beam is all there is.

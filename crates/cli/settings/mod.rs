@@ -3,6 +3,7 @@
 //! A field is at once a flag, a key of a batch row or a check case, and an entry of a record's `settings`.
 
 mod check;
+mod preset;
 mod request;
 mod resolver;
 mod values;
@@ -13,6 +14,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::preset::GenerateRules;
 pub use self::resolver::{Resolver, subject};
 pub use self::values::one_or_many;
 use self::values::{Bias, Dola, Lookahead, Preset, Spec, Stages, Stopping, biases, json, stage_names};
@@ -40,6 +42,9 @@ pub struct Settings {
     /// Set the template's enable_thinking
     #[arg(long, value_name = "WHEN", env = "LLAMA_ARG_REASONING", default_value = "auto", value_parser = ["on", "off", "auto"], help_heading = "Chat")]
     pub reasoning: String,
+    /// Read the template's turn markers inside messages as tokens, as transformers does
+    #[arg(long, help_heading = "Chat")]
+    pub parse_turn_markers: bool,
 
     /// The most tokens to generate; -1 is until an end token or a full context
     #[arg(
@@ -222,6 +227,11 @@ pub struct Settings {
     /// Put each token's log-probability in the record
     #[arg(long, help_heading = "Output")]
     pub logprobs: bool,
+
+    /// Only the preset sets these.
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "GenerateRules::is_empty")]
+    pub generation_config: GenerateRules,
 }
 
 impl Settings {

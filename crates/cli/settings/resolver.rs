@@ -5,48 +5,35 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, FromArgMatches};
 use gguf::Metadata;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Settings, values};
+use super::{Settings, preset, values};
 use crate::args::PromptArgs;
 use crate::exit::usage;
 use crate::files;
 
 type Entries = Map<String, Value>;
 
-/// Our name, GGUF's under `general.sampling`, and that in transformers' generation_config.json.
-const STORED: &[(&str, &str, &str)] = &[
-    ("temp", "temp", "temperature"),
-    ("top_k", "top_k", "top_k"),
-    ("top_p", "top_p", "top_p"),
-    ("min_p", "min_p", "min_p"),
-    ("typical", "", "typical_p"),
-    ("repeat_penalty", "penalty_repeat", "repetition_penalty"),
-    ("repeat_last_n", "penalty_last_n", ""),
-    ("samplers", "sequence", ""),
-    ("xtc_probability", "xtc_probability", ""),
-    ("xtc_threshold", "xtc_threshold", ""),
-    ("mirostat", "mirostat", ""),
-    ("mirostat_ent", "mirostat_tau", ""),
-    ("mirostat_lr", "mirostat_eta", ""),
-    ("n_predict", "", "max_new_tokens"),
-    ("min_new_tokens", "", "min_new_tokens"),
-    ("no_repeat_ngram_size", "", "no_repeat_ngram_size"),
-    ("num_beams", "", "num_beams"),
-    ("num_beam_groups", "", "num_beam_groups"),
-    ("diversity_penalty", "", "diversity_penalty"),
-    ("length_penalty", "", "length_penalty"),
-    ("early_stopping", "", "early_stopping"),
+/// Our settings, and their names under GGUF's `general.sampling`.
+const STORED: &[(&str, &str)] = &[
+    ("temp", "temp"),
+    ("top_k", "top_k"),
+    ("top_p", "top_p"),
+    ("min_p", "min_p"),
+    ("repeat_penalty", "penalty_repeat"),
+    ("repeat_last_n", "penalty_last_n"),
+    ("samplers", "sequence"),
+    ("xtc_probability", "xtc_probability"),
+    ("xtc_threshold", "xtc_threshold"),
+    ("mirostat", "mirostat"),
+    ("mirostat_ent", "mirostat_tau"),
+    ("mirostat_lr", "mirostat_eta"),
 ];
-
-/// Settings of generate() that change its tokens and that the preset cannot follow.
-const BEYOND_THE_PRESET: &str = "bad_words_ids forced_bos_token_id forced_eos_token_id suppress_tokens begin_suppress_tokens \
-    sequence_bias min_length penalty_alpha epsilon_cutoff eta_cutoff encoder_no_repeat_ngram_size exponential_decay_length_penalty";
 
 const CONSTRAINTS: [&str; 3] = ["json_schema", "regex", "grammar"];
 
@@ -155,12 +142,12 @@ impl Resolver {
         self.generation_config = match metadata.get::<&str>(convert::GENERATION_CONFIG)? {
             Some(text) => serde_json::from_str(text).context("the generation_config in the file is damaged")?,
             // llama.cpp's converter keeps only these, and not whether the model samples.
-            None => STORED
+            None => preset::FIELDS
                 .iter()
-                .filter_map(|(name, _, theirs)| Some(((*theirs).into(), self.in_file.get(*name)?.clone())))
+                .filter_map(|(name, theirs)| Some(((*theirs).into(), self.in_file.get(*name)?.clone())))
                 .collect(),
         };
-        self.generation_config.retain(|key, value| !key.is_empty() && !value.is_null());
+        self.generation_config.retain(|_, value| !value.is_null());
         Ok(self)
     }
 
@@ -193,6 +180,15 @@ impl Resolver {
         Ok(settings)
     }
 
+    /// For a single prompt, which goes through the chat template only if a flag says so.
+    pub fn check_reasoning_applies(&self) -> Result<()> {
+        let flags = Settings::deserialize(&self.flags)?;
+        if self.origin("reasoning") == "a flag" && flags.reasoning != "auto" && !flags.is_chat() {
+            return Err(usage("--reasoning sets a variable of the chat template; add --chat"));
+        }
+        Ok(())
+    }
+
     /// Where the value of `name` comes from, when no row gives one.
     pub fn origin(&self, name: &str) -> &'static str {
         let layered = self.layers(&Entries::new()).ok().and_then(|layers| Some(layers.get(name)?.1));
@@ -203,11 +199,7 @@ impl Resolver {
     fn layers(&self, row: &Entries) -> Result<BTreeMap<String, (Value, &'static str)>> {
         let chosen = |name: &str| row.get(name).or(self.flags.get(name).filter(|_| self.given.contains_key(name)));
         let (mut weak, origin) = match chosen("preset") {
-            Some(_) => {
-                let asks_to_sample =
-                    ["temp", "top_k", "top_p", "min_p", "typical"].iter().any(|name| chosen(name).is_some());
-                (self.transformers_defaults(asks_to_sample)?, "the preset")
-            }
+            Some(_) => (preset::settings(&self.generation_config, chosen)?, "the preset"),
             None => (self.in_file.clone(), "the model's file"),
         };
         weak.retain(|name, _| chosen(name).is_none());
@@ -227,32 +219,6 @@ impl Resolver {
         }
         layers.extend(row.iter().map(|(name, value)| (name.clone(), (value.clone(), "the row"))));
         Ok(layers)
-    }
-
-    fn transformers_defaults(&self, asks_to_sample: bool) -> Result<Entries> {
-        let config = &self.generation_config;
-        if let Some(key) = BEYOND_THE_PRESET
-            .split_whitespace()
-            .find(|key| config.get(*key).is_some_and(|value| value.as_f64() != Some(0.0)))
-        {
-            bail!("the model's generation_config sets {key}, which --preset transformers cannot follow");
-        }
-        let stages = values::stage_names(&sampler::Stage::TRANSFORMERS);
-        let usual = [
-            ("temp", json!(1)),
-            ("top_k", json!(50)),
-            ("top_p", json!(1)),
-            ("min_p", json!(0)),
-            ("repeat_last_n", json!(-1)),
-            ("n_predict", json!(20)),
-            ("samplers", json!(stages)),
-        ];
-        let stored = STORED.iter().filter_map(|&(name, _, theirs)| Some((name, config.get(theirs)?.clone())));
-        let mut entries: Entries = usual.into_iter().chain(stored).map(|(name, value)| (name.into(), value)).collect();
-        if !asks_to_sample && config.get("do_sample") != Some(&Value::Bool(true)) {
-            entries.insert("temp".into(), json!(0));
-        }
-        Ok(entries)
     }
 }
 

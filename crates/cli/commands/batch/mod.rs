@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use decode::Event;
 
 use self::input::{Input, Shard};
@@ -25,6 +25,8 @@ use crate::{files, log, memory, signals};
 /// How many finished records may wait behind a slow row, for each row that runs.
 const WAITING_PER_ROW: usize = 16;
 const WARNINGS_SHOWN: usize = 10;
+/// Once chat templates that had to be stopped hold this much memory, the batch ends.
+const MAX_ABANDONED_BYTES: usize = 512 << 20;
 
 #[derive(clap::Args)]
 #[group(id = "batch-flags")]
@@ -111,6 +113,9 @@ pub fn run(args: &RunArgs, path: &Path, resolver: Resolver) -> Result<()> {
         bar,
     };
     while !run.input.ended || !run.slots.is_empty() || run.held.is_some() {
+        if is_memory_lost() && run.slots.is_empty() {
+            bail!("chat templates that were stopped have filled the memory; mend them, or go on with --resume");
+        }
         run.admit(args)?;
         run.step()?;
     }
@@ -129,14 +134,23 @@ pub fn run(args: &RunArgs, path: &Path, resolver: Resolver) -> Result<()> {
     }
 }
 
+fn is_memory_lost() -> bool {
+    text::TemplateAllocator::abandoned_bytes() > MAX_ABANDONED_BYTES
+}
+
 impl Run {
     /// Starts rows while there are places and memory for them.
     fn admit(&mut self, args: &RunArgs) -> Result<()> {
         while self.engine.scheduler.running() < self.parallel && self.slots.len() < WAITING_PER_ROW * self.parallel {
+            if is_memory_lost() || signals::is_interrupted() {
+                break;
+            }
             let entry = match self.held.take() {
                 Some(entry) => entry,
                 None => {
                     let Some(line) = self.input.next(self.slots.is_empty())? else { break };
+                    // Compiling a constraint can take seconds, and no record is half written meanwhile.
+                    let _signals = signals::allow();
                     self.reader.read(&mut self.engine, &line)
                 }
             };

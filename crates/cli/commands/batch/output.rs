@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
 use super::input::Input;
@@ -101,6 +101,18 @@ impl Output {
             let stored: Value = serde_json::from_slice(&line).context("that is not a record").with_context(refusal)?;
             let row =
                 input.next(true)?.context("the input has fewer rows, so it is another input").with_context(refusal)?;
+            let id = reader.id_of(engine, &row);
+            if stored["id"] != id {
+                let problem =
+                    anyhow!("it was made from other input: its id is {}, and the row's is {id}", stored["id"]);
+                return Err(problem).with_context(refusal);
+            }
+            // A row that could not even start stays a failure, and is not tried again: that may be what ended the run.
+            if stored["settings"].as_object().is_some_and(|settings| settings.is_empty()) && stored["error"].is_string()
+            {
+                self.count(line.len(), true);
+                continue;
+            }
             let mut entry = reader.read(engine, &row);
             // Without -s, the first run drew the base; its records give it away.
             if let (Ok(prepared), Some(seed), true) =
@@ -131,13 +143,6 @@ fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()>
         }
         _ => value.clone(),
     };
-    if stored["id"] != expected["id"] {
-        bail!("it was made from other input: its id is {}, and the row's is {}", stored["id"], expected["id"]);
-    }
-    // A row that could not even start stays a failure, though its adapter may have turned up since.
-    if stored["settings"].as_object().is_some_and(|settings| settings.is_empty()) && stored["error"].is_string() {
-        return Ok(());
-    }
     // A setting that a later release adds is absent from older records, and is not held against them.
     for (name, value) in stored["settings"].as_object().context("that is not a record")? {
         match &expected["settings"][name] {

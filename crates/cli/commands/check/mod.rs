@@ -28,7 +28,7 @@ pub struct Args {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
-    // -m or -hf runs every case on that model instead, and --lora gives adapters to cases without their own.
+    // -m or -hf runs every case on that model instead, and --lora with those adapters.
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -61,15 +61,15 @@ impl Runner<'_> {
             (args.source.model, args.source.hf_repo) = case.model.clone();
         }
         // Adapters are loaded with the model, because some of them change it.
-        if let Some(loras) = &case.row.loras {
-            args.lora.clear();
+        let mut row = case.row.clone();
+        if let Some(loras) = row.loras.take().filter(|_| args.lora.is_empty() && args.lora_scaled.is_empty()) {
             args.lora_scaled = loras.iter().map(|lora| format!("{}:{}", lora.path.display(), lora.scale)).collect();
         }
         let key = format!("{} {:?}", args.source.name()?, args.loras()?);
         let kept = self.loaded.take().filter(|(known, _)| *known == key).map(|(_, engine)| engine);
         let engine = kept.map_or_else(|| Engine::load(&args, Resolver::plain()?), Ok)?;
         let engine = &mut self.loaded.insert((key, engine)).1;
-        let prepared = engine.prepare(&case.row, self.folder, || derive_seed(0, &case.name))?;
+        let prepared = engine.prepare(&row, self.folder, || derive_seed(0, &case.name))?;
         let record = engine.run(prepared, |_| Ok(()))?;
         match &record.error {
             Some(error) => bail!("{error}"),

@@ -4,14 +4,14 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 use text::Tokenizer;
 
-use super::TOLERANCE;
-use super::side::{Observed, logprobs};
+use super::side::{Observed, TOLERANCE, logprobs};
 use crate::commands::tokenize::show;
 use crate::engine::Engine;
 use crate::row::Lora;
 
 /// The settings that change the logits, and not what is done with them.
-pub const ARITHMETIC: [&str; 6] = ["lora", "model", "cache_type_k", "cache_type_v", "device", "n_gpu_layers"];
+pub const ARITHMETIC: [&str; 7] =
+    ["lora", "model", "override_kv", "cache_type_k", "cache_type_v", "device", "n_gpu_layers"];
 
 pub fn prompt(tokenizer: &Tokenizer, a: &[u32], b: &[u32]) -> Option<String> {
     if a == b {
@@ -40,7 +40,7 @@ pub fn prompt(tokenizer: &Tokenizer, a: &[u32], b: &[u32]) -> Option<String> {
     Some(format!("the prompt ids: at index {at}, A has {} and B has {}", describe(a.get(at)), describe(b.get(at))))
 }
 
-/// The settings that both sides state, that differ, and that can matter given the others.
+/// The names of the settings that both sides state, that differ, and that can matter given the others.
 pub fn settings(a: &Map<String, Value>, b: &Map<String, Value>) -> Vec<String> {
     let either = |name: &str, off: f64| {
         [a, b].iter().any(|side| side.get(name).and_then(Value::as_f64).is_some_and(|value| value != off))
@@ -55,51 +55,93 @@ pub fn settings(a: &Map<String, Value>, b: &Map<String, Value>) -> Vec<String> {
         _ => !ARITHMETIC.contains(&name),
     };
     let differs = |x: &Value, y: &Value| x != y && x.as_f64().zip(y.as_f64()).is_none_or(|(x, y)| x as f32 != y as f32);
-    let difference = |(name, x): (&String, &Value)| {
-        let y = b.get(name).filter(|y| matters(name) && differs(x, y))?;
-        let gloss = if name == "repeat_last_n" { " (the penalty window; -1 is the whole history)" } else { "" };
-        Some(format!("{name} is {x} in A and {y} in B{gloss}"))
-    };
-    a.iter().filter_map(difference).collect()
+    let names = a.keys().filter(|name| matters(name) && b.get(*name).is_some_and(|y| differs(&a[*name], y)));
+    names.cloned().collect()
 }
 
-/// How far the log-probabilities of B's tokens are from B's own, with A's adapters at `factor` times their scale.
-pub fn misfit(engine: &mut Engine, b: &Observed, factor: f32) -> Result<f32> {
-    const TOKENS: usize = 24;
+pub fn describe_settings(names: &[String], a: &Map<String, Value>, b: &Map<String, Value>) -> String {
+    let describe = |name: &String| {
+        let gloss = if name == "repeat_last_n" { " (the penalty window; -1 is the whole history)" } else { "" };
+        format!("{name} is {} in A and {} in B{gloss}", a[name], b[name])
+    };
+    names.iter().map(describe).collect::<Vec<_>>().join("; ")
+}
+
+/// How far each log-probability that B states is from A's, with A's adapters at `factor` times their scale.
+fn gaps(engine: &mut Engine, b: &Observed, factor: f32, steps: usize) -> Result<Vec<f32>> {
     let loras: Vec<_> =
         engine.adapters.defaults.iter().map(|lora| Lora { scale: lora.scale * factor, ..lora.clone() }).collect();
-    let (mut expected, mut worst) = (b.logprobs.iter().flatten(), 0.0f32);
-    engine.replay(Some(&loras), &b.prompt_tokens, &b.tokens[..b.tokens.len().min(TOKENS)], |token, logits| {
-        worst = expected.next().map_or(worst, |logprob| worst.max((logprobs(logits)[token as usize] - logprob).abs()));
+    let mut gaps = Vec::new();
+    let mut step = 0;
+    engine.replay(Some(&loras), &b.prompt_tokens, &b.tokens[..b.tokens.len().min(steps)], |_, logits| {
+        let ours = logprobs(logits);
+        for (token, theirs) in b.stated_at(step) {
+            gaps.push(ours.get(token as usize).map_or(f32::INFINITY, |ours| (ours - theirs).abs()));
+        }
+        step += 1;
     })?;
-    Ok(worst)
+    Ok(gaps)
+}
+
+fn largest(gaps: &[f32]) -> f32 {
+    gaps.iter().copied().fold(0.0, f32::max)
+}
+
+/// Whether A's model, given B's prompt, has B's log-probabilities.
+pub fn model_fits(engine: &mut Engine, b: &Observed) -> Result<bool> {
+    Ok(largest(&gaps(engine, b, 1.0, usize::MAX)?) <= TOLERANCE)
 }
 
 /// Looks for the strength at which A's adapters give B's log-probabilities.
 pub fn adapter_scale(engine: &mut Engine, b: &Observed) -> Result<Option<String>> {
-    let as_given = misfit(engine, b, 1.0)?;
-    // An adapter that replaces whole tensors cannot be scaled.
-    if engine.adapters.defaults.is_empty() || as_given <= TOLERANCE || misfit(engine, b, 0.5).is_err() {
+    const STEPS: usize = 24;
+    // Some strength fits any one or two numbers.
+    const LEAST_EVIDENCE: usize = 3;
+    let gaps_as_given = gaps(engine, b, 1.0, STEPS)?;
+    let as_given = largest(&gaps_as_given);
+    let evidence = gaps_as_given.iter().filter(|&&gap| gap > TOLERANCE).count();
+    // Rounding inside a smaller type moves log-probabilities by itself.
+    let is_exact = engine.model.default_precision() == graph::Precision::F32;
+    let explained = if is_exact { TOLERANCE } else { TOLERANCE.max(as_given / 50.0) }.min(as_given / 4.0);
+    if engine.adapters.defaults.is_empty() {
         return Ok(None);
     }
-    if misfit(engine, b, 0.0)? < as_given / 20.0 {
+    // An adapter that cannot be scaled fits at no other strength.
+    let mut misfit = |factor: f32| gaps(engine, b, factor, STEPS).map_or(f32::INFINITY, |gaps| largest(&gaps));
+    if misfit(0.0) <= explained {
         return Ok(Some("the adapter: B's log-probabilities are those of the model without it".into()));
     }
-    let mut best = (as_given, 0.0f32);
-    // Whole octaves first, and then ever finer steps around the best.
-    let octaves = (-6..=6).map(|octave| (octave as f32, false));
-    for (step, relative) in
-        octaves.chain((1..=9).flat_map(|level| [-1.0, 1.0].map(|sign| (sign * 0.5f32.powi(level), true))))
-    {
-        let octaves = if relative { best.1 + step } else { step };
-        let found = misfit(engine, b, octaves.exp2()).unwrap_or(f32::INFINITY);
-        best = if found < best.0 { (found, octaves) } else { best };
+    if evidence < LEAST_EVIDENCE {
+        return Ok(None);
     }
-    let (factor, left) = (best.1.exp2(), best.0);
-    Ok((left < as_given / 4.0).then(|| {
-        format!(
-            "the adapter's scale: A matches B when its adapter is {factor:.2} times as strong, which takes the log-probabilities \
-             from {as_given:.4} apart to {left:.4}; check lora_alpha, use_rslora and --lora-scaled"
-        )
-    }))
+    let (factor, left) = best_factor(misfit);
+    if left > explained {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "the adapter's scale: A matches B when its adapter is {factor:.2} times as strong, which takes the \
+         log-probabilities from {as_given:.4} apart to {left:.4}; check lora_alpha, use_rslora and --lora-scaled"
+    )))
+}
+
+/// The factor with the least `misfit`, and that misfit. It tries whole octaves, and then ever finer steps.
+fn best_factor(mut misfit: impl FnMut(f32) -> f32) -> (f32, f32) {
+    let mut best = (1.0, f32::INFINITY);
+    let mut try_factors = |factors: &dyn Fn(f32) -> Vec<f32>| {
+        for factor in factors(best.0) {
+            let found = misfit(factor);
+            if found < best.1 {
+                best = (factor, found);
+            }
+        }
+    };
+    try_factors(&|_| (-6..=6).map(|octave| 2f32.powi(octave)).collect());
+    for level in 1..=16 {
+        let step = 0.5f32.powi(level).exp2();
+        try_factors(&|best| vec![best * step, best / step]);
+    }
+    // People write round numbers, and on quantised weights only the exact one repeats the rounding.
+    let round = |number: f32| (number * 100.0).round() / 100.0;
+    try_factors(&|best| vec![round(best), round(best.recip()).recip()]);
+    best
 }

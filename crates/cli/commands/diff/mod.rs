@@ -7,9 +7,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 use text::Tokenizer;
 
-use self::side::{Observed, logprobs};
+use self::side::{Observed, TOLERANCE, logprobs};
 use super::tokenize::show;
 use crate::args::{self, Command, Setup};
 use crate::engine::Engine;
@@ -18,9 +19,6 @@ use crate::files::report;
 use crate::row::{Prompt, Row};
 use crate::settings::Resolver;
 
-/// Log-probabilities this close count as the same.
-const TOLERANCE: f32 = 0.002;
-const CANDIDATES: usize = 5;
 const DEFAULT_TOKENS: usize = 64;
 
 #[derive(clap::Args)]
@@ -40,7 +38,10 @@ fn load(words: Vec<OsString>) -> Result<(Box<Args>, Engine)> {
     else {
         unreachable!("the words begin with diff")
     };
-    let engine = Engine::load(&args.setup.model, Resolver::new(&args.setup.settings, &args.setup.prompt, &matches)?)?;
+    let resolver = Resolver::new(&args.setup.settings, &args.setup.prompt, &matches)?;
+    resolver.check_flags(args.setup.model.model_draft.is_some(), false)?;
+    resolver.check_reasoning_applies()?;
+    let engine = Engine::load(&args.setup.model, resolver)?;
     Ok((args, engine))
 }
 
@@ -51,7 +52,9 @@ fn second_words(first: &[OsString], changes: &[OsString]) -> Vec<OsString> {
         groups.iter().position(|flags| flags.iter().any(|flag| word.as_encoded_bytes().starts_with(flag.as_bytes())))
     };
     let is_kept = |word: &&OsString| group(word).is_none() || changes.iter().all(|change| group(change) != group(word));
-    first.iter().filter(is_kept).chain(changes).cloned().collect()
+    let names_a_model = changes.iter().any(|change| group(change) == Some(0));
+    let is_of_the_old_model = |word: &OsString| names_a_model && word.as_encoded_bytes().starts_with(b"--hf-file=");
+    first.iter().filter(is_kept).filter(|word| !is_of_the_old_model(word)).chain(changes).cloned().collect()
 }
 
 pub fn run(words: Vec<OsString>) -> Result<()> {
@@ -73,22 +76,26 @@ pub fn run(words: Vec<OsString>) -> Result<()> {
         row.settings.insert("n_predict".into(), length);
     }
     let seed = recorded.as_ref().and_then(|b| b.settings.get("seed")?.as_u64()).unwrap_or(0) as u32;
-    let a = Observed::generate(&mut engine, &row, seed)?;
+    let a = Observed::generate(&mut engine, &row, seed)?.with_candidates(&mut engine)?;
+    let row_of_a = row.clone();
     let (b, other) = match recorded {
         Some(b) => (b, None),
         None => {
             let (args, mut other) = load(second_words(first, changes))?;
             row.prompt = args.setup.prompt.given()?.map_or(row.prompt, Prompt::Text);
             row.settings.retain(|name, _| other.resolver.origin(name) == "the default");
-            (Observed::generate(&mut other, &row, seed)?, Some(other))
+            (Observed::generate(&mut other, &row, seed)?.with_candidates(&mut other)?, Some(other))
         }
     };
-    Comparison { engine, other, a, b }.explain()
+    Comparison { engine, other, row: row_of_a, seed, a, b }.explain()
 }
 
 struct Comparison {
     engine: Engine,
     other: Option<Engine>,
+    /// What A was given.
+    row: Row,
+    seed: u32,
     a: Observed,
     b: Observed,
 }
@@ -109,7 +116,8 @@ impl Comparison {
         if same {
             report(format!("same: {count} tokens, with log-probabilities within {drift:.6}"))?;
         } else {
-            report(format!("cause: {}", prompt_cause.map_or_else(|| self.cause(), Ok)?))?;
+            let causes: Vec<_> = prompt_cause.into_iter().chain(self.causes_beside_the_prompt()?).collect();
+            report(format!("cause: {}", causes.join("\nand: ")))?;
             if same_tokens {
                 report(format!("the {count} tokens are the same, with log-probabilities up to {drift:.4} apart"))
             } else {
@@ -120,45 +128,80 @@ impl Comparison {
         if same { Ok(()) } else { Err(Exit::Failed("the outputs differ".into()).into()) }
     }
 
-    /// With equal prompts: a setting, the adapter, or else the arithmetic.
-    fn cause(&mut self) -> Result<String> {
-        let (a, b) = (&self.a.settings, &self.b.settings);
-        let settings = causes::settings(a, b);
-        if !settings.is_empty() {
-            return Ok(format!("the settings: {}", settings.join("; ")));
+    /// What is left to explain once A has B's prompt. A cause is named only if applying it to A gives B's result.
+    fn causes_beside_the_prompt(&mut self) -> Result<Vec<String>> {
+        let names = causes::settings(&self.a.settings, &self.b.settings);
+        let settings = causes::describe_settings(&names, &self.a.settings, &self.b.settings);
+        let mut causes = Vec::new();
+        let tokens_differ = !self.gives_tokens_of_b(&[]);
+        let settings_explain = tokens_differ && !names.is_empty() && self.gives_tokens_of_b(&names);
+        if settings_explain {
+            causes.push(format!("the settings: {settings}"));
         }
-        if let Some(cause) = causes::adapter_scale(&mut self.engine, &self.b)? {
-            return Ok(cause);
-        }
-        if causes::misfit(&mut self.engine, &self.b, 1.0)? <= TOLERANCE && self.b.logprobs.is_some() {
-            let sampled = a.get("temp").and_then(|temp| temp.as_f64()) > Some(0.0);
-            let why = if sampled {
+        let is_unexplained = tokens_differ && !settings_explain;
+        let model_fits = causes::model_fits(&mut self.engine, &self.b)?;
+        if !model_fits {
+            let scale = causes::adapter_scale(&mut self.engine, &self.b)?;
+            causes.push(scale.unwrap_or_else(|| self.weights()));
+        } else if is_unexplained && self.b.logprobs.is_some() {
+            let is_sampled =
+                [&self.a, &self.b].iter().any(|side| side.settings.get("temp").and_then(Value::as_f64) > Some(0.0));
+            let why = if is_sampled {
                 "random draws differ between programs; compare with --temp 0"
             } else {
                 "two candidates nearly tie, or a rule that B does not state"
             };
-            return Ok(format!("the choice of token, not the model: {why}"));
+            causes.push(format!("the choice of token, not the model: {why}"));
+        } else if is_unexplained {
+            causes.push("unknown, because B has no log-probabilities; record it with --logprobs".into());
         }
-        let differing = causes::ARITHMETIC.into_iter().filter_map(|name| {
-            let other = b.get(name).filter(|other| Some(*other) != a.get(name))?;
-            Some(format!("; {name} is {} in A and {other} in B", a.get(name)?))
-        });
-        Ok(format!("the weights or their precision{}", differing.collect::<String>()))
+        if is_unexplained && !names.is_empty() {
+            causes.push(format!("these settings differ too, but do not explain it by themselves: {settings}"));
+        }
+        Ok(causes)
+    }
+
+    /// Whether A gives B's tokens when it has B's prompt, and B's values for the settings in `names`.
+    fn gives_tokens_of_b(&mut self, names: &[String]) -> bool {
+        let mut row = self.row.clone();
+        if self.a.prompt_tokens != self.b.prompt_tokens {
+            row.prompt = Prompt::Tokens(self.b.prompt_tokens.clone());
+        } else if names.is_empty() {
+            return self.a.tokens == self.b.tokens;
+        }
+        // All of A's own, so that changing one does not change the defaults of others.
+        let is_setting = |name: &&String| self.engine.resolver.spellings().iter().any(|(_, known)| known == *name);
+        for name in self.a.settings.keys().filter(is_setting) {
+            let side = if names.contains(name) { &self.b } else { &self.a };
+            if !side.settings[name].is_null() || names.contains(name) {
+                row.settings.insert(name.clone(), side.settings[name].clone());
+            }
+        }
+        Observed::generate(&mut self.engine, &row, self.seed).is_ok_and(|a| a.tokens == self.b.tokens)
+    }
+
+    fn weights(&self) -> String {
+        let mut cause = String::from("the weights or their precision");
+        for name in causes::ARITHMETIC {
+            if let (Some(a), Some(b)) = (self.a.settings.get(name), self.b.settings.get(name))
+                && a != b
+            {
+                cause += &format!("; {name} is {a} in A and {b} in B");
+            }
+        }
+        cause
     }
 
     /// The first token that differs, with each side's best candidates there.
     fn show_fork(&mut self, at: usize) -> Result<()> {
         report(format!("the first {at} tokens are the same; then:"))?;
-        let recorded = self.b.top_logprobs.as_ref().and_then(|steps| steps.get(at).cloned());
-        let tokenizer = self.engine.tokenizer.clone();
-        for (label, side, engine) in [("A", &self.a, Some(&mut self.engine)), ("B", &self.b, self.other.as_mut())] {
-            let mut best = recorded.clone().filter(|_| label == "B");
-            if let Some(engine) = engine.filter(|_| at < side.tokens.len()) {
-                engine.replay(None, &side.prompt_tokens, &side.tokens[..=at], |_, logits| {
-                    best = Some(kernels::top_k(&logprobs(logits), CANDIDATES))
-                })?;
-            }
-            report(describe_choice(&tokenizer, label, side.tokens.get(at).copied(), &best.unwrap_or_default()))?;
+        for (label, side) in [("A", &self.a), ("B", &self.b)] {
+            report(describe_choice(
+                &self.engine.tokenizer,
+                label,
+                side.tokens.get(at).copied(),
+                side.candidates_at(at),
+            ))?;
         }
         Ok(())
     }

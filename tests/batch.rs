@@ -102,6 +102,73 @@ fn bad_rows_get_records_and_the_rest_go_on() {
 }
 
 #[test]
+fn a_row_that_would_end_the_process_fails_alone() {
+    let chat = |template: &str| json!({"messages": [{"role": "user", "content": "x"}], "chat_template": template});
+    let link = |index: usize| (format!("d{index}"), json!({"items": {"$ref": format!("#/$defs/d{}", index + 1)}}));
+    let chain = json!({"$ref": "#/$defs/d0", "$defs": (0..3000).map(link).collect::<serde_json::Map<_, _>>()});
+    let heated = |stages: &str, beams: usize| json!({"prompt": "x", "samplers": stages.repeat(8), "temp": 1e-6, "min_p": 0.1, "num_beams": beams});
+    let deep = format!("{}n.x{}", "[".repeat(60), "]".repeat(60));
+    let cases = [
+        (json!({"prompt": "x", "json_schema": chain}), "nest more than"),
+        (heated("temperature;min_p;", 2), "overflowed"),
+        (heated("temperature;", 1), "overflowed"),
+        (chat(&format!("{{{{ {} }}}}", ["'a'"; 100_000].join(" + "))), "words and operators"),
+        (chat(&format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(50_000))), "elif tags"),
+        (chat("{{ 'a\\nb' | indent(100000000000) }}"), "was stopped"),
+        (chat("{{ '%100000000000s' | format('a') }}"), "was stopped"),
+        (chat("{{ [1] | slice(9000000000000000000) }}"), "out of range"),
+        (chat("{% set n = namespace() %}{% set n.x = n %}{{ n ~ '' }}"), "was stopped"),
+        (
+            chat(&format!(
+                "{{% set n = namespace() %}}{{% for i in range(99999) %}}{{% set n.x = {deep} %}}{{% endfor %}}"
+            )),
+            "was stopped",
+        ),
+    ];
+    for (row, cause) in cases {
+        let rows = [json!({"prompt": "One"}), row, json!({"prompt": "Two"})];
+        let ran = on(tiny::model("llama"), "-n 2 --batch -").stdin(to_lines(&rows)).fails(3, "1 of 3 rows failed");
+        assert!(json_lines(&ran.stdout)[1]["error"].as_str().unwrap().contains(cause), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn templates_that_fill_memory_end_the_batch_after_its_earlier_rows_and_a_resume_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let doubling = "{% set n = namespace(s='ab') %}{% for i in range(40) %}{% set n.s = n.s + n.s %}{% endfor %}";
+    let mut rows = vec![json!({"prompt": "x", "chat_template": doubling}); 6];
+    rows[0] = json!({"prompt": "One"});
+    rows[5] = json!({"prompt": "Two"});
+    std::fs::write(folder.path().join("in.jsonl"), to_lines(&rows)).unwrap();
+    let run = || to_file(folder.path(), "-n 50 --ignore-eos -s 1 --resume");
+    run().fails(1, "filled the memory");
+    assert_eq!(length(&read_lines(folder.path().join("out.jsonl"))[0]["tokens"]), 50);
+    run().fails(3, "4 of 6 rows failed");
+}
+
+#[test]
+fn only_a_likely_slip_is_taken_for_a_setting() {
+    let own = "step speed chart shop spec_id samples present seasoning y_predict bos_token stock team text chats";
+    let slips = ["sede", "Stop", "stops", "tmep", "top-p", "topk", "temperatur", "n_predcit", "max_tokens", "num_beam"];
+    let meta: serde_json::Map<_, _> = own.split(' ').map(|key| (key.into(), json!(1))).collect();
+    let mut rows = vec![Value::from(meta.clone())];
+    rows.extend(slips.map(|key| json!({key: 1})));
+    rows.iter_mut().for_each(|row| row["prompt"] = "x".into());
+    let ran = on(tiny::model("llama"), "-n 1 --batch -").stdin(to_lines(&rows)).fails(3, "10 of 11 rows failed");
+    assert_eq!(json_lines(&ran.stdout)[0]["meta"], Value::from(meta));
+}
+
+#[test]
+fn rows_that_rotate_through_many_adapters_load_each_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |index: usize| folder.path().join((index % 70).to_string());
+    (0..70).for_each(|index| tiny::write("v5-bias-lora", &path(index)));
+    let rows: Vec<_> = (0..210).map(|index| json!({"prompt": "x", "lora": path(index)})).collect();
+    let ran = on(tiny::model("v5-llama"), "-n 1 --batch -").stdin(to_lines(&rows)).succeeds();
+    assert_eq!(ran.stderr.matches("applied").count(), 70);
+}
+
+#[test]
 fn a_co_process_gets_each_answer_before_it_asks_again() {
     let mut child = on(tiny::model("t5"), "-n 2 --batch -").command.stdin(Stdio::piped()).spawn().unwrap();
     let mut answers = BufReader::new(child.stdout.take().unwrap()).lines();

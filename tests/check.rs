@@ -68,6 +68,19 @@ fn each_kind_of_expectation_passes_and_fails_and_junit_stays_xml() {
 }
 
 #[test]
+fn lora_replaces_the_adapters_of_every_case() {
+    let folder = tempfile::tempdir().unwrap();
+    let path =
+        suite(folder.path(), "[[case]]\nname = \"a\"\nprompt = \"hi\"\nlora = \"adapter\"\nexpect.logprobs = []\n");
+    runner("check --update").arg(&path).succeeds();
+    let with = |flag: &str, adapter: &std::ffi::OsStr| runner("check").arg(&path).flag(flag, adapter);
+    with("--lora", tiny::folder("llama-lora").as_ref()).succeeds();
+    with("--lora", tiny::folder("llama-dora").as_ref()).exits(3);
+    with("--lora-scaled", tiny::folder("llama-lora").as_ref()).arg("0.5").exits(3);
+    assert!(with("--lora", "absent.gguf".as_ref()).exits(3).stdout.contains("absent.gguf"));
+}
+
+#[test]
 fn a_wrong_suite_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let case = "[[case]]\nname = \"a\"\nprompt = \"hi\"\n";

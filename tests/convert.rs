@@ -73,7 +73,8 @@ fn what_would_change_the_result_is_refused_by_name() {
         assert!(!folder.path().join("out.gguf").exists());
     }
     let adapters = [
-        (json!({"lora_bias": true}), "lora_bias"),
+        (json!({"lora_bias": true}), "calls for [\"a\", \"b\", \"lora_bias\"]"),
+        (json!({"trainable_token_indices": [1]}), "trainable_token_indices"),
         (json!({"init_lora_weights": "pissa"}), "init_lora_weights"),
         (json!({"layer_replication": [[0, 1]]}), "layer_replication"),
         (json!({"some_future_option": 3}), "some_future_option"),

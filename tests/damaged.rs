@@ -2,22 +2,11 @@
 
 use std::path::Path;
 
-use gguf::{Gguf, Metadata, Strings, TensorInfo, Writer};
+use gguf::{Strings, TensorInfo};
 use tempfile::NamedTempFile;
 
+use crate::common::rewrite::{Tensors, rewritten};
 use crate::common::*;
-
-type Tensors = Vec<(TensorInfo, Vec<u8>)>;
-
-fn rewritten(path: &Path, change: impl FnOnce(&mut Metadata, &mut Tensors)) -> NamedTempFile {
-    let mut file = Gguf::open(path).unwrap();
-    let mut tensors = file.tensors().iter().map(|tensor| ((**tensor).clone(), tensor.data().to_vec())).collect();
-    change(&mut file.metadata, &mut tensors);
-    let table: Vec<_> = tensors.iter().map(|(info, _)| info.clone()).collect();
-    let mut writer = Writer::new(NamedTempFile::new().unwrap(), &file.metadata, &table).unwrap();
-    tensors.iter().for_each(|(_, data)| writer.tensor(data).unwrap());
-    writer.finish().unwrap()
-}
 
 #[test]
 fn a_file_that_is_something_else_is_called_by_its_name() {

@@ -31,6 +31,7 @@ fn assert_close(device: &[Value], cpu: &[Value], tolerance: f64) {
 #[test]
 fn tiny_models() {
     hold_within(tolerance(), "tiny/cases.jsonl", "", 24, &on_device("-ub 100"));
+    hold_within(tolerance(), "tiny5/cases.jsonl", "", 16, &on_device(""));
 }
 
 #[test]

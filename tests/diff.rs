@@ -67,3 +67,26 @@ fn two_set_ups() {
             .contains("16 of 16 (100.0%)\nKL divergence from A to B: mean 0.000000")
     );
 }
+
+#[test]
+fn another_checkpoint_is_not_blamed_on_the_scale() {
+    // As training goes on, the adapter mostly grows, and also turns a little.
+    let later = tiny::edited("llama-lora", "adapter_config.json", serde_json::json!({"lora_alpha": 7}));
+    let mut tensors = tiny::tensors("llama-lora");
+    tensors[1].2.rotate_left(4);
+    tiny::save(&later.path().join("adapter_model.safetensors"), &tensors);
+    for length in [1, 2, 16] {
+        let start = runner(&format!("diff -p hello --temp 0 -n {length}")).flag("-m", tiny::model("llama"));
+        let ran = start.flag("--lora", tiny::folder("llama-lora")).arg("--vs").flag("--lora", later.path()).exits(3);
+        assert!(ran.stdout.starts_with("cause: the weights"), "{}", ran.stdout);
+    }
+}
+
+#[test]
+fn a_setting_is_the_cause_only_if_applying_it_gives_the_other_output() {
+    let start = || runner("diff -p hello -n 16 --temp 0").flag("-m", tiny::model("llama")).arg("--vs");
+    let report = start().words("--repeat-penalty 1.001").flag("--lora", tiny::folder("llama-lora")).exits(3).stdout;
+    assert!(report.starts_with("cause: the weights") && report.contains("do not explain it"), "{report}");
+    let report = start().words("-l 70+50").exits(3).stdout;
+    assert!(report.starts_with("cause: the settings: logit_bias") && !report.contains("and: "), "{report}");
+}

@@ -1,7 +1,8 @@
 //! Full disks, closed pipes and signals.
 
-use std::io::{BufRead, BufReader, Read};
-use std::process::Command;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::Signal;
 
@@ -64,16 +65,55 @@ fn a_closed_pipe_ends_it_quietly() {
 #[test]
 fn a_signal_stops_a_long_prompt_with_exit_130() {
     for stop in [Signal::INT, Signal::TERM] {
-        let mut child =
-            on(real(SMOL, "f32"), "--json -v -n 1").flag("-p", article().repeat(9)).command.spawn().unwrap();
-        let mut log = BufReader::new(child.stderr.take().unwrap());
-        log.read_line(&mut String::new()).unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(200));
+        let mut command = on(real(SMOL, "f32"), "--json --verbose-prompt -n 1").flag("-p", article().repeat(9));
+        let mut child = command.command.spawn().unwrap();
+        let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        let heading = log.find(|line| line.starts_with("the prompt has")).unwrap();
+        let tokens: usize = heading.split(' ').nth(3).unwrap().parse().unwrap();
+        assert_eq!(log.by_ref().take(tokens).count(), tokens);
+        // The pass begins at once, and takes many seconds.
+        std::thread::sleep(std::time::Duration::from_millis(500));
         signal(&child, stop);
         let output = child.wait_with_output().unwrap();
         assert_eq!(output.status.code(), Some(130));
-        assert!(
-            json_lines(str::from_utf8(&output.stdout).unwrap()).iter().all(|record| record["error"] == "interrupted")
-        );
+        let [record] = &json_lines(str::from_utf8(&output.stdout).unwrap())[..] else { panic!("not one record") };
+        assert_eq!([&record["error"], &record["finish_reason"]], ["interrupted", "error"]);
+        assert_eq!((length(&record["prompt_tokens"]), length(&record["tokens"])), (tokens, 0));
     }
+}
+
+#[test]
+fn a_model_that_is_cut_short_while_it_runs_is_named() {
+    let model = tempfile::NamedTempFile::new().unwrap();
+    std::fs::copy(tiny::model("llama"), &model).unwrap();
+    let mut child = on(&model, "-n 1 --batch -").command.stdin(Stdio::piped()).spawn().unwrap();
+    let ask =
+        |child: &Child, prompt: &str| writeln!(child.stdin.as_ref().unwrap(), r#"{{"prompt": "{prompt}"}}"#).unwrap();
+    ask(&child, "One");
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    model.as_file().set_len(0).unwrap();
+    ask(&child, "Two");
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("was cut short"));
+}
+
+#[test]
+fn what_a_killed_conversion_left_goes_with_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let convert =
+        |source: &Path| runner("convert --outtype q4_k_m").arg(source).flag("-o", folder.path().join("out.gguf"));
+    let written =
+        || folder.path().read_dir().unwrap().flatten().filter(|entry| entry.metadata().unwrap().len() > 0).count();
+    let mut slow = convert(&real(SMOL, "f32")).command.spawn().unwrap();
+    while written() == 0 {
+        assert!(slow.try_wait().unwrap().is_none());
+    }
+    signal(&slow, Signal::STOP);
+    convert(&tiny::folder("llama")).succeeds();
+    assert_eq!(written(), 2, "a conversion that is still running keeps its file");
+    slow.kill().unwrap();
+    slow.wait().unwrap();
+    convert(&tiny::folder("llama")).succeeds();
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }

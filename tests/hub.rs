@@ -9,7 +9,6 @@ use serde_json::json;
 
 use crate::common::*;
 
-const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const TOKEN: &str = "hf_secret";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +26,8 @@ struct State {
     /// For requests whose first line holds the text: the fault, and how many more times.
     fault: Option<(&'static str, Fault, usize)>,
     requests: Vec<String>,
+    /// How many commits have followed the first.
+    pushes: usize,
 }
 
 struct Hub {
@@ -45,8 +46,9 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
         *times -= 1;
         *fault
     });
+    let commit = format!("{:040x}", state.pushes + 1);
     let siblings: Vec<_> = state.files.iter().map(|(name, _)| json!({"rfilename": name})).collect();
-    let listing = json!({"id": "o/r", "sha": COMMIT, "siblings": siblings}).to_string().into_bytes();
+    let listing = json!({"id": "o/r", "sha": commit, "siblings": siblings}).to_string().into_bytes();
     let file = state
         .files
         .iter()
@@ -62,9 +64,11 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     let length =
         if fault == Some(Fault::CutOffQuietly) { String::new() } else { format!("Content-Length: {}\r\n", body.len()) };
     let etag = xxhash_rust::xxh3::xxh3_64(&body);
+    let is_unchanged = lines.iter().any(|line| line.eq_ignore_ascii_case(&format!("if-none-match: \"{etag:x}\"")));
+    let status = if is_unchanged { 304 } else { status };
     write!(
         stream,
-        "HTTP/1.1 {status} X\r\n{length}ETag: \"{etag:x}\"\r\nX-Repo-Commit: {COMMIT}\r\nConnection: close\r\n\r\n"
+        "HTTP/1.1 {status} X\r\n{length}ETag: \"{etag:x}\"\r\nX-Repo-Commit: {commit}\r\nConnection: close\r\n\r\n"
     )?;
     if matches!(fault, Some(Fault::Stall | Fault::CutOff | Fault::CutOffQuietly)) {
         body.truncate(body.len() / 2);
@@ -184,4 +188,21 @@ fn a_name_cannot_lead_outside_its_folder() {
         Hub::with_gguf(&[(name, "qwen2")]).run("-hf o/r").fails(1, "outside its folder");
     }
     Hub::serving(Vec::new()).run("-hf ../r").fails(2, "OWNER/REPO");
+}
+
+#[test]
+fn a_new_commit_is_followed_and_the_old_one_serves_until_it_has_come() {
+    let hub = Hub::with_folder(&tiny::folder("qwen2"));
+    hub.run("-hf o/r:f32").succeeds();
+    hub.state.lock().unwrap().pushes += 1;
+    assert_eq!(bits(&hub.run("-hf o/r:f32").record()), bits(&local("qwen2")));
+
+    let newer = std::mem::take(&mut Hub::with_folder(&tiny::folder("qwen3")).state.lock().unwrap().files);
+    let fault = Some(("model.safetensors", Fault::Status(403), 99));
+    *hub.state.lock().unwrap() = State { files: newer, pushes: 2, fault, ..State::default() };
+    hub.run("-hf o/r:f32").fails(1, "403");
+    assert_eq!(bits(&hub.run("-hf o/r:f32 --offline").record()), bits(&local("qwen2")));
+    hub.state.lock().unwrap().fault = None;
+    assert_eq!(bits(&hub.run("-hf o/r:f32").record()), bits(&local("qwen3")));
+    assert_eq!(bits(&hub.run("-hf o/r:f32 --offline").record()), bits(&local("qwen3")));
 }

@@ -28,8 +28,13 @@ fn every_architecture_and_kind_of_adapter_on_tiny_models() {
 }
 
 #[test]
-fn tokenizers() {
-    for case in read_lines(reference("tiny/texts.jsonl")) {
+fn folders_and_adapters_as_transformers_5_saves_them() {
+    hold("tiny5/cases.jsonl", "", 16, "");
+}
+
+#[test]
+fn tokenizers_follow_the_version_that_saved_the_folder() {
+    for case in ["tiny/texts.jsonl", "tiny5/texts.jsonl"].into_iter().flat_map(|file| read_lines(reference(file))) {
         let ran = runner("tokenize --ids --no-escape")
             .flag("-m", model_for(&case["model"]))
             .flag("-p", case["text"].as_str().unwrap())

@@ -29,10 +29,12 @@ pub fn hold_within(tolerance: f64, file: &str, prefix: &str, count: usize, extra
             got["alternatives"].as_array().unwrap().iter().map(|other| other["tokens"].clone()).collect();
         let tokens = [&got["tokens"], &alternatives, &got["prompt_tokens"]].map(Value::to_string);
         let expected = [&case["tokens"], &case["alternatives"], &case["prompt_tokens"]].map(Value::to_string);
-        let distance = logprob_distance(&got, &case);
         if tokens != expected {
             faults.push(format!("{}: {tokens:?} is not {expected:?}", case["name"]));
-        } else if distance > tolerance {
+            continue;
+        }
+        let distance = logprob_distance(&got, &case);
+        if distance > tolerance {
             faults.push(format!("{}: a log-probability is {distance} away", case["name"]));
         } else {
             largest = largest.max(distance);
@@ -56,5 +58,26 @@ fn run(case: &Value, extra: &str) -> Value {
 /// The largest difference between two records' log-probabilities.
 pub fn logprob_distance(one: &Value, other: &Value) -> f64 {
     let [one, other] = [one, other].map(|record| record["logprobs"].as_array().unwrap().iter());
+    assert_eq!(one.len(), other.len(), "the records have different numbers of log-probabilities");
     one.zip(other).map(|(a, b)| (a.as_f64().unwrap() - b.as_f64().unwrap()).abs()).fold(0.0, f64::max)
+}
+
+/// The case called `name` in `file`.
+pub fn case(file: &str, name: &str) -> Value {
+    read_lines(reference(file)).into_iter().find(|case| case["name"] == name).unwrap()
+}
+
+/// Runs the prompt and the flags of `case` with `command`, which has its model, and holds the result to the case's.
+#[track_caller]
+pub fn hold_one(case: &Value, command: Runner) {
+    let arguments = case["args"].as_array().into_iter().flatten().map(|word| word.as_str().unwrap());
+    let got = arguments.fold(command, Runner::arg).flag("-p", case["prompt"].as_str().unwrap()).record();
+    let alternatives: Value =
+        got["alternatives"].as_array().unwrap().iter().map(|other| other["tokens"].clone()).collect();
+    for (field, value) in
+        [("prompt_tokens", &got["prompt_tokens"]), ("tokens", &got["tokens"]), ("alternatives", &alternatives)]
+    {
+        assert_eq!(*value, case[field], "{field} of {case}");
+    }
+    assert!(logprob_distance(&got, case) <= TOLERANCE, "{got} and {case}");
 }

@@ -2,6 +2,7 @@
 
 pub mod cases;
 pub mod library;
+pub mod rewrite;
 pub mod tiny;
 
 use std::collections::HashMap;

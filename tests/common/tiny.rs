@@ -1,4 +1,4 @@
-//! Tiny random models and adapters, from the recipes that reference/make_tiny.py wrote.
+//! Tiny random models and adapters, from the recipes that reference/make_tiny.py and make_tiny5.py wrote.
 
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,8 @@ fn draw(seed: u64, count: usize, centre: f64, spread: f64) -> Vec<u8> {
 }
 
 fn recipe(name: &str) -> Value {
-    serde_json::from_slice(&std::fs::read(reference(&format!("tiny/{name}.json"))).unwrap()).unwrap()
+    let folder = if name.starts_with("v5-") { "tiny5" } else { "tiny" };
+    serde_json::from_slice(&std::fs::read(reference(&format!("{folder}/{name}.json"))).unwrap()).unwrap()
 }
 
 pub fn tensors(name: &str) -> Tensors {
@@ -31,7 +32,12 @@ pub fn tensors(name: &str) -> Tensors {
         let data = draw(seed, shape.iter().product(), centre, spread);
         (name, shape, data)
     };
-    (1..).zip(listed).map(drawn).collect()
+    let mut tensors: Tensors = (1..).zip(listed).map(drawn).collect();
+    for (copy, original) in recipe(name)["copies"].as_object().into_iter().flatten() {
+        let data = tensors.iter().find(|tensor| tensor.0 == *original).unwrap().2.clone();
+        tensors.iter_mut().find(|tensor| tensor.0 == *copy).unwrap().2 = data;
+    }
+    tensors
 }
 
 pub fn save(path: &Path, tensors: &[(String, Vec<usize>, Vec<u8>)]) {
@@ -59,10 +65,16 @@ pub fn write(name: &str, folder: &Path) {
 pub fn edited(name: &str, file: &str, changes: Value) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     write(name, folder.path());
-    let mut contents: Value = serde_json::from_slice(&std::fs::read(folder.path().join(file)).unwrap()).unwrap();
-    contents.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    std::fs::write(folder.path().join(file), contents.to_string()).unwrap();
+    edit_json(&folder.path().join(file), |contents| {
+        contents.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    });
     folder
+}
+
+pub fn edit_json(path: &Path, change: impl FnOnce(&mut Value)) {
+    let mut contents = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    change(&mut contents);
+    std::fs::write(path, contents.to_string()).unwrap();
 }
 
 pub fn folder(name: &str) -> PathBuf {

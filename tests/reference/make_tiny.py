@@ -67,16 +67,20 @@ def size_of(name: str, shape: list[int]) -> tuple[float, float]:
     return 0.0, round(gain / shape[-1] ** 0.5, 3)
 
 
-def write_recipe(folder: Path, tokenizer: str | None, configs: list[str]) -> None:
-    """Replace the folder's weights by drawn ones, and store how to make it again."""
+def write_recipe(
+    folder: Path, tokenizer: str | None, configs: list[str], out: Path = OUT, copies: dict[str, str] | None = None
+) -> None:
+    """Replace the folder's weights by drawn ones, and store how to make it again. `copies` names equal tensors."""
     (path,) = folder.glob("*.safetensors")
     shapes = {name: list(tensor.shape) for name, tensor in sorted(load_file(path).items())}
     tensors = [[name, shape, *size_of(name, shape)] for name, shape in shapes.items()]
     drawn = {name: draw(seed, *rest) for seed, (name, *rest) in enumerate(tensors, 1)}
+    drawn |= {name: drawn[original].clone() for name, original in (copies or {}).items()}
     save_file(drawn, path, {"format": "pt"})
     files = {name: json.loads((folder / name).read_text()) for name in configs}
     recipe = {"tokenizer": tokenizer, "files": files, "weights": path.name, "tensors": tensors}
-    (OUT / f"{folder.name}.json").write_text(json.dumps(recipe) + "\n")
+    recipe |= {"copies": copies} if copies else {}
+    (out / f"{folder.name}.json").write_text(json.dumps(recipe) + "\n")
 
 
 def train_pieces(scratch: Path, name: str, **options: Any) -> str:

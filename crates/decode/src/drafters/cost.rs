@@ -72,3 +72,28 @@ impl HitRate {
         self.hits / self.tries
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cost_of_a_row_is_learned_from_timed_passes() {
+        for slope in [0.03, 0.3] {
+            let mut cost = Cost::default();
+            for rows in (1..=12).cycle().take(600) {
+                cost.record(rows, Duration::from_secs_f32(0.01 * (1.0 + slope * effort(rows))));
+            }
+            assert!((cost.slope() - slope).abs() < 0.01, "{} is not {slope}", cost.slope());
+        }
+    }
+
+    #[test]
+    fn a_hit_rate_follows_recent_results() {
+        let mut rate = HitRate::starting_at(0.9);
+        for _ in 0..200 {
+            rate.record(false);
+        }
+        assert!(rate.get() < 0.01);
+    }
+}

@@ -71,3 +71,29 @@ impl Drafter for Lookup {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_match_comes_first_and_each_next_token_once() {
+        let mut corpus = Corpus::new(&[1, 2, 3, 9]);
+        corpus.catch_up(&[7, 3, 8, 3, 8, 2, 3]);
+        let found = corpus.continuations(&[2, 3]);
+        let starts: Vec<_> = found.iter().map(|(length, rest)| (*length, rest[0])).collect();
+        assert_eq!(starts, [(2, 9), (1, 8)]);
+    }
+
+    #[test]
+    fn a_longer_match_guesses_further() {
+        let guessed = |history: &[Token]| {
+            let mut draft = Draft::new(100, 0);
+            Lookup::new(&[]).propose(history, &mut draft).unwrap();
+            draft.guesses().iter().map(|guess| guess.token).collect::<Vec<_>>()
+        };
+        assert_eq!(guessed(&[1, 2, 3, 4, 5, 6, 2]), [3]);
+        assert_eq!(guessed(&[1, 2, 3, 4, 5, 6, 1, 2]), [3, 4, 5]);
+        assert!(guessed(&[1, 2, 3]).is_empty());
+    }
+}

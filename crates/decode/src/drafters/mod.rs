@@ -145,3 +145,26 @@ impl Draft {
         &self.guesses
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chains_share_their_start_and_end_at_the_length_limit() {
+        let mut draft = Draft::new(2, 0);
+        draft.add_chain(&[5, 6, 7]);
+        draft.add_chain(&[5, 8]);
+        let guesses: Vec<_> = draft.guesses().iter().map(|guess| (guess.parent, guess.token)).collect();
+        assert_eq!(guesses, [(Draft::ROOT, 5), (1, 6), (1, 8)]);
+    }
+
+    #[test]
+    fn only_a_guess_that_is_read_can_be_accepted() {
+        let mut draft = Draft::new(2, 0);
+        let node = draft.add_unread(Draft::ROOT, 5).unwrap();
+        assert_eq!(draft.read_child(Draft::ROOT, 5), None);
+        draft.read(node);
+        assert_eq!(draft.read_child(Draft::ROOT, 5), Some(node));
+    }
+}

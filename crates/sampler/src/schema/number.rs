@@ -224,7 +224,7 @@ fn at_least(bound: &str) -> String {
     let mut start = String::new();
     for run in bound.as_bytes().chunk_by(|a, b| a == b) {
         let digit = char::from(run[0]);
-        if ('0'..'9').contains(&digit) {
+        if ('0'..='8').contains(&digit) {
             alternatives.push(format!("{start}{digit}{{0,{}}}[{}-9]", run.len() - 1, char::from(run[0] + 1)));
         }
         start += &format!("[{digit}]{{{}}}", run.len());

@@ -14,6 +14,7 @@ mod faults;
 mod flags;
 mod folders;
 mod generate;
+mod golden;
 mod hub;
 mod preset;
 mod reference;

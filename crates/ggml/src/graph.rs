@@ -6,13 +6,8 @@ use std::rc::Rc;
 
 use gguf::TensorType;
 
-use crate::Resident;
-use crate::ops::Op;
-
-/// A tensor of the [`Graph`] that made it. The default stands in for one that could not be had, in a graph that
-/// will not run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tensor(pub(crate) usize);
+use crate::ops::{Op, with_each_op};
+use crate::{Resident, Tensor};
 
 /// How one tensor comes about. Graphs with equal steps differ only in their inputs' data and their closures.
 #[derive(PartialEq)]
@@ -69,5 +64,28 @@ impl<'a> Graph<'a> {
     ) -> Tensor {
         self.customs.push(Custom { body: Box::new(body), panic: Cell::new(None) });
         self.push(Step::Custom(shape, sources))
+    }
+}
+
+/// Gives [`Graph`] a method for each of ggml's operations.
+macro_rules! define_methods {
+    ($($(#[$doc:meta])* $name:ident($($tensor:ident),*; $($value:ident: $kind:ty),*) => $call:path[$($extra:expr),*];)*) => {
+        impl Graph<'_> {$(
+            #[doc = concat!("ggml's `", stringify!($name), "`.")]
+            $(#[$doc])*
+            #[allow(clippy::too_many_arguments)]
+            pub fn $name(&mut self, $($tensor: Tensor,)* $($value: $kind),*) -> Tensor {
+                self.push(Step::Op(Op::$name { $($tensor,)* $($value),* }))
+            }
+        )*}
+    };
+}
+
+with_each_op!(define_methods);
+
+impl Graph<'_> {
+    /// `rows` rows of `width` values, the first at `offset` and each `stride` values after the last.
+    pub fn matrix_view(&mut self, a: Tensor, [width, rows]: [usize; 2], stride: usize, offset: usize) -> Tensor {
+        self.view(a, [width, rows, 1, 1], [stride, stride * rows, stride * rows], offset)
     }
 }

@@ -13,13 +13,15 @@ mod memory;
 mod ops;
 mod plan;
 mod system;
+mod tensor;
 
 pub use codec::Codec;
 pub use device::Device;
 pub use executor::Executor;
-pub use graph::{Graph, Tensor};
+pub use graph::Graph;
 pub use memory::{Arena, Resident};
-pub use system::{check_cpu, cpu_features, on_fatal_error, version};
+pub use system::{check_cpu, cpu_features, on_error_log, on_fatal_error, version};
+pub use tensor::Tensor;
 
 /// Why ggml could not do its work.
 #[derive(Debug, thiserror::Error)]

@@ -2,26 +2,17 @@
 
 use ggml_sys as sys;
 
+use crate::Tensor;
 use crate::context::{Context, Raw, check_shape};
-use crate::graph::Step;
-use crate::{Graph, Tensor};
 
-/// Each line gives a method of [`Graph`], a variant of `Op`, and the call that makes the ggml tensor.
-macro_rules! ops {
+/// Defines `Op`, with a variant for each operation.
+macro_rules! define_op {
     ($($(#[$doc:meta])* $name:ident($($tensor:ident),*; $($value:ident: $kind:ty),*) => $call:path[$($extra:expr),*];)*) => {
         #[derive(PartialEq)]
         #[allow(non_camel_case_types)]
         pub(crate) enum Op {
             $($name { $($tensor: Tensor,)* $($value: $kind),* },)*
         }
-
-        impl Graph<'_> {$(
-            $(#[$doc])*
-            #[allow(clippy::too_many_arguments)]
-            pub fn $name(&mut self, $($tensor: Tensor,)* $($value: $kind),*) -> Tensor {
-                self.push(Step::Op(Op::$name { $($tensor,)* $($value),* }))
-            }
-        )*}
 
         impl Op {
             /// # Safety
@@ -36,33 +27,41 @@ macro_rules! ops {
     };
 }
 
-ops! {
-    add(a, b;) => sys::ggml_add[];
-    mul(a, b;) => sys::ggml_mul[];
-    /// Unless `sum_in_f32`, a device may sum in F16.
-    mul_mat(weights, input; sum_in_f32: bool) => mul_mat[sum_in_f32];
-    /// Sums in F32. Ask [`Device::has_flash_attention`](crate::Device::has_flash_attention) first.
-    flash_attention(q, k, v, mask; scale: f32) => flash_attention[scale];
-    relu(a;) => sys::ggml_relu[];
-    silu(a;) => sys::ggml_silu[];
-    sigmoid(a;) => sys::ggml_sigmoid[];
-    swiglu(gate, up;) => sys::ggml_swiglu_split[];
-    geglu(gate, up;) => sys::ggml_geglu_split[];
-    scale_bias(a; scale: f32, bias: f32) => sys::ggml_scale_bias[scale, bias];
-    rms_norm(a; epsilon: f32) => sys::ggml_rms_norm[epsilon];
-    soft_max(scores, mask; scale: f32) => sys::ggml_soft_max_ext[scale, 0.0];
-    /// The indices must be an input. Running the graph panics if one is not a row.
-    get_rows(a, indices;) => sys::ggml_get_rows[];
-    /// The indices must be an input. Running the graph panics if one is not a row.
-    set_rows(target, rows, indices;) => sys::ggml_set_rows[];
-    concat_rows(a, b;) => sys::ggml_concat[1];
-    cont(a;) => sys::ggml_cont[];
-    transpose(a;) => sys::ggml_transpose[];
-    /// Part of a contiguous tensor. The strides, of the three outer axes, and the offset count values.
-    view(a; shape: [usize; 4], strides: [usize; 3], offset: usize) => view[shape, strides, offset];
-    rope(a, positions, divisors; size: usize, halves: bool, base: f32, magnitude: f32) =>
-        sys::ggml_rope_ext[size as i32, if halves { 2 } else { 0 }, 0, base, 1.0, 0.0, magnitude, 32.0, 1.0];
+/// Hands the macro `$define` every operation: its name, its tensors, its other arguments, and the call that makes it.
+macro_rules! with_each_op {
+    ($define:ident) => {
+        $define! {
+            add(a, b;) => sys::ggml_add[];
+            mul(a, b;) => sys::ggml_mul[];
+            /// Unless `sum_in_f32`, a device may sum in F16.
+            mul_mat(weights, input; sum_in_f32: bool) => mul_mat[sum_in_f32];
+            /// Sums in F32. Ask [`Device::has_flash_attention`](crate::Device::has_flash_attention) first.
+            flash_attention(q, k, v, mask; scale: f32) => flash_attention[scale];
+            relu(a;) => sys::ggml_relu[];
+            silu(a;) => sys::ggml_silu[];
+            sigmoid(a;) => sys::ggml_sigmoid[];
+            swiglu(gate, up;) => sys::ggml_swiglu_split[];
+            geglu(gate, up;) => sys::ggml_geglu_split[];
+            scale_bias(a; scale: f32, bias: f32) => sys::ggml_scale_bias[scale, bias];
+            rms_norm(a; epsilon: f32) => sys::ggml_rms_norm[epsilon];
+            soft_max(scores, mask; scale: f32) => sys::ggml_soft_max_ext[scale, 0.0];
+            /// The indices must be an input. Running the graph panics if one is not a row.
+            get_rows(a, indices;) => sys::ggml_get_rows[];
+            /// The indices must be an input. Running the graph panics if one is not a row.
+            set_rows(target, rows, indices;) => sys::ggml_set_rows[];
+            concat_rows(a, b;) => sys::ggml_concat[1];
+            cont(a;) => sys::ggml_cont[];
+            transpose(a;) => sys::ggml_transpose[];
+            /// Part of a contiguous tensor. The strides, of the three outer axes, and the offset count values.
+            view(a; shape: [usize; 4], strides: [usize; 3], offset: usize) => view[shape, strides, offset];
+            rope(a, positions, divisors; size: usize, halves: bool, base: f32, magnitude: f32) =>
+                sys::ggml_rope_ext[size as i32, if halves { 2 } else { 0 }, 0, base, 1.0, 0.0, magnitude, 32.0, 1.0];
+        }
+    };
 }
+pub(crate) use with_each_op;
+
+with_each_op!(define_op);
 
 impl Op {
     /// The table and the indices of an operation that picks rows, which no GPU checks.
@@ -72,13 +71,6 @@ impl Op {
             Self::set_rows { target, indices, .. } => Some((target, indices)),
             _ => None,
         }
-    }
-}
-
-impl Graph<'_> {
-    /// `rows` rows of `width` values, the first at `offset` and each `stride` values after the last.
-    pub fn matrix_view(&mut self, a: Tensor, [width, rows]: [usize; 2], stride: usize, offset: usize) -> Tensor {
-        self.view(a, [width, rows, 1, 1], [stride, stride * rows, stride * rows], offset)
     }
 }
 

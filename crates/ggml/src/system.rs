@@ -61,7 +61,10 @@ pub fn on_fatal_error(end: fn(&str) -> !) {
     static END: OnceLock<fn(&str) -> !> = OnceLock::new();
     unsafe extern "C" fn call_end(message: *const c_char) {
         // SAFETY: ggml passes a C string.
-        END.get().inspect(|end| end(&unsafe { text(message) }));
+        let cause = unsafe { text(message) };
+        if let Some(end) = END.get() {
+            end(&cause);
+        }
     }
     // SAFETY: the call only stores the pointer, and the `OnceLock` lets one thread make it.
     END.get_or_init(|| unsafe {
@@ -70,12 +73,20 @@ pub fn on_fatal_error(end: fn(&str) -> !) {
     });
 }
 
+static ERROR_LOG: OnceLock<fn(&str)> = OnceLock::new();
+
+/// Has `log` called with each error that ggml or a driver reports. Only the first call counts; before it, they are dropped.
+pub fn on_error_log(log: fn(&str)) {
+    ERROR_LOG.get_or_init(|| log);
+}
+
 pub(crate) fn initialize() {
     unsafe extern "C" fn log_errors(level: sys::ggml_log_level, message: *const c_char, _: *mut c_void) {
-        use std::io::Write;
-        if level == sys::GGML_LOG_LEVEL_ERROR {
+        if level == sys::GGML_LOG_LEVEL_ERROR
+            && let Some(log) = ERROR_LOG.get()
+        {
             // SAFETY: ggml passes a C string.
-            let _ = write!(std::io::stderr(), "ggml: {}", unsafe { text(message) });
+            log(unsafe { text(message) }.trim_end());
         }
     }
     static ONCE: Once = Once::new();

@@ -2,6 +2,7 @@
 
 mod error;
 mod file;
+mod mapping;
 mod metadata;
 pub mod names;
 mod parse;
@@ -9,7 +10,8 @@ mod tensor;
 mod write;
 
 pub use error::Error;
-pub use file::{Gguf, map_file};
+pub use file::Gguf;
+pub use mapping::map_file;
 pub use metadata::{FromValue, Metadata, Scalar, Strings, Value};
 pub use parse::check_header;
 pub use tensor::{Tensor, TensorInfo, TensorType};

@@ -131,7 +131,7 @@ impl Tensor {
 
     /// Drops the tensor's pages from this process. Reading them again maps them again.
     pub fn release(&self) {
-        crate::file::release(&self.map, self.range.clone());
+        crate::mapping::release(&self.map, self.range.clone());
     }
 }
 

@@ -6,88 +6,9 @@ use half::{bf16, f16};
 
 use crate::floats::{TILE_INPUTS, TILE_ROWS, dots};
 use crate::lanes::{Element, Lanes, with_lanes};
+use crate::product::{FEW_TOKENS, Format, Matrix, Product, Sink, WIDE_PANEL_ROWS};
 use crate::rows::SharedRows;
 use crate::{Isa, Pool, Rows};
-
-/// With more than this many tokens the multipliers set the pace, not the memory, and tasks are of whole wide panels.
-pub(crate) const FEW_TOKENS: usize = 8;
-pub(crate) const WIDE_PANEL_ROWS: usize = 32;
-
-/// The weight types that have a kernel here, stored as GGUF stores them.
-#[allow(non_camel_case_types)]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Format {
-    F32,
-    F16,
-    BF16,
-    Q8_0,
-    Q4_0,
-    Q4_1,
-    Q5_0,
-    Q5_1,
-    Q4_K,
-    Q5_K,
-    Q6_K,
-}
-
-/// The exact fallback: one row times one token at a time, at every batch size.
-pub trait RowDot: Sync {
-    /// Bytes that `prepare` writes for `width` inputs.
-    fn prepared_bytes(&self, width: usize) -> usize;
-    fn prepare(&self, input: &[f32], prepared: &mut [u8]);
-    fn dot(&self, width: usize, row: &[u8], prepared: &[u8]) -> f32;
-}
-
-/// A row-major weight matrix, read in place.
-#[derive(Clone, Copy)]
-pub struct Matrix<'a> {
-    /// The kernel to use if the CPU has it.
-    pub format: Option<Format>,
-    pub fallback: &'a dyn RowDot,
-    pub data: &'a [u8],
-    pub width: usize,
-    pub rows: usize,
-}
-
-/// One matrix's share of a [`multiply`].
-#[derive(Clone, Copy)]
-pub struct Product<'a> {
-    pub matrix: Matrix<'a>,
-    /// Where its input starts in an input row, and its result in an output row.
-    pub input_column: usize,
-    pub output_column: usize,
-    /// Adds the result times this to the output, instead of replacing it.
-    pub add_scaled: Option<f32>,
-}
-
-impl<'a> Product<'a> {
-    pub fn new(matrix: Matrix<'a>, output_column: usize) -> Self {
-        Self { matrix, input_column: 0, output_column, add_scaled: None }
-    }
-}
-
-/// Where a kernel's results go.
-#[derive(Clone, Copy)]
-pub(crate) struct Sink<'a> {
-    out: SharedRows<'a>,
-    tokens: &'a [usize],
-    column: usize,
-    add_scaled: Option<f32>,
-}
-
-impl Sink<'_> {
-    /// Delivers the results of the matrix rows from `first_row` on, for the `token`th token.
-    #[inline(always)]
-    pub fn put(&self, token: usize, first_row: usize, results: &[f32]) {
-        // SAFETY: `multiply` checks that tokens are distinct and that products have disjoint columns, and it
-        // gives each row of a product to one task.
-        let cells = unsafe { self.out.cells(self.tokens[token], self.column + first_row, results.len()) };
-        match self.add_scaled {
-            None => cells.copy_from_slice(results),
-            Some(scale) => cells.iter_mut().zip(results).for_each(|(cell, result)| *cell += scale * result),
-        }
-    }
-}
 
 type Kernel<'a> = Box<dyn Fn(Range<usize>) + Sync + 'a>;
 

@@ -4,9 +4,11 @@ use std::arch::x86_64::*;
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use super::STRETCH;
 use crate::lanes::Avx2;
 use crate::{Pool, Rows};
+
+/// Groups that a panel unpacks at a time: they stay in the L1 cache, in 11 KiB at most, or 20 in a wide panel.
+pub(super) const STRETCH: usize = 16;
 
 pub(super) trait Input: Pod + Send + Sync {
     fn quantize(avx2: Avx2, values: &[f32; 32]) -> Self;

@@ -8,24 +8,20 @@ mod groups;
 mod inputs;
 mod panels;
 mod streaming;
+mod task;
 mod unpack;
 mod wide;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::groups::Group;
-use self::inputs::{ByteInput, PairedInput, quantize};
+use self::inputs::{ByteInput, PairedInput, STRETCH, quantize};
 use self::panels::Tiles;
+use self::task::{Stretch, Task};
 use self::unpack::Layout;
 use crate::lanes::Avx2;
-use crate::matmul::{FEW_TOKENS, Sink, WIDE_PANEL_ROWS};
+use crate::product::{FEW_TOKENS, Sink, WIDE_PANEL_ROWS};
 use crate::{Format, Matrix, Pool, Rows};
-
-/// Groups that a panel unpacks at a time: they stay in the L1 cache, in 11 KiB at most, or 20 in a wide panel.
-const STRETCH: usize = 16;
-
-type Stretch<F> = [<<F as Layout>::Group as Group>::Input; STRETCH];
 
 /// Each token's groups for the first stretch, then for the next: the order in which a panel reads them.
 type Quantized<I> = Arc<Vec<[I; STRETCH]>>;
@@ -101,26 +97,5 @@ fn multiply_rows<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
         3 => streaming::multiply::<F, 3>(avx2, task, inputs),
         4 => streaming::multiply::<F, 4>(avx2, task, inputs),
         _ => panels::multiply::<F, M, E>(tiles, task, inputs, tokens),
-    }
-}
-
-/// Some rows of a matrix, padded with zeros to whole panels.
-struct Task<'a> {
-    data: &'a [u8],
-    stride: usize,
-    rows: Range<usize>,
-    sink: Sink<'a>,
-}
-
-impl Task<'_> {
-    /// Delivers one token's results for the rows from the task's `first` on, less any padding.
-    #[inline(always)]
-    fn put(&self, token: usize, first: usize, results: &[f32]) {
-        match self.rows.len().saturating_sub(first) {
-            0 => {}
-            // A constant length makes the usual case plain stores.
-            left if left >= results.len() => self.sink.put(token, self.rows.start + first, results),
-            left => self.sink.put(token, self.rows.start + first, &results[..left]),
-        }
     }
 }

@@ -6,8 +6,9 @@ use std::cell::RefCell;
 use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
 
 use super::groups::Group;
+use super::inputs::STRETCH;
+use super::task::{Stretch, Task};
 use super::unpack::{Eight, Layout};
-use super::{STRETCH, Stretch, Task};
 use crate::lanes::{Avx2, Lanes};
 
 /// How an instruction set multiplies a panel of `E` times eight rows.

@@ -3,8 +3,9 @@
 use bytemuck::{Zeroable, cast_slice};
 
 use super::groups::{Group, Sums};
+use super::inputs::STRETCH;
+use super::task::{Stretch, Task};
 use super::unpack::{Eight, Layout};
-use super::{STRETCH, Stretch, Task};
 use crate::lanes::{Avx2, Lanes};
 
 /// All eight rows are read side by side, so fetching runs eight rows ahead, and this much more.

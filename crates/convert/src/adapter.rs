@@ -6,15 +6,14 @@ use std::path::Path;
 use ggml::Codec;
 use gguf::names::{EMBEDDING, HEAD};
 use gguf::{Gguf, Metadata, Strings, TensorType};
+use graph::Family;
 use text::Tokenizer;
 
 use crate::checkpoint::{self, Stored};
-use crate::config::Config;
 use crate::json::Json;
-use crate::names::{gguf_name, interleaved_heads};
 use crate::peft::PeftConfig;
 use crate::plan::{Item, Plan, Source};
-use crate::{Error, OutType, tokenizer};
+use crate::{Error, OutType, config, tokenizer};
 
 /// The model that an adapter is for.
 pub enum Base<'a> {
@@ -27,25 +26,36 @@ pub enum Base<'a> {
 struct BaseModel<'a> {
     file: Option<&'a Gguf>,
     settings: Metadata,
-    architecture: String,
+    family: &'static Family,
     vocabulary: Option<usize>,
     is_tied: bool,
 }
 
 impl<'a> BaseModel<'a> {
     fn new(base: Base<'a>) -> Result<Self, Error> {
-        let (file, settings, vocabulary, is_tied) = match base {
+        match base {
             Base::Gguf(file) => {
-                let vocabulary = file.tensor(EMBEDDING).and_then(|table| table.shape.get(1).copied());
-                (Some(file), file.metadata.clone(), vocabulary, file.tensor(HEAD).is_none())
+                let architecture: &str = file.metadata.require("general.architecture")?;
+                let unknown = || Error::Architecture(architecture.into());
+                Ok(Self {
+                    file: Some(file),
+                    settings: file.metadata.clone(),
+                    family: Family::of_architecture(architecture).ok_or_else(unknown)?,
+                    vocabulary: file.tensor(EMBEDDING).and_then(|table| table.shape.get(1).copied()),
+                    is_tied: file.tensor(HEAD).is_none(),
+                })
             }
             Base::Folder(folder) => {
-                let config = Config::new(&Json::required(folder, "config.json")?)?;
-                (None, config.metadata, Some(config.vocabulary), config.tied)
+                let (family, checkpoint) = config::read(&Json::required(folder, "config.json")?)?;
+                Ok(Self {
+                    file: None,
+                    settings: checkpoint.metadata,
+                    family,
+                    vocabulary: Some(checkpoint.vocabulary),
+                    is_tied: checkpoint.is_tied,
+                })
             }
-        };
-        let architecture = settings.require::<&str>("general.architecture")?.into();
-        Ok(Self { file, settings, architecture, vocabulary, is_tied })
+        }
     }
 
     /// PEFT saves the frozen embeddings beside any adapter on them. A copy that changes nothing is left out.
@@ -109,15 +119,15 @@ struct Part {
 }
 
 impl Part {
-    fn new(original: &str, stored: Stored, architecture: &str) -> Result<Self, Error> {
+    fn new(original: &str, stored: Stored, family: &Family) -> Result<Self, Error> {
         let mut path = original.strip_prefix("base_model.model.").unwrap_or(original).to_owned();
         for wrapper in [".default", ".modules_to_save", ".token_adapter"] {
             path = path.replace(wrapper, "");
         }
-        let unknown = || Error::tensor(original, format!("belongs to nothing in a {architecture} model"));
+        let unknown = || Error::tensor(original, format!("belongs to nothing in a {} model", family.architecture()));
         let found = ROLES.iter().find_map(|&(suffix, role)| Some((path.strip_suffix(suffix)?, role)));
         let (module, role) = found.ok_or_else(unknown)?;
-        Ok(Self { module: module.into(), name: gguf_name(architecture, module).ok_or_else(unknown)?, role, stored })
+        Ok(Self { module: module.into(), name: family.tensor_name(module).ok_or_else(unknown)?, role, stored })
     }
 
     fn is_on_embeddings(&self) -> bool {
@@ -135,7 +145,7 @@ impl Part {
 
     fn items(&self, config: &PeftConfig, base: &BaseModel, out_type: OutType) -> Result<Vec<Item>, Error> {
         let Self { module, name, stored, .. } = self;
-        let heads = interleaved_heads(&base.settings, name)?;
+        let heads = base.family.interleaved_heads(&base.settings, name)?;
         let item = |suffix: &str| {
             let name = format!("{name}.{suffix}");
             let kind = out_type.for_tensor(&name, &stored.shape, stored.kind, false, 0);
@@ -183,7 +193,7 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
     let base = BaseModel::new(base)?;
     let mut parts = Vec::new();
     for (original, stored) in checkpoint::open(folder, checkpoint::ADAPTER)? {
-        let part = Part::new(&original, stored, &base.architecture)?;
+        let part = Part::new(&original, stored, base.family)?;
         if !part.is_dead(&config, &base)? {
             parts.push(part);
         }
@@ -211,7 +221,7 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
 
     let mut metadata = own_tokenizer(folder, &base, &items)?;
     is_beyond_llama_cpp |= metadata.get::<&Strings>("tokenizer.ggml.tokens")?.is_some();
-    metadata.set("general.architecture", base.architecture.as_str());
+    metadata.set("general.architecture", base.family.architecture());
     metadata.set("general.type", "adapter");
     // llama.cpp refuses any other type, which is better than applying a part of the adapter.
     metadata.set("adapter.type", if is_beyond_llama_cpp { "lora-extended" } else { "lora" });
@@ -253,8 +263,8 @@ fn check_factors(config: &PeftConfig, parts: &[Part]) -> Result<(), Error> {
 
 /// Gives a tied head what PEFT shares with it and saves only for the embeddings.
 fn tie_head(config: &PeftConfig, base: &BaseModel, parts: &mut Vec<Part>) -> Result<(), Error> {
-    // transformers 5 calls every T5 tied.
-    if !base.is_tied && base.architecture != "t5" {
+    // transformers 5 calls every encoder-decoder tied.
+    if !base.is_tied && !base.family.has_encoder() {
         return Ok(());
     }
     let must_tie = config.json.is_set("ensure_weight_tying");

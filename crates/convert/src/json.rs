@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use graph::ConfigJson;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -44,14 +45,17 @@ impl Json {
         if json.fields.is_empty() { Err(json.error("it is missing or empty")) } else { Ok(json) }
     }
 
+    pub fn view(&self) -> ConfigJson<'_> {
+        ConfigJson::new(&self.fields)
+    }
+
     /// Null counts as absent.
     pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>, Error> {
-        let value = self.fields.get(key).filter(|value| !value.is_null());
-        value.map(T::deserialize).transpose().map_err(|error| self.error(format!("{key}: {error}")))
+        self.view().get(key).map_err(|error| self.error(error))
     }
 
     pub fn require<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T, Error> {
-        self.get(key)?.ok_or_else(|| self.error(format!("{key} is missing")))
+        self.view().require(key).map_err(|error| self.error(error))
     }
 
     /// The object under `key`, or an empty one.
@@ -61,23 +65,15 @@ impl Json {
 
     /// Whether `key` has a value other than null, false or an empty one.
     pub fn is_set(&self, key: &str) -> bool {
-        match self.fields.get(key) {
-            None | Some(Value::Null | Value::Bool(false)) => false,
-            Some(Value::Array(items)) => !items.is_empty(),
-            Some(Value::Object(fields)) => !fields.is_empty(),
-            Some(_) => true,
-        }
+        self.view().is_set(key)
     }
 
-    /// Whether this configuration was saved by transformers 5 or later.
     pub fn is_from_transformers_5(&self) -> bool {
-        let version = self.fields.get("transformers_version").and_then(Value::as_str);
-        version.and_then(|version| version.split('.').next()?.parse::<u32>().ok()) >= Some(5)
+        self.view().is_from_transformers_5()
     }
 
     pub fn unsupported(&self, key: &str) -> Error {
-        let value: String = self.fields.get(key).unwrap_or(&Value::Null).to_string().chars().take(200).collect();
-        self.error(format!("{key} = {value} would change the result, and is not supported"))
+        self.error(self.view().unsupported(key))
     }
 
     pub fn error(&self, problem: impl ToString) -> Error {

@@ -9,7 +9,6 @@ mod generation;
 mod json;
 mod mix;
 mod model;
-mod names;
 mod peft;
 mod plan;
 mod tokenizer;
@@ -39,6 +38,8 @@ pub enum Error {
     Write(std::io::Error),
     #[error("interrupted")]
     Interrupted,
+    #[error("the base model's architecture {0:?} is not supported")]
+    Architecture(String),
 }
 
 impl Error {

@@ -5,13 +5,12 @@ use std::path::Path;
 
 use gguf::names::{EMBEDDING, HEAD, block_of};
 use gguf::{Gguf, Metadata, TensorType};
+use graph::Checkpoint;
 
 use crate::checkpoint::{self, Stored};
-use crate::config::Config;
 use crate::json::Json;
-use crate::names::{gguf_name, interleaved_heads};
 use crate::plan::{Item, Plan, Source};
-use crate::{Error, OutType, generation, tokenizer};
+use crate::{Error, OutType, config, generation, tokenizer};
 
 /// Plans the conversion of a folder that transformers saved.
 pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
@@ -19,11 +18,12 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
     if json.is_set("quantization_config") {
         return Err(json.error("it has a quantization_config; convert the unquantised checkpoint instead"));
     }
-    let Config { architecture, mut metadata, vocabulary, tied, rope_divisors } = Config::new(&json)?;
+    let (family, Checkpoint { mut metadata, vocabulary, is_tied, rope_divisors, .. }) = config::read(&json)?;
+    let architecture = family.architecture();
     let mut tensors = BTreeMap::<String, (String, Stored)>::new();
     for (original, stored) in checkpoint::open(folder, checkpoint::MODEL)? {
         let (module, suffix) = original.rsplit_once('.').unwrap_or_default();
-        match gguf_name(architecture, module).filter(|_| matches!(suffix, "weight" | "bias")) {
+        match family.tensor_name(module).filter(|_| matches!(suffix, "weight" | "bias")) {
             // T5's embeddings are listed for each stack too, all as one tensor.
             Some(module) if module.ends_with(".token_embd") => {
                 tensors.entry(EMBEDDING.into()).or_insert((module, stored));
@@ -42,8 +42,8 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
     }
     match tensors.get(HEAD) {
         // transformers 5 calls every T5 tied, so only a true copy is dropped.
-        Some((_, head)) if tied && head.read()? == embedding.read()? => _ = tensors.remove(HEAD),
-        None if !tied => return Err(json.error("tie_word_embeddings is false, but the checkpoint has no lm_head")),
+        Some((_, head)) if is_tied && head.read()? == embedding.read()? => _ = tensors.remove(HEAD),
+        None if !is_tied => return Err(json.error("tie_word_embeddings is false, but the checkpoint has no lm_head")),
         _ => {}
     }
 
@@ -55,8 +55,8 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
         metadata.set(key, value.clone());
     }
     generation::store(&generation, &json, &mut metadata)?;
-    if let Some(start) = generation.get::<u32>("decoder_start_token_id")?.filter(|_| architecture == "t5") {
-        metadata.set("t5.decoder_start_token_id", start);
+    if let Some(start) = generation.get::<u32>("decoder_start_token_id")?.filter(|_| family.has_encoder()) {
+        metadata.set(format!("{architecture}.decoder_start_token_id"), start);
     }
 
     let (head, blocks) = (if tensors.contains_key(HEAD) { HEAD } else { EMBEDDING }, block_count(&metadata)?);
@@ -68,7 +68,7 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
         let kind = out_type.for_tensor(&name, &stored.shape, stored.kind, name == head, blocks);
         items.push(
             Item::new(name, stored.shape.clone(), kind, Source::Checkpoint(stored))
-                .interleaved(interleaved_heads(&metadata, &module)?)?,
+                .interleaved(family.interleaved_heads(&metadata, &module)?)?,
         );
     }
     // In the order in which a pass reads them.

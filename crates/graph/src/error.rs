@@ -6,7 +6,7 @@ pub enum Error {
     File(#[from] gguf::Error),
     #[error(transparent)]
     Ggml(#[from] ggml::Error),
-    #[error("the architecture {0:?} is not supported; runner runs {list}", list = crate::ARCHITECTURES.join(", "))]
+    #[error("the architecture {0:?} is not supported")]
     Architecture(String),
     #[error("this file is a LoRA adapter, not a model; give it with --lora, and its base model with -m")]
     AdapterAsModel,

@@ -1,37 +1,38 @@
-//! Llama-family and T5 models behind one forward pass.
+//! Language models and encoder-decoders behind one forward pass.
 //!
-//! A [`Model`] is immutable. A [`Session`] holds the cache, and computes the logits that a [`Batch`] asks for.
+//! A [`Model`] is immutable. A [`Session`] holds the KV cache, and computes the logits that a [`Batch`] asks for.
 //! Sequences are chains of [`Node`]s, so callers never compute a position or a mask.
 
 mod adapter;
-mod attention;
 mod batch;
-mod cache;
-mod device_pass;
-mod embedding;
 mod error;
-mod interrupt;
-mod linear;
-mod llama;
+mod families;
+mod layers;
 mod loader;
+mod lowering;
 mod matrix;
 mod model;
+mod network;
 mod node;
-mod offload;
+mod outputs;
 mod pass;
-mod rope;
 mod session;
-mod t5;
-mod trained_tokens;
+mod stack;
+mod window;
 
 pub use adapter::{Adapter, AdapterFile, Adapters};
-pub use batch::{Batch, Outputs, Ticket};
+pub use batch::{Batch, Prefill, Ticket};
 pub use error::Error;
+pub use families::{Checkpoint, ConfigJson, Family};
 pub use kernels::{Isa, Pool, Precision};
-pub use model::{ARCHITECTURES, Model};
+pub use model::Model;
 pub use node::Node;
-pub use offload::Offload;
+pub use outputs::Outputs;
+pub use pass::Offload;
 pub use session::{Options, Session};
 
 /// A token's id in the vocabulary.
 pub type Token = u32;
+
+/// The values of `general.architecture` that the first release could run. [`Family::all`] has today's.
+pub const ARCHITECTURES: [&str; 4] = ["llama", "qwen2", "qwen3", "t5"];

@@ -1,23 +1,10 @@
 //! Hands out a file's settings and tensors, checked, and notices the tensors that nobody asked for.
 
-use std::sync::Arc;
-
 use gguf::{FromValue, Gguf, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::matrix::Matrix;
-use crate::pass::Norm;
+use crate::matrix::{Floats, Matrix, Target};
 use crate::{AdapterFile, Error};
-
-/// Small F32 weights. A device keeps its copy under their address, hence the `Arc`.
-pub(crate) type Floats = Arc<[f32]>;
-
-/// A matrix that an adapter may change.
-#[derive(Clone)]
-pub(crate) struct Target {
-    pub id: usize,
-    pub weight: Matrix,
-}
 
 pub(crate) struct Loader<'a> {
     pub file: &'a Gguf,
@@ -28,6 +15,8 @@ pub(crate) struct Loader<'a> {
     parts: FxHashMap<String, Tensor>,
     used: FxHashSet<String>,
     targets: FxHashMap<String, Target>,
+    /// The matrices of the model that this one is a variant of.
+    pub base: Option<&'a FxHashMap<String, Target>>,
     /// What the file left ambiguous, and how it was read.
     pub notes: Vec<String>,
 }
@@ -43,6 +32,7 @@ impl<'a> Loader<'a> {
             parts: FxHashMap::default(),
             used: FxHashSet::default(),
             targets: FxHashMap::default(),
+            base: None,
             notes: Vec::new(),
         }
     }
@@ -112,20 +102,25 @@ impl<'a> Loader<'a> {
 
     /// Registers `tensor` as the matrix that adapters know as `name`.
     pub fn target(&mut self, name: &str, tensor: &Tensor, shape: [usize; 2]) -> Result<Target, Error> {
-        let target = Target { id: self.targets.len(), weight: Matrix::new(tensor, shape)? };
+        let mut weight = Matrix::new(tensor, shape)?;
+        // A variant shares the matrices that it does not replace, and so does a GPU's memory.
+        if let Some(known) = self.base.and_then(|targets| targets.get(name))
+            && std::ptr::eq(known.weight.tensor.data(), tensor.data())
+        {
+            weight = known.weight.clone();
+        }
+        let target = Target { id: self.targets.len(), weight };
         self.targets.insert(name.into(), target.clone());
         Ok(target)
     }
 
+    /// A small tensor as F32, if the file has it.
     pub fn floats(&mut self, name: &str, shape: [usize; 2]) -> Result<Option<Floats>, Error> {
-        self.find(name).map(|tensor| Ok(Matrix::new(&tensor, shape)?.to_floats().into())).transpose()
+        let Some(tensor) = self.find(name) else { return Ok(None) };
+        Ok(Some(Matrix::new(&tensor, shape)?.to_floats().into()))
     }
 
-    pub fn norm(&mut self, name: &str, width: usize, epsilon: f32) -> Result<Norm, Error> {
-        let name = format!("{name}.weight");
-        Ok(Norm { weights: self.floats(&name, [width, 1])?.ok_or(Error::MissingTensor(name))?, epsilon })
-    }
-
+    /// The matrices that adapters may change. A tensor that nobody asked for is an error.
     pub fn finish(self) -> Result<FxHashMap<String, Target>, Error> {
         let names =
             self.file.tensors().iter().map(|tensor| tensor.name.as_str()).chain(self.replacements.keys().copied());

@@ -10,6 +10,16 @@ use kernels::{Format, RowDot};
 
 use crate::Error;
 
+/// Small F32 weights. A GPU keeps its copy under their address, hence the `Arc`.
+pub(crate) type Floats = Arc<[f32]>;
+
+/// A matrix that an adapter may change.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub id: usize,
+    pub weight: Matrix,
+}
+
 #[derive(Clone)]
 pub(crate) struct Matrix {
     /// A device keeps its copy under this address, hence the `Arc`.

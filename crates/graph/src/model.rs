@@ -1,4 +1,4 @@
-//! A loaded model, and what every architecture provides.
+//! A loaded model, and what callers can ask about it.
 
 use ggml::Device;
 use gguf::names::{EMBEDDING, block_of};
@@ -6,44 +6,17 @@ use gguf::{Gguf, Tensor, TensorType};
 use kernels::Precision;
 use rustc_hash::FxHashMap;
 
-use crate::batch::Lowered;
-use crate::cache::{Cache, Heads};
-use crate::llama::Llama;
-use crate::loader::{Loader, Target};
-use crate::matrix::Matrix;
-use crate::pass::{Pass, Value};
-use crate::t5::T5;
-use crate::{AdapterFile, Error, Offload, Token};
-
-/// The values of `general.architecture` that can be run. Mistral files say `llama`; mT5 and UMT5 say `t5`.
-pub const ARCHITECTURES: [&str; 4] = ["llama", "qwen2", "qwen3", "t5"];
-
-pub(crate) struct Shape {
-    pub vocabulary: usize,
-    pub heads: Heads,
-    pub encoder_blocks: usize,
-    pub decoder_blocks: usize,
-    pub context: Option<usize>,
-    pub window: Option<usize>,
-    pub decoder_start: Option<Token>,
-    pub tied: bool,
-}
-
-pub(crate) trait Network: Send + Sync {
-    fn shape(&self) -> &Shape;
-
-    /// Runs the encoder, if there is one, and leaves the keys and values of cross-attention in the cache.
-    fn encode<'a>(&'a self, _pass: &mut Pass<'a>, _cache: &'a Cache, _rows: &'a Lowered<'a>) {}
-
-    /// Caches the rows. Gives the logits of `rows.outputs` and then of `rows.early_outputs`, if there are any.
-    fn decode<'a>(&'a self, pass: &mut Pass<'a>, cache: &'a Cache, rows: &'a Lowered<'a>) -> Option<Value<'a>>;
-}
+use crate::loader::Loader;
+use crate::matrix::{Matrix, Target};
+use crate::network::Network;
+use crate::stack::Block;
+use crate::{AdapterFile, Error, Family, Offload, Token};
 
 /// A model's configuration and mapped weights. Immutable, so threads can share it.
 pub struct Model {
-    pub(crate) network: Box<dyn Network>,
+    pub(crate) network: Network,
     pub(crate) targets: FxHashMap<String, Target>,
-    architecture: String,
+    architecture: &'static str,
     replacements: Vec<Tensor>,
     notes: Vec<String>,
 }
@@ -51,20 +24,30 @@ pub struct Model {
 impl Model {
     /// Checks every setting and shape. `adapters` matter only if they replace whole tensors.
     pub fn load(file: &Gguf, adapters: &[&AdapterFile]) -> Result<Self, Error> {
+        Self::build(file, adapters, None)
+    }
+
+    /// This model, which was loaded from `file`, with the whole tensors of `adapters` in place of the file's.
+    /// A session of this model runs its variants too; see [`Session::begin_on`](crate::Session::begin_on).
+    pub fn variant(&self, file: &Gguf, adapters: &[&AdapterFile]) -> Result<Self, Error> {
+        Self::build(file, adapters, Some(self))
+    }
+
+    fn build(file: &Gguf, adapters: &[&AdapterFile], base: Option<&Self>) -> Result<Self, Error> {
         if file.metadata.get("general.type")? == Some("adapter") {
             return Err(Error::AdapterAsModel);
         }
         let architecture = file.metadata.require("general.architecture")?;
-        adapters.iter().try_for_each(|adapter| adapter.check_architecture(architecture))?;
+        for adapter in adapters {
+            adapter.check_architecture(architecture)?;
+        }
+        let family = Family::of_architecture(architecture).ok_or_else(|| Error::Architecture(architecture.into()))?;
         let mut loader = Loader::new(file, architecture, adapters);
-        let network: Box<dyn Network> = match architecture {
-            "llama" | "qwen2" | "qwen3" => Box::new(Llama::load(&mut loader)?),
-            "t5" => Box::new(T5::load(&mut loader)?),
-            other => return Err(Error::Architecture(other.into())),
-        };
+        loader.base = base.map(|base| &base.targets);
+        let network = (family.build)(&mut loader)?;
         let replacements = adapters.iter().flat_map(|adapter| adapter.replacements()).cloned().collect();
         let notes = std::mem::take(&mut loader.notes);
-        Ok(Self { network, targets: loader.finish()?, architecture: architecture.into(), replacements, notes })
+        Ok(Self { network, targets: loader.finish()?, architecture: family.architecture, replacements, notes })
     }
 
     /// What the file left ambiguous, and how it was read. Users should see these.
@@ -72,35 +55,49 @@ impl Model {
         &self.notes
     }
 
+    /// The file's `general.architecture`.
     pub fn architecture(&self) -> &str {
-        &self.architecture
+        self.architecture
     }
 
+    /// The number of logits for each token.
     pub fn vocabulary_size(&self) -> usize {
-        self.shape().vocabulary
+        self.network.decoder.embedding.vocabulary()
     }
 
     /// The context that the model was trained for. T5's relative positions have no such limit.
     pub fn trained_context(&self) -> Option<usize> {
-        self.shape().context
+        self.network.context
+    }
+
+    /// Whether the prompt goes to an encoder.
+    pub fn has_encoder(&self) -> bool {
+        self.network.encoder.is_some()
+    }
+
+    /// Whether the output head can be applied to early layers, as DoLa does.
+    pub fn has_early_exits(&self) -> bool {
+        !self.has_encoder()
     }
 
     /// The first token of the output of an encoder-decoder model; `None` for a decoder-only one.
     pub fn decoder_start(&self) -> Option<Token> {
-        self.shape().decoder_start
+        self.network.encoder.as_ref().map(|encoder| encoder.decoder_start)
     }
 
+    /// The number of blocks in the decoder.
     pub fn decoder_blocks(&self) -> usize {
-        self.shape().decoder_blocks
+        self.network.decoder.blocks.len()
     }
 
     /// The blocks of all stacks, and one for the output head.
     pub fn layer_count(&self) -> usize {
-        self.shape().encoder_blocks + self.shape().decoder_blocks + 1
+        self.network.encoder_blocks() + self.decoder_blocks() + 1
     }
 
+    /// Whether the output head is the embeddings.
     pub fn has_tied_embeddings(&self) -> bool {
-        self.shape().tied
+        self.network.has_tied_embeddings
     }
 
     /// An F32 file computes in F32 throughout; any other caches in F16.
@@ -134,7 +131,7 @@ impl Model {
     }
 
     fn layer_of(&self, matrix: &str) -> usize {
-        let before = if matrix.starts_with("dec.") { self.shape().encoder_blocks } else { 0 };
+        let before = if matrix.starts_with("dec.") { self.network.encoder_blocks() } else { 0 };
         block_of(matrix).map_or(self.layer_count() - 1, |block| before + block)
     }
 
@@ -145,12 +142,19 @@ impl Model {
 
     /// The cache that one token takes, in the prompt or the output.
     pub fn cache_bytes_per_token(&self, precisions: [Precision; 2]) -> usize {
-        let Shape { heads, decoder_blocks, .. } = self.shape();
-        decoder_blocks * heads.keys * heads.size * (precisions[0].bytes() + precisions[1].bytes())
+        let heads = self.network.decoder.blocks.iter().map(|block| block.attention.projections.heads);
+        let values: usize = heads.map(|heads| heads.keys * heads.size).sum();
+        values * (precisions[0].bytes() + precisions[1].bytes())
     }
 
-    pub(crate) fn shape(&self) -> &Shape {
-        self.network.shape()
+    /// Whether a KV cache that was made for `other` suits this model.
+    pub(crate) fn can_share_cache_of(&self, other: &Self) -> bool {
+        let layout = |model: &Self| {
+            let encoder = model.network.encoder.iter().flat_map(|encoder| &encoder.stack.blocks);
+            let describe = |block: &Block| (block.cache_shapes(), block.attention.window);
+            encoder.chain(&model.network.decoder.blocks).map(describe).collect::<Vec<_>>()
+        };
+        layout(self) == layout(other)
     }
 
     pub(crate) fn was_given(&self, replacement: &Tensor) -> bool {

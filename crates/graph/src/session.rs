@@ -7,12 +7,12 @@ use std::sync::atomic::AtomicBool;
 use ggml::Executor;
 use kernels::{Pool, Precision};
 
-use crate::batch::{Lowered, Row};
-use crate::cache::Cache;
-use crate::interrupt::Interrupt;
+use crate::batch::Row;
+use crate::lowering::{decoder_rows, encoder_rows};
+use crate::network::State;
 use crate::node::{Root, Storage};
-use crate::offload::DeviceState;
-use crate::pass::Pass;
+use crate::pass::{DeviceState, Interrupt, Lowered, Pass};
+use crate::window::Window;
 use crate::{Adapters, Batch, Error, Model, Node, Offload, Outputs, Token};
 
 /// Speculation changes a pass's width all the time, so a device keeps a plan for each width up to this.
@@ -28,6 +28,7 @@ pub struct Options {
     pub keep_cache: bool,
     /// Of keys and of values; by default, the model's own.
     pub precisions: [Option<Precision>; 2],
+    /// The layers that run on a GPU.
     pub offload: Option<Offload>,
     /// While this is set, passes end early with [`Error::Interrupted`].
     pub interrupt: Arc<AtomicBool>,
@@ -39,45 +40,72 @@ impl Default for Options {
     }
 }
 
-/// A model's cache, graph memory and threads.
+/// A model's KV cache, graph memory and threads.
 pub struct Session {
     model: Arc<Model>,
     options: Options,
+    precisions: [Precision; 2],
     pool: Rc<Pool>,
     storage: Rc<Storage>,
-    cache: Cache,
+    state: State,
+    /// The distinct windows of the decoder's layers, and what frees their tokens if any has one.
+    windows: Vec<Option<usize>>,
+    window: Option<Window>,
     device: Option<DeviceState>,
     executor: Executor,
     rows_computed: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Encoder,
+    Decoder,
 }
 
 impl Session {
     /// Sessions that take turns, such as a model and its draft model, should share a pool.
     pub fn new(model: Arc<Model>, pool: Rc<Pool>, options: Options) -> Result<Self, Error> {
         let precisions = options.precisions.map(|chosen| chosen.unwrap_or_else(|| model.default_precision()));
+        let windows = model.network.decoder.windows();
+        let widest_window = windows.iter().copied().flatten().max();
+        let mut device = options.offload.map(|offload| DeviceState::new(offload, model.layer_count()));
+        if let Some(device) = &mut device {
+            device.is_exact = model.default_precision() == Precision::F32;
+            device.overflows_f16 = model.network.overflows_f16;
+        }
         Ok(Self {
-            cache: Cache::new(model.decoder_blocks(), model.shape().heads, precisions),
-            device: options.offload.map(|offload| DeviceState::new(offload, &model)),
+            state: model.network.new_state(precisions),
             executor: Executor::new(options.offload.map(|offload| offload.device))?,
-            storage: Rc::default(),
+            storage: Rc::new(Storage { window: widest_window, ..Storage::default() }),
+            window: widest_window.map(Window::new),
             rows_computed: 0,
             model,
             options,
+            precisions,
             pool,
+            windows,
+            device,
         })
     }
 
+    /// The model that it was made for.
     pub fn model(&self) -> &Arc<Model> {
         &self.model
     }
 
+    /// The layers that run on a GPU.
     pub fn offload(&self) -> Option<Offload> {
         self.options.offload
     }
 
+    /// Whether tokens stay computed from one pass to the next.
+    pub fn keeps_cache(&self) -> bool {
+        self.options.keep_cache
+    }
+
     /// Of keys and of values.
     pub fn precisions(&self) -> [Precision; 2] {
-        self.cache.encoder.precisions
+        self.precisions
     }
 
     /// Tokens computed so far, the encoder's included.
@@ -88,12 +116,19 @@ impl Session {
     /// The empty start of a sequence. `source` is the encoder's input, and empty for a decoder-only model.
     /// It is encoded once, with the other new sources of the first pass that needs it.
     pub fn begin(&self, adapters: &Adapters, source: &[Token]) -> Node {
-        assert_eq!(
-            source.is_empty(),
-            self.model.decoder_start().is_none(),
-            "a source needs an encoder, and the reverse"
-        );
-        Node::start(self.storage.clone(), adapters.clone(), source)
+        self.begin_on(&self.model, adapters, source)
+    }
+
+    /// The same, for a sequence that `model` computes: the session's own, or a [variant](Model::variant) of it.
+    /// A pass runs one graph for each model that it has rows of.
+    pub fn begin_on(&self, model: &Arc<Model>, adapters: &Adapters, source: &[Token]) -> Node {
+        assert_eq!(model.has_encoder(), !source.is_empty(), "a source needs an encoder, and the reverse");
+        let mut variant = None;
+        if !Arc::ptr_eq(model, &self.model) {
+            assert!(model.can_share_cache_of(&self.model), "the model is no variant of the session's");
+            variant = Some(model.clone());
+        }
+        Node::start(self.storage.clone(), variant, adapters.clone(), source)
     }
 
     /// The node whose logits begin the output for `prompt`: its last token, or the start token of a decoder that reads it.
@@ -109,54 +144,53 @@ impl Session {
         if self.device.is_none() {
             return self.compute(batch);
         }
-        if let (outputs, true) = self.compute_or_forget(batch)? {
-            return Ok(outputs);
+        let together = self.compute_or_forget(batch)?;
+        if together.are_finite() {
+            return Ok(together);
         }
-        let mut outputs = Outputs::new(&Batch::default(), self.model.vocabulary_size());
+        let mut outputs = Outputs::new(&Batch::default());
         for alone in batch.one_by_one() {
-            outputs.append(self.compute_or_forget(&alone)?.0);
+            outputs.append(self.compute_or_forget(&alone)?);
         }
         Ok(outputs)
     }
 
-    /// A device multiplies every cell and masks the scores, so one sequence's NaN reaches all the others, now and
-    /// later. Nor does it stop writing when a pass is interrupted. After either, nothing in its cache can be trusted.
-    /// Also says whether the logits are finite.
-    fn compute_or_forget(&mut self, batch: &Batch) -> Result<(Outputs, bool), Error> {
+    /// A GPU multiplies every slot and masks the scores, so one sequence's NaN reaches all the others, now and later.
+    /// Nor does it stop writing when a pass is interrupted. After either, nothing in its cache can be trusted.
+    fn compute_or_forget(&mut self, batch: &Batch) -> Result<Outputs, Error> {
         let outputs = self.compute(batch);
-        let is_sound = outputs.as_ref().is_ok_and(Outputs::are_finite);
-        if !is_sound {
-            self.cache.clear();
+        if !outputs.as_ref().is_ok_and(Outputs::are_finite) {
+            self.state.clear();
             self.storage.epoch.update(|epoch| epoch + 1);
         }
-        Ok((outputs?, is_sound))
+        outputs
     }
 
     fn compute(&mut self, batch: &Batch) -> Result<Outputs, Error> {
         let rows = batch.rows();
         self.check(&rows)?;
-        self.encode_new_sources(&rows)?;
-        let mut outputs = Outputs::new(batch, self.model.vocabulary_size());
-        // Equal parts, so that the last graph is not a small and inefficient one.
-        let graphs = rows.len().div_ceil(self.options.rows_per_graph.max(1)).max(1);
-        for rows in rows.chunks(rows.len().div_ceil(graphs).max(1)) {
-            let lowered = Lowered::causal(rows, self.model.shape().window);
-            let logits = self.run(&lowered, Stack::Decoder)?;
-            outputs.add(rows, &lowered, logits);
-            if self.options.keep_cache {
-                rows.iter().for_each(|row| row.node.0.mark_cached());
+        for row in &rows {
+            row.node.link.set_settled(false);
+        }
+        let mut outputs = Outputs::new(batch);
+        for (model, rows) in self.by_model(rows) {
+            self.encode_new_sources(&model, &rows)?;
+            // Equal parts, so that the last graph is not a small and inefficient one.
+            let graphs = rows.len().div_ceil(self.options.rows_per_graph.max(1));
+            for part in rows.chunks(rows.len().div_ceil(graphs)) {
+                self.decode(&model, part, &mut outputs)?;
             }
         }
         if !self.options.keep_cache {
-            self.cache.own.iter().for_each(|layer| layer.clear());
+            self.state.forget_decoded_tokens();
         }
         Ok(outputs)
     }
 
     fn check(&self, rows: &[Row]) -> Result<(), Error> {
-        let readable_layers = if self.model.decoder_start().is_none() { self.model.decoder_blocks() } else { 0 };
+        let readable_layers = if self.model.has_early_exits() { self.model.decoder_blocks() } else { 0 };
         for Row { node, reads } in rows {
-            assert!(Rc::ptr_eq(&node.0.root.storage, &self.storage), "the node belongs to another session");
+            assert!(Rc::ptr_eq(&node.link.root.storage, &self.storage), "the node belongs to another session");
             if let Some(layer) = reads.iter().flat_map(|(_, layers)| *layers).find(|&&layer| layer >= readable_layers) {
                 return Err(Error::Config(format!("this model has no early layer {layer} to read")));
             }
@@ -164,9 +198,22 @@ impl Session {
         Ok(())
     }
 
-    fn encode_new_sources(&mut self, rows: &[Row]) -> Result<(), Error> {
+    /// Each model that has rows, with them in their order.
+    fn by_model<'a>(&self, rows: Vec<Row<'a>>) -> Vec<(Arc<Model>, Vec<Row<'a>>)> {
+        let mut groups: Vec<(Arc<Model>, Vec<Row>)> = Vec::new();
+        for row in rows {
+            let model = row.node.link.root.variant.as_ref().unwrap_or(&self.model);
+            match groups.iter_mut().find(|(known, _)| Arc::ptr_eq(known, model)) {
+                Some((_, rows)) => rows.push(row),
+                None => groups.push((model.clone(), vec![row])),
+            }
+        }
+        groups
+    }
+
+    fn encode_new_sources(&mut self, model: &Model, rows: &[Row]) -> Result<(), Error> {
         let mut waiting: Vec<&Root> = Vec::new();
-        for root in rows.iter().map(|row| &*row.node.0.root).filter(|root| !root.is_encoded()) {
+        for root in rows.iter().map(|row| &*row.node.link.root).filter(|root| !root.is_encoded()) {
             if !waiting.iter().any(|&known| std::ptr::eq(known, root)) {
                 waiting.push(root);
             }
@@ -180,25 +227,44 @@ impl Session {
                 total <= self.options.rows_per_graph
             });
             let (roots, rest) = waiting.split_at(fitting.count().max(1));
-            self.run(&Lowered::sources(roots), Stack::Encoder)?;
-            roots.iter().for_each(|root| root.mark_encoded());
+            self.run(model, &encoder_rows(roots), Side::Encoder)?;
+            for root in roots {
+                root.mark_encoded();
+            }
             waiting = rest;
         }
         Ok(())
     }
 
-    fn run(&mut self, rows: &Lowered, stack: Stack) -> Result<Vec<f32>, Error> {
-        let size = self.model.vocabulary_size();
+    fn decode(&mut self, model: &Model, rows: &[Row], outputs: &mut Outputs) -> Result<(), Error> {
+        if let Some(window) = &mut self.window {
+            window.admit(rows);
+        }
+        let lowered = decoder_rows(rows, &self.windows);
+        let logits = self.run(model, &lowered, Side::Decoder)?;
+        outputs.add(rows, &lowered, logits, model.vocabulary_size());
+        for Row { node, .. } in rows {
+            node.link.set_settled(true);
+            if self.options.keep_cache {
+                node.link.mark_cached();
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds and runs one graph.
+    fn run(&mut self, model: &Model, rows: &Lowered, side: Side) -> Result<Vec<f32>, Error> {
+        let size = model.vocabulary_size();
         if let Some(&token) = rows.tokens.iter().find(|&&token| token as usize >= size) {
             return Err(Error::Token { token, size });
         }
         let lane = if self.device.is_some() && rows.tokens.len() <= NARROW_ROWS { rows.tokens.len() } else { 0 };
         let interrupt = Interrupt::new(&self.options.interrupt);
         let mut pass = Pass::new(&self.pool, &interrupt, self.device.as_mut());
-        let logits = match stack {
-            Stack::Decoder => self.model.network.decode(&mut pass, &self.cache, rows),
-            Stack::Encoder => {
-                self.model.network.encode(&mut pass, &self.cache, rows);
+        let logits = match side {
+            Side::Decoder => model.network.decode(&mut pass, &self.state, rows),
+            Side::Encoder => {
+                model.network.encode(&mut pass, &self.state, rows);
                 None
             }
         };
@@ -209,11 +275,6 @@ impl Session {
         self.rows_computed += rows.tokens.len();
         if interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(logits) }
     }
-}
-
-enum Stack {
-    Encoder,
-    Decoder,
 }
 
 #[cfg(test)]

@@ -1,5 +1,3 @@
-//! Devices that refuse some matrices. ggml's CPU back end takes them all, so the refusals are planted.
-
 use ggml::Device;
 use gguf::{Gguf, Metadata, TensorInfo, TensorType, Writer};
 use kernels::Isa;
@@ -12,9 +10,10 @@ const WIDTH: usize = 32;
 const INNER: usize = 48;
 const VOCABULARY: usize = 40;
 
-fn random_llama() -> Arc<Model> {
+fn random_llama(window: u32) -> Arc<Model> {
     let mut metadata = Metadata::default();
     metadata.set("general.architecture", "llama");
+    metadata.set("llama.attention.sliding_window", window);
     let sizes = [("embedding_length", WIDTH), ("feed_forward_length", INNER), ("attention.head_count", 2)];
     for (key, size) in sizes.into_iter().chain([("block_count", 1), ("context_length", 16)]) {
         metadata.set(format!("llama.{key}"), size as u32);
@@ -48,9 +47,10 @@ fn logits(session: &mut Session) -> Vec<f32> {
     logits
 }
 
+/// ggml's CPU back end takes every matrix, so the refusals are planted.
 #[test]
 fn a_refused_matrix_stays_on_the_cpu_and_a_refused_stack_goes_in_parts() {
-    let (model, pool) = (random_llama(), Rc::new(Pool::new(1, Isa::best()).unwrap()));
+    let (model, pool) = (random_llama(0), Rc::new(Pool::new(1, Isa::best()).unwrap()));
     let session = |offload| Session::new(model.clone(), pool.clone(), Options { offload, ..Options::default() });
     let expected = logits(&mut session(None).unwrap());
     let offload = Offload { device: *Device::all().last().unwrap(), layers: 2 };
@@ -71,4 +71,26 @@ fn a_refused_matrix_stays_on_the_cpu_and_a_refused_stack_goes_in_parts() {
         assert!(logits.iter().zip(&expected).all(|(got, expected)| (got - expected).abs() < 1e-5), "{refused:?}");
         assert_eq!(session.device.unwrap().rows_of_matrices(), held, "{refused:?}");
     }
+}
+
+#[test]
+fn a_window_frees_what_is_out_of_sight_and_computes_it_again_if_it_is_needed() {
+    let pool = Rc::new(Pool::new(1, Isa::best()).unwrap());
+    let options = Options { rows_per_graph: 16, ..Options::default() };
+    let mut session = Session::new(random_llama(8), pool, options).unwrap();
+    let read = |session: &mut Session, node: &Node| {
+        let mut batch = Batch::default();
+        let ticket = batch.read(node);
+        session.forward(&batch).unwrap().logits(ticket).unwrap().to_vec()
+    };
+    let tokens: Vec<_> = (0..2000).map(|index| index * 7 % VOCABULARY as u32).collect();
+    let mut tip = session.prompt(&Adapters::default(), &tokens[..1000]);
+    let halfway = read(&mut session, &tip);
+    for &token in &tokens[1000..] {
+        tip = tip.child(token);
+        read(&mut session, &tip);
+    }
+    assert_eq!(session.rows_computed(), 2000);
+    assert_eq!(read(&mut session, &tip.truncated(1000)), halfway);
+    assert!(session.storage.windowed_tokens.peak() < 100, "{}", session.storage.windowed_tokens.peak());
 }

@@ -9,8 +9,8 @@ use kernels::{KvStore, Precision};
 use crate::Error;
 use crate::loader::Loader;
 
-/// The shape of a model's attention.
-#[derive(Clone, Copy)]
+/// The shape of a layer's attention: its numbers of query heads and of key heads, and the size of each.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Heads {
     pub queries: usize,
     pub keys: usize,
@@ -36,7 +36,7 @@ impl Heads {
 }
 
 /// One layer's keys and values, on the host or on a device. Both grow on demand, so the unused one is empty.
-pub(crate) struct LayerCache {
+pub(crate) struct KvCache {
     pub heads: Heads,
     /// Of keys, and of values.
     pub precisions: [Precision; 2],
@@ -44,7 +44,7 @@ pub(crate) struct LayerCache {
     pub device: RefCell<[Option<Rc<Resident>>; 2]>,
 }
 
-impl LayerCache {
+impl KvCache {
     pub fn new(heads: Heads, precisions: [Precision; 2]) -> Self {
         let host = KvStore::new(heads.keys, heads.size, precisions[0], precisions[1]).into();
         Self { heads, precisions, host, device: RefCell::default() }
@@ -53,25 +53,5 @@ impl LayerCache {
     pub fn clear(&self) {
         self.host.borrow_mut().clear();
         self.device.take();
-    }
-}
-
-pub(crate) struct Cache {
-    /// For each decoder layer: its own tokens, and the encoder's output.
-    pub own: Vec<LayerCache>,
-    pub memory: Vec<LayerCache>,
-    /// Used by each encoder layer in turn.
-    pub encoder: LayerCache,
-}
-
-impl Cache {
-    pub fn new(layers: usize, heads: Heads, precisions: [Precision; 2]) -> Self {
-        let layer = || LayerCache::new(heads, precisions);
-        let stack = || (0..layers).map(|_| layer()).collect();
-        Self { own: stack(), memory: stack(), encoder: layer() }
-    }
-
-    pub fn clear(&self) {
-        self.own.iter().chain(&self.memory).chain([&self.encoder]).for_each(LayerCache::clear);
     }
 }

@@ -6,8 +6,8 @@ use kernels::{Pool, Product, Rows, multiply};
 
 use crate::Error;
 use crate::adapter::Update;
-use crate::loader::{Floats, Loader, Target};
-use crate::matrix::Matrix;
+use crate::loader::Loader;
+use crate::matrix::{Floats, Matrix, Target};
 use crate::pass::{Owners, Pass, Value};
 
 pub(crate) struct Linear {

@@ -1,34 +1,14 @@
-//! What the device's lowerings share: weights and inputs as tensors of a graph, and views of values.
+//! What the GPU's lowerings share: weights and inputs as tensors of a graph, and views of values.
 
 use std::rc::Rc;
 
 use ggml::{Graph, Resident, Tensor};
 use gguf::TensorType;
-use rustc_hash::FxHashMap;
 
-use crate::loader::Floats;
-use crate::matrix::Matrix;
-use crate::offload::DeviceState;
-use crate::pass::{Pass, Value};
-
-pub(crate) struct DevicePass<'a> {
-    state: &'a mut DeviceState,
-    inputs: FxHashMap<(usize, usize, TensorType), Tensor>,
-    /// The inputs of `zero_other_rows`, under its count and rows.
-    row_factors: Vec<(usize, Vec<usize>, Tensor)>,
-    /// The first allocation that failed. The graph is finished with stand-ins, and not run.
-    pub failure: Option<ggml::Error>,
-}
-
-impl<'a> DevicePass<'a> {
-    pub fn new(state: &'a mut DeviceState) -> Self {
-        Self { state, inputs: FxHashMap::default(), row_factors: Vec::new(), failure: None }
-    }
-
-    pub fn holds(&self, layer: usize) -> bool {
-        layer >= self.state.first_layer
-    }
-}
+use super::builder::Pass;
+use super::device_state::{DevicePass, DeviceState, RowMask};
+use super::value::Value;
+use crate::matrix::{Floats, Matrix};
 
 impl<'a> Pass<'a> {
     fn device_pass(&mut self) -> &mut DevicePass<'a> {
@@ -39,11 +19,13 @@ impl<'a> Pass<'a> {
         self.device_pass().state
     }
 
-    /// One matrix with the rows of all `parts`, which have one type and width and are always asked for together.
+    /// One matrix with the rows of all `parts`, which have one type and width.
     pub fn matrix_on_device(&mut self, parts: &[&Matrix]) -> Tensor {
-        let (pool, first) = (self.pool, parts[0]);
+        let pool = self.pool;
+        let first = parts[0];
+        let originals: Vec<_> = parts.iter().map(|part| &part.tensor).collect();
         self.resident(|state| {
-            state.copy_of(&first.tensor, |arena| {
+            state.copy_of(&originals, |arena| {
                 let rows = parts.iter().map(|part| part.rows()).sum();
                 let (resident, mut offset) = (arena.matrix(first.tensor.kind, [first.width(), rows])?, 0);
                 // The driver would fault the pages in one at a time.
@@ -59,7 +41,7 @@ impl<'a> Pass<'a> {
 
     pub fn floats_on_device(&mut self, floats: &Floats) -> Tensor {
         self.resident(|state| {
-            state.copy_of(floats, |arena| {
+            state.copy_of(&[floats], |arena| {
                 let resident = arena.matrix(TensorType::F32, [floats.len(), 1])?;
                 resident.write(0, bytemuck::cast_slice(floats));
                 Ok(resident)
@@ -69,9 +51,17 @@ impl<'a> Pass<'a> {
 
     /// What `find` gives, as a tensor of this graph. After a failure nothing more is tried.
     pub fn resident(&mut self, find: impl FnOnce(&mut DeviceState) -> Result<Rc<Resident>, ggml::Error>) -> Tensor {
-        let DevicePass { state, failure, .. } = self.device_pass();
-        let found = failure.is_none().then(|| find(state).map_err(|error| *failure = Some(error)).ok()).flatten();
-        found.map_or_else(Tensor::default, |resident| self.graph.resident(&resident))
+        let device = self.device_pass();
+        if device.failure.is_some() {
+            return Tensor::default();
+        }
+        match find(device.state) {
+            Ok(resident) => self.graph.resident(&resident),
+            Err(error) => {
+                device.failure = Some(error);
+                Tensor::default()
+            }
+        }
     }
 
     /// An input that every layer derives from the same `source` and `variant`, made and sent only once.
@@ -84,11 +74,12 @@ impl<'a> Pass<'a> {
         make: impl FnOnce() -> Vec<T>,
     ) -> Tensor {
         let key = (source.as_ptr().addr(), variant.map_or(0, |variant| variant.as_ptr().addr()), kind);
-        self.device_pass().inputs.get(&key).copied().unwrap_or_else(|| {
-            let tensor = self.graph.input(kind, shape, &make());
-            self.device_pass().inputs.insert(key, tensor);
-            tensor
-        })
+        if let Some(&known) = self.device_pass().inputs.get(&key) {
+            return known;
+        }
+        let tensor = self.graph.input(kind, shape, &make());
+        self.device_pass().inputs.insert(key, tensor);
+        tensor
     }
 
     /// A device computes an adapter's change for every row, and keeps it for its own `rows` of the `count`.
@@ -96,15 +87,21 @@ impl<'a> Pass<'a> {
         if rows.len() == count {
             return change;
         }
-        let known = self.device_pass().row_factors.iter().find(|known| known.0 == count && known.1 == rows);
-        let factors = known.map(|known| known.2).unwrap_or_else(|| {
-            let mut factors = vec![0.0f32; count];
-            rows.iter().for_each(|&row| factors[row] = 1.0);
-            let input = self.graph.input(TensorType::F32, &[1, count], &factors);
-            self.device_pass().row_factors.push((count, rows.into(), input));
-            input
-        });
+        let factors = self.row_mask(count, rows);
         self.graph.mul(change, factors)
+    }
+
+    fn row_mask(&mut self, count: usize, rows: &[usize]) -> Tensor {
+        if let Some(known) = self.device_pass().row_masks.iter().find(|mask| mask.count == count && mask.rows == rows) {
+            return known.factors;
+        }
+        let mut values = vec![0.0f32; count];
+        for &row in rows {
+            values[row] = 1.0;
+        }
+        let factors = self.graph.input(TensorType::F32, &[1, count], &values);
+        self.device_pass().row_masks.push(RowMask { count, rows: rows.into(), factors });
+        factors
     }
 
     /// The values of `x` as a ggml matrix.

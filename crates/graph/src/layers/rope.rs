@@ -1,6 +1,5 @@
 //! Rotary position embeddings, with the angles that transformers computes.
 
-use std::cell::OnceCell;
 use std::f32::consts::TAU;
 use std::sync::Arc;
 
@@ -9,7 +8,8 @@ use gguf::names::GENERATION_CONFIG;
 use kernels::Pairing;
 
 use crate::Error;
-use crate::loader::{Floats, Loader};
+use crate::loader::Loader;
+use crate::matrix::Floats;
 use crate::pass::{Pass, Value};
 
 pub(crate) struct Rope {
@@ -55,10 +55,6 @@ impl Rope {
         let frequency = |(pair, divisor)| 1.0 / base.powf((2 * pair) as f32 / size as f32) / divisor;
         let frequencies = divisors.iter().enumerate().map(frequency).collect();
         Ok(Self { head_size, pairing, base, divisors: divisors.into(), frequencies, magnitude })
-    }
-
-    pub fn at<'a>(&'a self, positions: &'a [usize]) -> Turns<'a> {
-        Turns { rope: self, positions, table: OnceCell::new() }
     }
 
     /// The cosine and sine of each pair at each position.
@@ -107,26 +103,21 @@ fn yarn_ramp(loader: &Loader, size: usize, base: f32) -> Result<Vec<f32>, Error>
     Ok((0..size / 2).map(|pair| ramp(pair) + (1.0 - ramp(pair)) * share).collect())
 }
 
-/// The rotations of one pass, shared by all its layers.
-pub(crate) struct Turns<'a> {
-    rope: &'a Rope,
-    positions: &'a [usize],
-    /// Only layers on the CPU need it.
-    table: OnceCell<Arc<[[f32; 2]]>>,
-}
-
 impl<'a> Pass<'a> {
-    pub fn rotate(&mut self, x: &Value<'a>, turns: &Turns<'a>) -> Value<'a> {
-        let (rope, pairs) = (turns.rope, turns.rope.frequencies.len());
+    /// `positions` must be the same throughout a pass.
+    pub fn rotate(&mut self, x: &Value<'a>, rope: &'a Rope, positions: &'a [usize]) -> Value<'a> {
+        let pairs = rope.frequencies.len();
         if self.on_device {
-            let (divisors, halves) = (self.floats_on_device(&rope.divisors), rope.pairing == Pairing::Halves);
-            let positions = || turns.positions.iter().map(|&position| position as i32).collect();
-            let positions = self.shared_input(turns.positions, None, TensorType::I32, &[x.rows()], positions);
+            let divisors = self.floats_on_device(&rope.divisors);
+            let halves = rope.pairing == Pairing::Halves;
+            let as_integers = || positions.iter().map(|&position| position as i32).collect();
+            let positions = self.shared_input(positions, None, TensorType::I32, &[x.rows()], as_integers);
             return self.by_head(x, rope.head_size, |graph, heads| {
                 graph.rope(heads, positions, divisors, 2 * pairs, halves, rope.base, rope.magnitude)
             });
         }
-        let table = turns.table.get_or_init(|| rope.table(turns.positions)).clone();
+        let address = std::ptr::from_ref(rope).addr();
+        let table = self.rotations.entry(address).or_insert_with(|| rope.table(positions)).clone();
         self.map_rows(&[x], move |sources, row, out| {
             out.copy_from_slice(sources[0].row(row));
             kernels::rotate(out, rope.head_size, &table[row * pairs..][..pairs], rope.pairing);

@@ -9,21 +9,18 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use kernels::{Attention, PositionBias, Precision};
 
-use crate::batch::Sight;
-use crate::cache::{Heads, LayerCache};
-use crate::pass::{Pass, Value};
+use super::kv_cache::{Heads, KvCache};
+use crate::pass::{Pass, Sight, Value};
 
 /// How a layer turns dot products into scores.
 #[derive(Clone, Copy)]
-pub(crate) enum Scores<'a> {
-    /// Divided by the square root of the head size.
-    Scaled,
-    /// T5's: unscaled, with a bias for the distance in self-attention.
-    Raw(Option<&'a PositionBias>),
+pub(crate) struct Scores<'a> {
+    pub scale: f32,
+    pub bias: Option<&'a PositionBias>,
 }
 
 impl<'a> Pass<'a> {
-    pub fn store(&mut self, cache: &'a LayerCache, slots: &'a [u32], keys: &Value<'a>, values: &Value<'a>) {
+    pub fn store(&mut self, cache: &'a KvCache, slots: &'a [u32], keys: &Value<'a>, values: &Value<'a>) {
         if self.on_device {
             let indices = || slots.iter().map(|&slot| i64::from(slot)).collect();
             let indices = self.shared_input(slots, None, TensorType::I64, &[slots.len()], indices);
@@ -41,14 +38,11 @@ impl<'a> Pass<'a> {
     pub fn attend(
         &mut self,
         queries: &Value<'a>,
-        cache: &'a LayerCache,
+        cache: &'a KvCache,
         sight: &'a Sight,
         scores: Scores<'a>,
     ) -> Value<'a> {
-        let (scale, bias) = match scores {
-            Scores::Scaled => ((cache.heads.size as f32).sqrt().recip(), None),
-            Scores::Raw(bias) => (1.0, bias),
-        };
+        let Scores { scale, bias } = scores;
         let tensor = if self.on_device {
             self.attend_on_device(queries, cache, sight, scale, bias)
         } else {
@@ -64,14 +58,14 @@ impl<'a> Pass<'a> {
     fn attend_on_device(
         &mut self,
         queries: &Value<'a>,
-        cache: &'a LayerCache,
+        cache: &'a KvCache,
         sight: &'a Sight,
         scale: f32,
         bias: Option<&'a PositionBias>,
     ) -> Tensor {
         let (Heads { queries: count, keys, size }, rows, cells) =
             (cache.heads, queries.rows(), cells_for(&sight.slots));
-        let is_flash = self.device_state().has_flash_attention
+        let is_flash = self.device_state().has_flash_attention(size)
             && cache.precisions == [Precision::F16; 2]
             && (bias.is_none() || count == keys);
         // CUDA's flash attention takes a mask for each sequence but not for each head, so biased heads pose as those.
@@ -112,7 +106,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The layer's keys (side 0) or values on the device, grown to at least `cells` rows.
-    fn table_on_device(&mut self, cache: &LayerCache, side: usize, cells: usize) -> Tensor {
+    fn table_on_device(&mut self, cache: &KvCache, side: usize, cells: usize) -> Tensor {
         let kind = match cache.precisions[side] {
             Precision::F32 => TensorType::F32,
             Precision::F16 => TensorType::F16,
@@ -127,7 +121,9 @@ impl<'a> Pass<'a> {
                 return Ok(table.clone());
             }
             let grown = state.cache_arena.matrix(kind, shape)?;
-            table.as_ref().inspect(|table| grown.copy_from(table));
+            if let Some(table) = table {
+                grown.copy_from(table);
+            }
             Ok(table.insert(Rc::new(grown)).clone())
         })
     }
@@ -150,7 +146,9 @@ fn mask<T: Pod>(
     for (index, (out, view)) in mask.chunks_mut(cells).zip(sight.views.iter().cycle()).enumerate() {
         seen.clear();
         seen.resize(view.length, 0.0);
-        bias.inspect(|bias| bias.add(index / sight.views.len(), view.position, &mut seen));
+        if let Some(bias) = bias {
+            bias.add(index / sight.views.len(), view.position, &mut seen);
+        }
         row.fill(f32::NEG_INFINITY);
         sight.slots[view.start..].iter().zip(&seen).for_each(|(&slot, &value)| row[slot as usize] = value);
         convert(&row, out);

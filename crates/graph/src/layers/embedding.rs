@@ -3,11 +3,10 @@
 use gguf::names::{EMBEDDING, HEAD};
 use kernels::{Pool, Product, Rows, multiply};
 
-use crate::batch::Lowered;
-use crate::linear::Linear;
-use crate::loader::{Loader, Target};
-use crate::matrix::Matrix;
-use crate::pass::{Owners, Pass, Value};
+use super::linear::Linear;
+use crate::loader::Loader;
+use crate::matrix::{Matrix, Target};
+use crate::pass::{Lowered, Owners, Pass, Value};
 use crate::{Adapters, Error, Token};
 
 pub(crate) struct Embedding {

@@ -1,0 +1,191 @@
+//! T5: the original, the gated-GELU line (v1.1, Flan, mT5), and UMT5 with a position bias in every block.
+
+use std::sync::Arc;
+
+use kernels::Activation;
+
+use super::checkpoint::Checkpoint;
+use super::config_json::ConfigJson;
+use super::family::{Family, renamed};
+use crate::layers::{
+    CrossAttention, Embedding, FeedForward, Heads, Norm, Projections, SelfAttention, load_position_bias,
+};
+use crate::loader::Loader;
+use crate::network::{Encoder, Network};
+use crate::stack::{Block, Stack};
+use crate::{Error, Token};
+
+pub(super) const T5: Family = Family {
+    architecture: "t5",
+    model_types: &["t5", "mt5", "umt5"],
+    has_encoder: true,
+    rope_pairing: None,
+    read_config,
+    tensor_name,
+    build,
+};
+
+fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Error> {
+    read_activation(json, checkpoint)?;
+    let counts = [
+        ("context_length", "n_positions", Some(512)),
+        ("embedding_length", "d_model", None),
+        ("feed_forward_length", "d_ff", None),
+        ("block_count", "num_layers", None),
+        ("decoder_block_count", "num_decoder_layers", json.get("num_layers")?),
+        ("attention.head_count", "num_heads", None),
+        ("attention.key_length", "d_kv", None),
+        ("attention.value_length", "d_kv", None),
+        ("attention.relative_buckets_count", "relative_attention_num_buckets", Some(32)),
+        ("attention.relative_max_distance", "relative_attention_max_distance", Some(128)),
+        ("decoder_start_token_id", "decoder_start_token_id", Some(0)),
+    ];
+    checkpoint.copy(json, &counts)?;
+    for key in ["attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon"] {
+        checkpoint.set(key, json.get::<f32>("layer_norm_epsilon")?.unwrap_or(1e-6));
+    }
+    // transformers 5 calls every mT5 tied, and never scales its output.
+    let is_mt5 = json.get("model_type")? == Some("mt5");
+    let is_new_mt5 = is_mt5 && json.is_from_transformers_5();
+    checkpoint.is_tied = json.get("tie_word_embeddings")?.unwrap_or(!is_mt5 || is_new_mt5);
+    let is_scaled = !is_new_mt5 && json.get("scale_decoder_outputs")?.unwrap_or(checkpoint.is_tied);
+    checkpoint.set("scale_decoder_outputs", is_scaled);
+    Ok(())
+}
+
+/// GGUF implies GELU where the feed-forward layers have a gate, and ReLU elsewhere.
+fn read_activation(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Error> {
+    let usual = if json.get("model_type")? == Some("t5") { "relu" } else { "gated-gelu" };
+    let projection = json.get("feed_forward_proj")?.unwrap_or(usual);
+    let is_gated = projection.starts_with("gated-");
+    let (key, name) = match json.get("dense_act_fn")? {
+        Some(name) => ("dense_act_fn", name),
+        None if projection == "gated-gelu" => ("feed_forward_proj", "gelu_new"),
+        None => ("feed_forward_proj", projection.trim_start_matches("gated-")),
+    };
+    let activation = match name {
+        "relu" => "relu",
+        "gelu_new" | "gelu_pytorch_tanh" => "gelu",
+        "silu" | "swish" => "silu",
+        _ => return Err(json.unsupported(key)),
+    };
+    if activation != if is_gated { "gelu" } else { "relu" } {
+        checkpoint.set("feed_forward_activation", activation);
+    }
+    Ok(())
+}
+
+const OUTSIDE_BLOCKS: &[(&str, &str)] = &[
+    ("shared", "token_embd"),
+    ("encoder.embed_tokens", "enc.token_embd"),
+    ("decoder.embed_tokens", "dec.token_embd"),
+    ("encoder.final_layer_norm", "enc.output_norm"),
+    ("decoder.final_layer_norm", "dec.output_norm"),
+    ("lm_head", "output"),
+];
+
+fn tensor_name(module: &str) -> Option<String> {
+    if let Some(name) = renamed(OUTSIDE_BLOCKS, module) {
+        return Some(name.into());
+    }
+    let parts: Vec<_> = module.split('.').collect();
+    let [stack @ ("encoder" | "decoder"), "block", block, "layer", layer, rest @ ..] = &parts[..] else { return None };
+    let kind = match (*layer, *stack) {
+        ("0", _) => "attn",
+        ("1", "decoder") => "cross_attn",
+        _ => "ffn",
+    };
+    let part = match rest {
+        ["layer_norm"] => "norm",
+        ["SelfAttention" | "EncDecAttention", part @ ("q" | "k" | "v" | "o")] => part,
+        ["SelfAttention" | "EncDecAttention", "relative_attention_bias"] => "rel_b",
+        ["DenseReluDense", "wi_0"] => "gate",
+        ["DenseReluDense", "wi" | "wi_1"] => "up",
+        ["DenseReluDense", "wo"] => "down",
+        _ => return None,
+    };
+    Some(format!("{}.blk.{}.{kind}_{part}", &stack[..3], block.parse::<u32>().ok()?))
+}
+
+fn build(loader: &mut Loader) -> Result<Network, Error> {
+    let width = loader.size("embedding_length", None)?;
+    let (shared, head) = Embedding::load_with_head(loader, width)?;
+    let depth = loader.size("block_count", None)?;
+    let encoder = build_stack(loader, "enc", depth, &shared)?;
+    let mut decoder = build_stack(loader, "dec", loader.size("decoder_block_count", Some(depth))?, &shared)?;
+
+    let is_tied = Embedding::is_tied(loader);
+    if loader.setting("scale_decoder_outputs")?.unwrap_or(is_tied) {
+        decoder.final_norm = decoder.final_norm.divided_by((width as f32).sqrt());
+    }
+    Ok(Network {
+        encoder: Some(Encoder { stack: encoder, decoder_start: decoder_start(loader, shared.vocabulary())? }),
+        decoder,
+        head,
+        context: None,
+        has_tied_embeddings: is_tied,
+        overflows_f16: true,
+    })
+}
+
+fn build_stack(loader: &mut Loader, stack: &str, depth: usize, shared: &Embedding) -> Result<Stack, Error> {
+    let is_encoder = stack == "enc";
+    let width = loader.size("embedding_length", None)?;
+    let heads = Heads::load(loader, width)?;
+    let epsilon = loader.positive("attention.layer_norm_rms_epsilon", 1e-6)?;
+
+    let mut blocks: Vec<Block> = Vec::new();
+    for index in 0..depth {
+        let name = |part: &str| format!("{stack}.blk.{index}.{part}");
+        let bias_name = name("attn_rel_b.weight");
+        let position_bias = match load_position_bias(loader, &bias_name, heads.queries, is_encoder)? {
+            Some(own) => Some(Arc::new(own)),
+            None => blocks.first().ok_or(Error::MissingTensor(bias_name))?.attention.position_bias.clone(),
+        };
+        let mut cross_attention = None;
+        if !is_encoder {
+            // Some checkpoints carry this table, and transformers ignores it too.
+            loader.find(&name("cross_attn_rel_b.weight"));
+            cross_attention = Some(CrossAttention {
+                norm: Norm::load(loader, &name("cross_attn_norm"), width, epsilon)?,
+                projections: Projections::load(loader, &name("cross_attn"), "o", width, heads)?,
+                scale: 1.0,
+            });
+        }
+        let projections = Projections::load(loader, &name("attn"), "o", width, heads)?;
+        blocks.push(Block {
+            attention_norm: Norm::load(loader, &name("attn_norm"), width, epsilon)?,
+            attention: SelfAttention { position_bias, scale: 1.0, ..SelfAttention::new(projections) },
+            cross_attention,
+            feed_forward_norm: Norm::load(loader, &name("ffn_norm"), width, epsilon)?,
+            feed_forward: feed_forward(loader, &name("ffn"), width)?,
+        });
+    }
+    let final_norm = Norm::load(loader, &format!("{stack}.output_norm"), width, epsilon)?;
+    Ok(Stack { embedding: shared.for_stack(loader, stack)?, blocks, final_norm })
+}
+
+fn feed_forward(loader: &mut Loader, prefix: &str, width: usize) -> Result<FeedForward, Error> {
+    const KEY: &str = "feed_forward_activation";
+    let is_gated = loader.find("enc.blk.0.ffn_gate.weight").is_some();
+    let activation = match loader.setting(KEY)? {
+        None if is_gated => Activation::Gelu,
+        None | Some("relu") => Activation::Relu,
+        Some("gelu") => Activation::Gelu,
+        Some("silu") => Activation::Silu,
+        Some(other) => return Err(loader.bad_setting(KEY, format!("is {other:?}, not relu, gelu or silu"))),
+    };
+    if is_gated {
+        FeedForward::gated(loader, prefix, width, activation)
+    } else {
+        FeedForward::plain(loader, prefix, width, activation)
+    }
+}
+
+fn decoder_start(loader: &Loader, vocabulary: usize) -> Result<Token, Error> {
+    const KEY: &str = "decoder_start_token_id";
+    match loader.setting::<Token>(KEY)?.or(loader.file.metadata.get("tokenizer.ggml.bos_token_id")?) {
+        Some(token) if (token as usize) < vocabulary => Ok(token),
+        _ => Err(loader.bad_setting(KEY, "is missing or outside the vocabulary".into())),
+    }
+}

@@ -1,0 +1,80 @@
+//! What a family builds: a decoder with its output head, and perhaps an encoder.
+
+use kernels::Precision;
+
+use crate::Token;
+use crate::layers::Linear;
+use crate::pass::{Lowered, Pass, Value};
+use crate::stack::{BlockState, Stack};
+
+pub(crate) struct Encoder {
+    pub stack: Stack,
+    /// The decoder's first token.
+    pub decoder_start: Token,
+}
+
+pub(crate) struct Network {
+    pub encoder: Option<Encoder>,
+    pub decoder: Stack,
+    pub head: Linear,
+    /// The number of tokens that it was trained on, if positions have such a limit.
+    pub context: Option<usize>,
+    pub has_tied_embeddings: bool,
+    /// Whether activations can exceed F16's range, so that a GPU must sum in F32.
+    pub overflows_f16: bool,
+}
+
+/// What a network's layers keep between passes.
+pub(crate) struct State {
+    encoder: Vec<BlockState>,
+    decoder: Vec<BlockState>,
+}
+
+impl State {
+    /// Keeps only the keys and values of the encoder's output.
+    pub fn forget_decoded_tokens(&self) {
+        for block in &self.decoder {
+            block.forget_own_tokens();
+        }
+    }
+
+    pub fn clear(&self) {
+        for block in self.encoder.iter().chain(&self.decoder) {
+            block.clear();
+        }
+    }
+}
+
+impl Network {
+    pub fn encoder_blocks(&self) -> usize {
+        self.encoder.as_ref().map_or(0, |encoder| encoder.stack.blocks.len())
+    }
+
+    pub fn new_state(&self, precisions: [Precision; 2]) -> State {
+        State {
+            encoder: self.encoder.as_ref().map_or(Vec::new(), |encoder| encoder.stack.passing_state(precisions)),
+            decoder: self.decoder.lasting_state(precisions),
+        }
+    }
+
+    /// Runs the encoder, and leaves the keys and values of cross-attention in the cache.
+    pub fn encode<'a>(&'a self, pass: &mut Pass<'a>, state: &'a State, rows: &'a Lowered<'a>) {
+        if let Some(encoder) = &self.encoder
+            && let Some(encoded) = encoder.stack.forward(pass, 0, &state.encoder, rows)
+        {
+            self.decoder.store_source(pass, self.encoder_blocks(), &state.decoder, &encoded.last, &rows.source.slots);
+        }
+    }
+
+    /// Caches the rows. Gives the logits of `rows.outputs` and then of `rows.early_outputs`, if there are any.
+    pub fn decode<'a>(&'a self, pass: &mut Pass<'a>, state: &'a State, rows: &'a Lowered<'a>) -> Option<Value<'a>> {
+        let states = self.decoder.forward(pass, self.encoder_blocks(), &state.decoder, rows)?;
+        pass.enter(self.encoder_blocks() + self.decoder.blocks.len());
+        // Early layers share the final one's trip through the output matrix.
+        let mut all = states.last;
+        for early in &states.early {
+            all = pass.stack(&all, early);
+        }
+        Some(pass.linear(&all, &self.head))
+    }
+}

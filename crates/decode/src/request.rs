@@ -1,11 +1,12 @@
 //! What is asked for, and what comes back. Both have one shape for every way of decoding.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use graph::{Adapters, Token};
+use graph::{Adapters, Model, Token};
 use sampler::Constraint;
 use serde::{Deserialize, Serialize};
-use text::TextOptions;
+use text::{TextOptions, Tokenizer};
 
 use crate::{Error, Speculation};
 
@@ -26,6 +27,31 @@ pub struct Request {
     pub dola_layers: Vec<usize>,
     pub beams: Option<Beams>,
     pub speculation: Speculation,
+    /// What runs this request in place of the scheduler's model and tokenizer.
+    pub variant: Option<Variant>,
+    /// Scores these tokens after the prompt, instead of generating.
+    pub scoring: Option<Scoring>,
+    /// The most memory that it can come to hold, which counts against [`Limits::memory`](crate::Limits::memory).
+    pub reserved_bytes: usize,
+}
+
+/// The scheduler's model and tokenizer, as some adapters change them.
+#[derive(Clone)]
+pub struct Variant {
+    /// The scheduler's own model, or one from [`Model::variant`].
+    pub model: Arc<Model>,
+    /// The tokenizer that goes with it.
+    pub tokenizer: Arc<Tokenizer>,
+}
+
+type Observer = dyn FnMut(Token, &[f32]);
+
+/// Tokens that are given, where generating would choose them.
+pub struct Scoring {
+    /// What follows the prompt.
+    pub tokens: Vec<Token>,
+    /// Is called with each token in turn, and the logits that come before it.
+    pub observe: Box<Observer>,
 }
 
 impl Request {
@@ -45,6 +71,9 @@ impl Request {
             dola_layers: Vec::new(),
             beams: None,
             speculation: Speculation::Auto,
+            variant: None,
+            scoring: None,
+            reserved_bytes: 0,
         }
     }
 }
@@ -98,12 +127,22 @@ pub struct Output {
     pub satisfied: bool,
 }
 
+impl Output {
+    /// An output with these tokens and no text.
+    pub(crate) fn of_tokens(tokens: Vec<Token>, finish: Finish) -> Self {
+        Self { text: String::new(), tokens, logprobs: None, finish, score: None, satisfied: true }
+    }
+}
+
+/// How long a request's passes took.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Timings {
-    /// The first pass, and all the later ones.
+    /// Until the first logits.
     pub prompt: Duration,
+    /// All later passes.
     pub decode: Duration,
+    /// The passes that gave it logits.
     pub forward_passes: usize,
 }
 

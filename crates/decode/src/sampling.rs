@@ -1,6 +1,6 @@
 //! Greedy or random decoding. Plain decoding is speculation with an empty draft.
 
-use graph::{Batch, Node, Ticket};
+use graph::{Batch, Node, Ticket, Token};
 
 use crate::drafters::{Draft, Drafter, Verdict};
 use crate::sequence::Sequence;
@@ -16,7 +16,13 @@ pub(crate) struct Sampling {
     draft: Draft,
     vocabulary: usize,
     /// The draft's nodes, the tip first.
-    nodes: Vec<(Node, Option<Ticket>)>,
+    nodes: Vec<DraftNode>,
+}
+
+struct DraftNode {
+    node: Node,
+    /// For its logits, if they are read.
+    ticket: Option<Ticket>,
 }
 
 impl Sampling {
@@ -37,15 +43,16 @@ impl Strategy for Sampling {
         if let Some(drafter) = &mut self.drafter {
             drafter.propose(self.sequence.sampler.history(), &mut self.draft)?;
         }
-        self.nodes = vec![(self.tip.clone(), Some(batch.read_layers(&self.tip, &self.dola_layers)))];
+        let ticket = batch.read_layers(&self.tip, &self.dola_layers);
+        self.nodes = vec![DraftNode { node: self.tip.clone(), ticket: Some(ticket) }];
         for guess in self.draft.guesses() {
             // It would fail the whole pass.
             if guess.token as usize >= self.vocabulary {
                 return Err(graph::Error::Token { token: guess.token, size: self.vocabulary }.into());
             }
-            let node = self.nodes[guess.parent].0.child(guess.token);
+            let node = self.nodes[guess.parent].node.child(guess.token);
             let ticket = guess.read.then(|| batch.read_layers(&node, &self.dola_layers));
-            self.nodes.push((node, ticket));
+            self.nodes.push(DraftNode { node, ticket });
         }
         Ok(())
     }
@@ -55,17 +62,20 @@ impl Strategy for Sampling {
         let (nodes, mut path) = (std::mem::take(&mut self.nodes), vec![Draft::ROOT]);
         loop {
             let at = path[path.len() - 1];
-            let (node, ticket) = (&nodes[at].0, nodes[at].1.expect("only read nodes are entered"));
+            let ticket = nodes[at].ticket.expect("only read nodes are entered");
             let logits = pass.outputs.logits(ticket)?;
             let token = self.sequence.sampler.choose(logits, &pass.outputs.early_logits(ticket)?)?;
             self.sequence.push(pass.tokenizer, token, || logits[token as usize] - kernels::log_sum_exp(logits))?;
-            match self.draft.read_child(at, token).filter(|_| !self.is_done()) {
-                Some(child) => path.push(child),
-                None => break self.tip = node.child(token),
+            match self.draft.read_child(at, token) {
+                Some(child) if !self.is_done() => path.push(child),
+                _ => {
+                    self.tip = nodes[at].node.child(token);
+                    break;
+                }
             }
         }
         if let Some(drafter) = &mut self.drafter {
-            let logits = &|index: usize| pass.outputs.logits(nodes[index].1?).ok();
+            let logits = &|index: usize| pass.outputs.logits(nodes[index].ticket?).ok();
             drafter.observe(&Verdict {
                 history: self.sequence.sampler.history(),
                 draft: &self.draft,
@@ -83,6 +93,10 @@ impl Strategy for Sampling {
 
     fn release_text(&mut self) -> &str {
         self.sequence.stream.release()
+    }
+
+    fn final_tokens(&self) -> &[Token] {
+        &self.sequence.tokens
     }
 
     fn finish(self: Box<Self>) -> (Vec<Output>, Option<Node>) {

@@ -1,69 +1,78 @@
-//! Continuous batching: every running request adds its rows to one pass.
+//! Continuous batching: requests wait for room, and then every running one adds its rows to one pass.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use graph::{Adapters, Batch, Node, Session, Token};
-use sampler::Sampler;
-use text::{TextStream, Tokenizer};
+use graph::{Adapter, Batch, Session, Token};
+use text::Tokenizer;
 
-use crate::beam::BeamSearch;
-use crate::sampling::Sampling;
-use crate::sequence::{Limit, Sequence};
-use crate::strategy::{Pass, Strategy};
-use crate::{Completion, Error, Finish, Request, Timings};
+use crate::error::catching_panics;
+use crate::job::{self, Job};
+use crate::prefixes::PrefixTree;
+use crate::strategy::Pass;
+use crate::{Completion, Error, Finish, Output, Request, Timings, Variant};
 
 /// What happened to the request with this id.
 #[derive(Debug)]
 pub enum Event {
     /// More final text. A request's pieces add up to its best output's text.
     Text(usize, String),
+    /// The request has ended.
     Done(usize, Completion),
 }
 
-struct Job {
-    id: usize,
-    strategy: Box<dyn Strategy>,
-    /// The decoder's tokens before the output, and their last node.
-    start: (Vec<Token>, Node),
-    released: usize,
-    timings: Timings,
-    error: Option<Error>,
+/// How much may run at once. No limit changes a result.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Further requests wait, in the order of their coming.
+    pub requests: usize,
+    /// Bytes for the running requests' reservations. The prefix tree gets what is left. One request always runs.
+    pub memory: usize,
+    /// The most tokens of prompts in one pass. A longer prompt is computed in pieces, while other requests decode.
+    pub prompt_tokens_per_pass: usize,
+    /// How many finished sequences the prefix tree keeps.
+    pub kept_sequences: usize,
 }
 
-impl Job {
-    fn is_running(&self) -> bool {
-        self.error.is_none() && !self.strategy.is_done()
+impl Default for Limits {
+    fn default() -> Self {
+        Self { requests: usize::MAX, memory: usize::MAX, prompt_tokens_per_pass: usize::MAX, kept_sequences: 8 }
     }
 }
 
-/// A token counts as cached only once its pass is over, so a panic leaves the session as it was.
-fn catching_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::Panic(message.unwrap_or("a panic").into()))
-    })
-}
-
+/// Runs any number of requests on one session.
 pub struct Scheduler {
     session: Session,
     draft_session: Option<Rc<RefCell<Session>>>,
     tokenizer: Arc<Tokenizer>,
+    limits: Limits,
+    waiting: VecDeque<(usize, Request)>,
     jobs: Vec<Job>,
-    /// The latest finished sequences, kept so that requests to come can reuse their starts.
-    recent: VecDeque<(Vec<Token>, Node)>,
+    prefixes: PrefixTree,
 }
 
-const RECENT_SEQUENCES: usize = 8;
-
 impl Scheduler {
+    /// A scheduler with no limits on what runs at once.
     pub fn new(session: Session, tokenizer: Arc<Tokenizer>) -> Self {
-        Self { session, draft_session: None, tokenizer, jobs: Vec::new(), recent: VecDeque::new() }
+        Self {
+            session,
+            draft_session: None,
+            tokenizer,
+            limits: Limits::default(),
+            waiting: VecDeque::new(),
+            jobs: Vec::new(),
+            prefixes: PrefixTree::default(),
+        }
+    }
+
+    /// Limits what runs at once from now on.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
     }
 
     /// Gives speculation a smaller model with the same vocabulary.
@@ -71,100 +80,82 @@ impl Scheduler {
         self.draft_session = Some(Rc::new(session.into()));
     }
 
+    /// The session that computes the requests.
     pub fn session(&mut self) -> &mut Session {
         &mut self.session
     }
 
+    /// The number of requests that have started and not ended.
     pub fn running(&self) -> usize {
         self.jobs.len()
     }
 
-    /// Lets go of finished sequences, oldest first, until they hold at most `tokens` tokens of cache.
+    /// Whether a request is waiting that only memory keeps from running.
+    pub fn is_short_of_memory(&self) -> bool {
+        self.jobs.len() < self.limits.requests && self.waiting.front().is_some_and(|(_, next)| !self.has_room_for(next))
+    }
+
+    /// Each running request's id, with the tokens that it has generated for good.
+    pub fn tokens_so_far(&self) -> impl Iterator<Item = (usize, &[Token])> {
+        self.jobs.iter().map(|job| (job.id, job.strategy.final_tokens()))
+    }
+
+    /// The KV cache that one token takes, in the model and its draft model.
+    pub fn bytes_per_token(&self) -> usize {
+        let bytes = |session: &Session| session.model().cache_bytes_per_token(session.precisions());
+        bytes(&self.session) + self.draft_session.as_ref().map_or(0, |draft| bytes(&draft.borrow()))
+    }
+
+    /// Lets go of finished sequences, least recently used first, until they hold at most `tokens` tokens of cache.
     pub fn trim_recent(&mut self, tokens: usize) {
-        while self.recent.iter().map(|(_, node)| node.tokens_held()).sum::<usize>() > tokens {
-            self.recent.pop_front();
-        }
+        self.prefixes.keep_tokens(tokens);
+    }
+
+    /// Lets go of the finished sequences that were computed with `adapter`.
+    pub fn forget(&mut self, adapter: &Arc<Adapter>) {
+        self.prefixes.forget(|start| start.uses(adapter));
     }
 
     /// Adds a request to the passes to come. Its result is the same whatever else is running.
     pub fn submit(&mut self, id: usize, request: Request) -> Result<(), Error> {
-        self.check(&request)?;
-        let (source, history) = match self.session.model().decoder_start() {
-            Some(start) => (&request.prompt[..], vec![start]),
-            None => (&[][..], request.prompt.clone()),
-        };
-        let too_long = Error::PromptTooLong { tokens: history.len(), context: request.context };
-        let limit = match request.context.checked_sub(history.len()).ok_or(too_long)? {
-            room if room < request.max_tokens => Limit { tokens: room, finish: Finish::Context },
-            _ => Limit { tokens: request.max_tokens, finish: Finish::Length },
-        };
-        let tip = self.reuse(&request.adapters, source, &history);
-        let (tokenizer, padding) = (self.tokenizer.clone(), self.tokenizer.padding().or(self.tokenizer.eos()));
-        let sampler =
-            Sampler::new(request.sampling, &history, request.constraint, Rc::new(move |token| tokenizer.bytes(token)));
-        let sequence = Sequence::new(sampler, TextStream::new(request.text), limit, request.logprobs);
-        let strategy: Box<dyn Strategy> = match request.beams {
-            Some(beams) => Box::new(BeamSearch::new(sequence, tip.clone(), beams, padding)),
-            None => {
-                let drafter =
-                    request.speculation.into_drafter(self.session.model(), self.draft_session.as_ref(), source)?;
-                Box::new(Sampling::new(
-                    sequence,
-                    tip.clone(),
-                    request.dola_layers,
-                    drafter,
-                    self.session.model().vocabulary_size(),
-                ))
-            }
-        };
-        self.jobs.push(Job {
-            id,
-            strategy,
-            start: (history, tip),
-            released: 0,
-            timings: Timings::default(),
-            error: None,
-        });
+        job::check(&request, &self.variant_for(&request).model)?;
+        if self.waiting.is_empty() && self.has_room_for(&request) {
+            return self.start(id, request);
+        }
+        self.waiting.push_back((id, request));
         Ok(())
     }
 
-    /// Refuses here what would otherwise fail a whole pass.
-    fn check(&self, request: &Request) -> Result<(), Error> {
-        let (model, sampling) = (self.session.model(), &request.sampling);
-        let mut named = request.prompt.iter().copied().chain(sampling.named_tokens());
-        let size = model.vocabulary_size();
-        if let Some(token) = named.find(|&token| token as usize >= size) {
-            return Err(graph::Error::Token { token, size }.into());
-        }
-        let readable = |&layer: &usize| {
-            layer < model.decoder_blocks() && model.decoder_start().is_none() && request.beams.is_none()
-        };
-        if request.prompt.is_empty() {
-            Err(Error::EmptyPrompt)
-        } else if !request.dola_layers.iter().all(readable) {
-            Err(Error::Request("DoLa needs layers of a decoder-only model, and no beams"))
-        } else if request
-            .beams
-            .is_some_and(|beams| beams.groups == 0 || beams.count == 0 || beams.count % beams.groups != 0)
-        {
-            Err(Error::Request("the number of beams must be a multiple of the number of groups"))
-        } else {
-            Ok(())
-        }
+    fn variant_for(&self, request: &Request) -> Variant {
+        let own = || Variant { model: self.session.model().clone(), tokenizer: self.tokenizer.clone() };
+        request.variant.clone().unwrap_or_else(own)
     }
 
-    /// The node for `tokens`, hung from the longest start that they share with a running or recent sequence.
-    fn reuse(&self, adapters: &Adapters, source: &[Token], tokens: &[Token]) -> Node {
-        let known = self
-            .jobs
-            .iter()
-            .map(|job| &job.start)
-            .chain(&self.recent)
-            .filter(|(_, node)| node.began_with(adapters, source));
-        let shared = known.map(|(other, node)| (other.iter().zip(tokens).take_while(|(a, b)| a == b).count(), node));
-        match shared.max_by_key(|(length, _)| *length) {
-            Some((length, node)) => node.truncated(length).extend(&tokens[length..]),
-            None => self.session.begin(adapters, source).extend(tokens),
+    fn spare_memory(&self) -> usize {
+        self.jobs.iter().fold(self.limits.memory, |spare, job| spare.saturating_sub(job.reserved_bytes))
+    }
+
+    fn has_room_for(&self, request: &Request) -> bool {
+        self.jobs.is_empty() || self.jobs.len() < self.limits.requests && request.reserved_bytes <= self.spare_memory()
+    }
+
+    fn start(&mut self, id: usize, request: Request) -> Result<(), Error> {
+        let variant = self.variant_for(&request);
+        let draft_session = self.draft_session.as_ref();
+        let job =
+            catching_panics(|| Job::start(id, request, variant, &self.session, draft_session, &mut self.prefixes))?;
+        self.jobs.push(job);
+        self.prefixes.keep_tokens(self.spare_memory() / self.bytes_per_token());
+        Ok(())
+    }
+
+    fn admit(&mut self, events: &mut Vec<Event>) {
+        while self.waiting.front().is_some_and(|(_, next)| self.has_room_for(next))
+            && let Some((id, request)) = self.waiting.pop_front()
+        {
+            if let Err(error) = self.start(id, request) {
+                events.push(never_started(id, error));
+            }
         }
     }
 
@@ -172,15 +163,7 @@ impl Scheduler {
     /// of the pass, such as an interrupt, after which the requests are still there to go on with or to cancel.
     pub fn step(&mut self) -> Result<Vec<Event>, Error> {
         match self.pass(0..self.jobs.len()) {
-            // Nothing says whose rows it was, so each request tries alone.
-            Err(Error::Panic(_)) => {
-                for index in 0..self.jobs.len() {
-                    match self.pass(index..index + 1) {
-                        Err(panic @ Error::Panic(_)) => self.jobs[index].error = Some(panic),
-                        result => result?,
-                    }
-                }
-            }
+            Err(Error::Panic(_)) => self.pass_one_by_one()?,
             result => result?,
         }
         let mut events = Vec::new();
@@ -195,36 +178,80 @@ impl Scheduler {
         for job in ended {
             self.retire(job, &mut events);
         }
+        self.admit(&mut events);
         Ok(events)
+    }
+
+    /// After a panic nothing says whose rows caused it, so each request tries alone.
+    fn pass_one_by_one(&mut self) -> Result<(), Error> {
+        for index in 0..self.jobs.len() {
+            match self.pass(index..index + 1) {
+                Err(panic @ Error::Panic(_)) => self.jobs[index].error = Some(panic),
+                result => result?,
+            }
+        }
+        Ok(())
     }
 
     fn pass(&mut self, jobs: Range<usize>) -> Result<(), Error> {
         let began = Instant::now();
         let others = jobs.len().saturating_sub(1);
-        let jobs = &mut self.jobs[jobs];
         let mut batch = Batch::default();
-        for job in jobs.iter_mut().filter(|job| job.is_running()) {
+        let mut budget = self.limits.prompt_tokens_per_pass.max(1);
+        let mut reading = Vec::new();
+        let mut prefilling = Vec::new();
+        for job in self.jobs[jobs].iter_mut().filter(|job| job.is_running()) {
+            // Without the cache, a piece of a prompt would be lost again.
+            if job.timings.forward_passes == 0 && self.session.keeps_cache() {
+                let prefill = batch.prefill(&job.prompt_end, budget);
+                budget = budget.saturating_sub(prefill.tokens);
+                if !prefill.is_whole {
+                    prefilling.push(job);
+                    continue;
+                }
+            }
             match catching_panics(|| job.strategy.extend(&mut batch, others)) {
+                Ok(()) => reading.push(job),
                 Err(error @ Error::Graph(graph::Error::Interrupted)) => return Err(error),
-                result => job.error = result.err(),
+                Err(error) => job.error = Some(error),
             }
         }
+
         let forward_began = Instant::now();
         let outputs = catching_panics(|| Ok(self.session.forward(&batch)?))?;
-        let pass = Pass { outputs: &outputs, tokenizer: &self.tokenizer, elapsed: forward_began.elapsed() };
-        for job in jobs.iter_mut().filter(|job| job.is_running()) {
+        let elapsed = forward_began.elapsed();
+        for job in reading {
+            let pass = Pass { outputs: &outputs, tokenizer: &job.tokenizer, elapsed };
             job.error = catching_panics(|| job.strategy.consume(&pass)).err();
             job.timings.add_pass(began.elapsed());
+        }
+        for job in prefilling {
+            job.timings.prompt += began.elapsed();
         }
         Ok(())
     }
 
-    /// Ends every running request where it stands, as interrupted.
+    /// Ends every request where it stands, as interrupted.
     pub fn cancel(&mut self) -> Vec<Event> {
+        self.cancel_if(|_| true)
+    }
+
+    /// The same, for the requests whose ids `is_unwanted`. The others go on.
+    pub fn cancel_if(&mut self, is_unwanted: impl Fn(usize) -> bool) -> Vec<Event> {
         let mut events = Vec::new();
-        for job in std::mem::take(&mut self.jobs) {
-            self.retire(Job { error: Some(graph::Error::Interrupted.into()), ..job }, &mut events);
+        let unwanted: Vec<_> = self.jobs.extract_if(.., |job| is_unwanted(job.id)).collect();
+        for mut job in unwanted {
+            job.error = Some(graph::Error::Interrupted.into());
+            self.retire(job, &mut events);
         }
+        for (id, request) in std::mem::take(&mut self.waiting) {
+            if is_unwanted(id) {
+                events.push(never_started(id, graph::Error::Interrupted.into()));
+            } else {
+                self.waiting.push_back((id, request));
+            }
+        }
+        self.admit(&mut events);
         events
     }
 
@@ -240,17 +267,19 @@ impl Scheduler {
     }
 
     fn retire(&mut self, job: Job, events: &mut Vec<Event>) {
-        let (outputs, tip) = job.strategy.finish();
-        let (mut tokens, node) = job.start;
-        tokens.extend(tip.iter().flat_map(|_| &outputs[0].tokens));
-        if self.recent.len() == RECENT_SEQUENCES {
-            self.recent.pop_front();
+        let id = job.id;
+        let released = job.released;
+        let completion = job.finish(&mut self.prefixes);
+        self.prefixes.keep_sequences(self.limits.kept_sequences.saturating_add(self.jobs.len()));
+        let rest = &completion.outputs[0].text[released..];
+        if !rest.is_empty() {
+            events.push(Event::Text(id, rest.into()));
         }
-        let node = tip.unwrap_or(node);
-        tokens.truncate(node.depth());
-        self.recent.push_back((tokens, node));
-        let rest = &outputs[0].text[job.released..];
-        events.extend((!rest.is_empty()).then(|| Event::Text(job.id, rest.into())));
-        events.push(Event::Done(job.id, Completion { outputs, error: job.error, timings: job.timings }));
+        events.push(Event::Done(id, completion));
     }
+}
+
+fn never_started(id: usize, error: Error) -> Event {
+    let outputs = vec![Output::of_tokens(Vec::new(), Finish::Error)];
+    Event::Done(id, Completion { outputs, error: Some(error), timings: Timings::default() })
 }

@@ -37,8 +37,13 @@ impl Sequence {
         }
         let is_end = self.sampler.settings().end_tokens.contains(&token);
         let stopped = self.stream.push(tokenizer, token, is_end);
-        let ends = [(is_end, Finish::Eos), (stopped, Finish::Stop), (self.room() == 0, self.limit.finish)];
-        self.finish = ends.into_iter().find_map(|(reached, finish)| reached.then_some(finish));
+        if is_end {
+            self.finish = Some(Finish::Eos);
+        } else if stopped {
+            self.finish = Some(Finish::Stop);
+        } else if self.room() == 0 {
+            self.finish = Some(self.limit.finish);
+        }
         Ok(())
     }
 

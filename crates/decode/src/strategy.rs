@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use graph::{Batch, Node, Outputs};
+use graph::{Batch, Node, Outputs, Token};
 use text::Tokenizer;
 
 use crate::{Error, Output};
@@ -24,6 +24,11 @@ pub(crate) trait Strategy {
     /// Text that has become final since the last call.
     fn release_text(&mut self) -> &str {
         ""
+    }
+
+    /// The tokens that have become final so far.
+    fn final_tokens(&self) -> &[Token] {
+        &[]
     }
 
     /// The outputs, best first, and the last node that a continuation could reuse.

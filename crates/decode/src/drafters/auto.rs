@@ -4,8 +4,8 @@ use graph::Token;
 use rustc_hash::FxHashMap;
 
 use super::cost::{Cost, HitRate};
+use super::draft::{Draft, Drafter, Verdict};
 use super::lookup::{Corpus, LONGEST_MATCH};
-use super::{Draft, Drafter, Verdict};
 use crate::Error;
 
 const MAX_GUESSES: usize = 15;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use graph::Token;
 use rustc_hash::FxHashMap;
 
-use super::{Draft, Drafter, Verdict};
+use super::draft::{Draft, Drafter, Verdict};
 use crate::Error;
 
 pub(super) struct Lookahead {
@@ -69,7 +69,10 @@ impl Drafter for Lookahead {
             }
             let mut cells = self.window.iter().skip(1).map(|row| row[column]);
             let foot = top.and_then(|top| cells.try_fold(top, |above, token| draft.add_unread(above, token)));
-            self.feet.push(foot.inspect(|&foot| draft.read(foot)));
+            if let Some(foot) = foot {
+                draft.read(foot);
+            }
+            self.feet.push(foot);
         }
         Ok(())
     }

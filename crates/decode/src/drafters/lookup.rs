@@ -3,7 +3,7 @@
 use graph::Token;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Draft, Drafter};
+use super::draft::{Draft, Drafter};
 use crate::Error;
 
 /// Only the latest occurrences of a token are compared, and only so far back, which bounds the time of a search.
@@ -53,18 +53,20 @@ impl Corpus {
     }
 }
 
-pub(super) struct Lookup(Corpus);
+pub(super) struct Lookup {
+    corpus: Corpus,
+}
 
 impl Lookup {
     pub fn new(source: &[Token]) -> Self {
-        Self(Corpus::new(source))
+        Self { corpus: Corpus::new(source) }
     }
 }
 
 impl Drafter for Lookup {
     fn propose(&mut self, history: &[Token], draft: &mut Draft) -> Result<(), Error> {
-        self.0.catch_up(history);
-        if let Some(&(matched, rest)) = self.0.continuations(history).first() {
+        self.corpus.catch_up(history);
+        if let Some(&(matched, rest)) = self.corpus.continuations(history).first() {
             // The longer the match, the longer it is likely to go on.
             draft.add_chain(&rest[..rest.len().min(2 * matched - 1).min(11)]);
         }

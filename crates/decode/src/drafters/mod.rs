@@ -2,16 +2,17 @@
 
 mod auto;
 mod cost;
+mod draft;
 mod lookahead;
 mod lookup;
 mod model;
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Duration;
 
 use graph::{Model, Session, Token};
 
+pub use self::draft::{Draft, Drafter, Verdict};
 use crate::Error;
 
 /// Where guesses come from.
@@ -40,7 +41,11 @@ impl Speculation {
         draft_session: Option<&Rc<RefCell<Session>>>,
         source: &[Token],
     ) -> Result<Option<Box<dyn Drafter>>, Error> {
+        // An adapter may have added tokens that the draft model cannot be fed.
+        let known = draft_session.map_or(usize::MAX, |session| session.borrow().model().vocabulary_size());
+        let is_source_unknown = source.iter().any(|&token| token as usize >= known);
         Ok(Some(match (self, draft_session) {
+            (Self::Auto | Self::DraftModel, _) if is_source_unknown => return Ok(None),
             (Self::None, _) => return Ok(None),
             (Self::Auto, None) => Box::new(auto::Auto::new(source)),
             (Self::Auto, Some(session)) => Box::new(model::DraftModel::new(session.clone(), model, source, true)),
@@ -59,112 +64,5 @@ impl Speculation {
             }
             (Self::Custom(drafter), _) => drafter,
         }))
-    }
-}
-
-pub trait Drafter {
-    /// Adds guesses of what follows `history`: the decoder's tokens so far.
-    fn propose(&mut self, history: &[Token], draft: &mut Draft) -> Result<(), Error>;
-
-    /// Learns from the pass that checked the last draft.
-    fn observe(&mut self, _verdict: &Verdict) {}
-}
-
-/// What became of a draft.
-#[non_exhaustive]
-pub struct Verdict<'a> {
-    /// The decoder's tokens, with those that this pass added: one for each node of `path`.
-    pub history: &'a [Token],
-    pub draft: &'a Draft,
-    /// The root, and the guesses that were right.
-    pub path: &'a [usize],
-    /// The logits at a node of the draft, if it was read.
-    pub logits: &'a dyn Fn(usize) -> Option<&'a [f32]>,
-    pub elapsed: Duration,
-}
-
-pub(crate) struct Guess {
-    pub parent: usize,
-    pub token: Token,
-    depth: usize,
-    /// Whether its logits are computed. Only such a guess can be accepted.
-    pub read: bool,
-}
-
-/// A tree of guesses under the newest token. Nodes are numbered from [`Draft::ROOT`] in the order of adding.
-pub struct Draft {
-    guesses: Vec<Guess>,
-    max_depth: usize,
-    others: usize,
-}
-
-impl Draft {
-    pub const ROOT: usize = 0;
-
-    pub(crate) fn new(max_depth: usize, others: usize) -> Self {
-        Self { guesses: Vec::new(), max_depth, others }
-    }
-
-    /// Guesses that `token` follows `parent`, and returns its node; `None` past the length limit or the context.
-    pub fn add(&mut self, parent: usize, token: Token) -> Option<usize> {
-        self.add_unread(parent, token).inspect(|&node| self.read(node))
-    }
-
-    /// Asks for the logits of a node that was added unread.
-    pub fn read(&mut self, node: usize) {
-        if node != Self::ROOT {
-            self.guesses[node - 1].read = true;
-        }
-    }
-
-    /// Guesses a run of tokens after the root.
-    pub fn add_chain(&mut self, tokens: &[Token]) {
-        tokens.iter().try_fold(Self::ROOT, |parent, &token| self.add(parent, token));
-    }
-
-    /// Adds a node that only serves as context for its descendants, and costs no logits.
-    pub fn add_unread(&mut self, parent: usize, token: Token) -> Option<usize> {
-        self.child(parent, token).or_else(|| {
-            let depth = 1 + parent.checked_sub(1).map_or(0, |index| self.guesses[index].depth);
-            (depth <= self.max_depth).then(|| {
-                self.guesses.push(Guess { parent, token, depth, read: false });
-                self.guesses.len()
-            })
-        })
-    }
-
-    fn child(&self, parent: usize, token: Token) -> Option<usize> {
-        self.guesses.iter().position(|guess| (guess.parent, guess.token) == (parent, token)).map(|index| index + 1)
-    }
-
-    pub(crate) fn read_child(&self, parent: usize, token: Token) -> Option<usize> {
-        self.child(parent, token).filter(|node| self.guesses[node - 1].read)
-    }
-
-    pub(crate) fn guesses(&self) -> &[Guess] {
-        &self.guesses
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn chains_share_their_start_and_end_at_the_length_limit() {
-        let mut draft = Draft::new(2, 0);
-        draft.add_chain(&[5, 6, 7]);
-        draft.add_chain(&[5, 8]);
-        let guesses: Vec<_> = draft.guesses().iter().map(|guess| (guess.parent, guess.token)).collect();
-        assert_eq!(guesses, [(Draft::ROOT, 5), (1, 6), (1, 8)]);
-    }
-
-    #[test]
-    fn only_a_guess_that_is_read_can_be_accepted() {
-        let mut draft = Draft::new(2, 0);
-        let node = draft.add_unread(Draft::ROOT, 5).unwrap();
-        assert_eq!(draft.read_child(Draft::ROOT, 5), None);
-        draft.read(node);
-        assert_eq!(draft.read_child(Draft::ROOT, 5), Some(node));
     }
 }

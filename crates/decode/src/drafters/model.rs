@@ -6,7 +6,7 @@ use std::rc::Rc;
 use graph::{Adapters, Batch, Model, Node, Session, Token};
 
 use super::cost::{Cost, HitRate};
-use super::{Draft, Drafter, Verdict};
+use super::draft::{Draft, Drafter, Verdict};
 use crate::Error;
 
 const MAX_GUESSES: usize = 11;

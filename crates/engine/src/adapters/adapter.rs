@@ -1,0 +1,140 @@
+//! An open adapter, with what has been made from it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use gguf::Gguf;
+use graph::{AdapterFile, Model};
+use hub::{Access, Observer};
+
+use crate::hash::hash;
+use crate::variant::{Variant, lock};
+use crate::{Error, sources};
+
+/// An adapter keeps this many bindings, and as many variants. Making one again is quick.
+const KEPT: usize = 8;
+
+/// An open adapter. Clones share it, and it stays open for as long as one of them or a running row needs it.
+#[derive(Clone)]
+pub struct Adapter {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    /// No other adapter of this process has it, even one that is opened from the same path.
+    id: u64,
+    path: PathBuf,
+    file: AdapterFile,
+    hash: OnceLock<String>,
+    /// Oldest first.
+    bindings: Mutex<Vec<Binding>>,
+    /// For lists of adapters that end in this one, under their ids.
+    variants: Mutex<Vec<(Vec<u64>, Arc<Variant>)>>,
+}
+
+struct Binding {
+    model: Arc<Model>,
+    scale: f32,
+    adapter: Arc<graph::Adapter>,
+}
+
+fn keep_newest<T>(list: &mut Vec<T>, item: T) {
+    if list.len() == KEPT {
+        list.remove(0);
+    }
+    list.push(item);
+}
+
+impl Adapter {
+    pub(crate) fn open(path: &Path, base: &Gguf, access: &Access) -> Result<Self, Error> {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let file = sources::open_adapter(path, base, access)
+            .map_err(|error| Error::Adapter { path: path.into(), cause: error.into() })?;
+        let shared = Shared {
+            id: OPENED.fetch_add(1, Ordering::Relaxed),
+            path: path.into(),
+            file,
+            hash: OnceLock::new(),
+            bindings: Mutex::default(),
+            variants: Mutex::default(),
+        };
+        Ok(Self { shared: shared.into() })
+    }
+
+    /// What it was opened from.
+    pub fn path(&self) -> &Path {
+        &self.shared.path
+    }
+
+    /// Its size as a GGUF file, which is what it counts for in the budget.
+    pub fn bytes(&self) -> usize {
+        self.shared.file.gguf().size()
+    }
+
+    pub(crate) fn file(&self) -> &AdapterFile {
+        &self.shared.file
+    }
+
+    fn failure(&self, cause: impl Into<Error>) -> Error {
+        Error::Adapter { path: self.path().into(), cause: Box::new(cause.into()) }
+    }
+
+    pub(crate) fn hash(&self) -> Result<&str, Error> {
+        if let Some(known) = self.shared.hash.get() {
+            return Ok(known);
+        }
+        let file = self.file().gguf();
+        let hash = hash(file, &file.metadata, 1)?;
+        Ok(self.shared.hash.get_or_init(|| hash))
+    }
+
+    /// This adapter at a strength, for `model`. Rows share cached tokens only if they get the same binding.
+    pub(crate) fn bind(
+        &self,
+        model: &Arc<Model>,
+        scale: f32,
+        observer: &dyn Observer,
+    ) -> Result<Arc<graph::Adapter>, Error> {
+        if !scale.is_finite() {
+            return Err(self.failure(Error::Argument(format!("its scale is {scale}"))));
+        }
+        let mut bindings = lock(&self.shared.bindings);
+        if let Some(known) = bindings.iter().find(|known| Arc::ptr_eq(&known.model, model) && known.scale == scale) {
+            return Ok(known.adapter.clone());
+        }
+        let adapter = Arc::new(graph::Adapter::load(model, self.file(), scale).map_err(|error| self.failure(error))?);
+        if bindings.is_empty() {
+            let applied = format!("applied {} tensors to {} matrices", adapter.tensor_count(), adapter.matrix_count());
+            observer.note(&format!("adapter {}: {applied}, at scale {scale}", self.path().display()));
+        }
+        keep_newest(&mut bindings, Binding { model: model.clone(), scale, adapter: adapter.clone() });
+        Ok(adapter)
+    }
+
+    /// Every binding that it keeps.
+    pub(crate) fn bindings(&self) -> Vec<Arc<graph::Adapter>> {
+        lock(&self.shared.bindings).iter().map(|binding| binding.adapter.clone()).collect()
+    }
+
+    /// The `base` model of `file`, as `adapters` change it. The last of them keeps it, so it is freed with that one.
+    pub(crate) fn variant(adapters: &[&Self], base: &Arc<Variant>, file: &Gguf) -> Result<Arc<Variant>, Error> {
+        let Some(last) = adapters.last() else { return Ok(base.clone()) };
+        let ids: Vec<_> = adapters.iter().map(|adapter| adapter.shared.id).collect();
+        let mut variants = lock(&last.shared.variants);
+        if let Some((_, variant)) = variants.iter().find(|(known, _)| *known == ids) {
+            return Ok(variant.clone());
+        }
+        let files: Vec<_> = adapters.iter().map(|adapter| adapter.file()).collect();
+        let variant = Arc::new(base.changed_by(file, &files).map_err(|error| last.failure(error))?);
+        keep_newest(&mut variants, (ids, variant.clone()));
+        Ok(variant)
+    }
+}
+
+impl fmt::Debug for Adapter {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_tuple("Adapter").field(&self.path()).finish()
+    }
+}

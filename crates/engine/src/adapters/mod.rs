@@ -1,0 +1,7 @@
+//! Adapters: one that is open, and the store of those that an engine has.
+
+mod adapter;
+mod store;
+
+pub use adapter::Adapter;
+pub(crate) use store::AdapterStore;

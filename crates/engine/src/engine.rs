@@ -1,0 +1,225 @@
+//! The handle to a loaded model.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
+
+use decode::Scheduler;
+use graph::{Model, Pool, Token};
+use text::Tokenizer;
+
+use crate::loaded::{Chosen, Loaded};
+use crate::plan::Work;
+use crate::variant::{Variant, lock};
+use crate::worker::{Command, Reply, Submission};
+use crate::{
+    Adapter, AdapterChoice, AdapterRef, Error, Event, Listener, PartialSettings, Prepared, Record, Row, Running,
+    SettingLayers, Speeds, Stream, Workload,
+};
+
+/// A loaded model with its adapters and settings. Clones share it, and any thread may use one.
+///
+/// Rows that run at the same time share their passes, and each gets the bits that it would get alone.
+#[derive(Clone)]
+pub struct Engine {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    loaded: Loaded,
+    /// The model as the default adapters change it.
+    default_variant: Arc<Variant>,
+    commands: Sender<Command>,
+    thread: Option<JoinHandle<()>>,
+    rows_started: AtomicUsize,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let _ = self.commands.send(Command::Stop);
+        // A listener may hold the last handle, and a thread cannot wait for itself.
+        if let Some(thread) = self.thread.take_if(|thread| thread.thread().id() != std::thread::current().id()) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) fn new(loaded: Loaded, commands: Sender<Command>, thread: JoinHandle<()>) -> Result<Self, Error> {
+        let default_variant = loaded.choose(None)?.variant;
+        let shared = Shared { loaded, default_variant, commands, thread: Some(thread), rows_started: 0.into() };
+        Ok(Self { shared: shared.into() })
+    }
+
+    /// Runs a row to its end.
+    pub fn complete(&self, row: Row) -> Result<Record, Error> {
+        self.finish(self.prepare(row)?)
+    }
+
+    /// Starts a row, and gives its text, its tokens and then its record as they come.
+    pub fn submit(&self, row: Row) -> Result<Stream, Error> {
+        Ok(self.stream(self.prepare(row)?))
+    }
+
+    /// Checks and tokenizes a row, on the caller's thread, so that a slow template or schema holds up no other row.
+    pub fn prepare(&self, row: Row) -> Result<Prepared, Error> {
+        self.shared.loaded.prepare(row)
+    }
+
+    /// [`Engine::submit`] for a row that has been prepared.
+    pub fn stream(&self, prepared: Prepared) -> Stream {
+        let (sender, events) = mpsc::channel();
+        // If the receiver is gone, the row is being cancelled.
+        let listener: Listener = Box::new(move |event| _ = sender.send(event));
+        Stream { events, _running: self.start(vec![(prepared, listener)]) }
+    }
+
+    /// Starts rows together, each with a listener for its events. Those that find no room wait for it, in order.
+    #[must_use = "dropping the result cancels the rows"]
+    pub fn start(&self, rows: Vec<(Prepared, Listener)>) -> Vec<Running> {
+        let mut submissions = Vec::new();
+        let mut running = Vec::new();
+        for (prepared, listener) in rows {
+            let id = self.shared.rows_started.fetch_add(1, Ordering::Relaxed);
+            let engine = self.clone();
+            running.push(Running { cancel: Box::new(move || engine.send(Command::Cancel(id))) });
+            submissions.push(Submission { id, prepared, reply: Reply::new(listener, self.blank_record()) });
+        }
+        self.send(Command::Start(submissions));
+        running
+    }
+
+    fn finish(&self, prepared: Prepared) -> Result<Record, Error> {
+        match self.stream(prepared).last() {
+            Some(Event::Done(record)) => record.into_result(),
+            _ => Err(Error::Stopped),
+        }
+    }
+
+    /// Feeds `tokens` after `prompt`, and gives what `read` makes of each token and the logits that come before it.
+    ///
+    /// `adapters` are as in a [`Row`]. `read` runs on the engine's thread.
+    pub fn score<T: Send + 'static>(
+        &self,
+        adapters: Option<&[AdapterChoice]>,
+        prompt: &[Token],
+        tokens: &[Token],
+        mut read: impl FnMut(Token, &[f32]) -> T + Send + 'static,
+    ) -> Result<Vec<T>, Error> {
+        let loaded = &self.shared.loaded;
+        let Chosen { variant, adapters, .. } = loaded.choose(adapters)?;
+        let (sender, results) = mpsc::channel();
+        let observe = Box::new(move |token, logits: &[f32]| _ = sender.send(read(token, logits)));
+        let mut record = self.blank_record();
+        record.prompt_tokens = prompt.into();
+        let work = Work::Score { tokens: tokens.into(), observe };
+        let bytes = (prompt.len() + tokens.len()) * loaded.bytes_per_token;
+        self.finish(Prepared { record, variant, adapters, work, context: usize::MAX, bytes })?;
+        Ok(results.try_iter().collect())
+    }
+
+    /// Loads a GGUF adapter, a PEFT folder or a hub id for rows to choose by `name`, in place of any of that name.
+    /// Rows that are running keep the adapters that they began with.
+    pub fn load_adapter(&self, name: &str, path: impl AsRef<Path>) -> Result<(), Error> {
+        let loaded = &self.shared.loaded;
+        let adapter = Adapter::open(path.as_ref(), &loaded.file, &loaded.access)?;
+        loaded.choose(Some(&[AdapterChoice { adapter: adapter.clone().into(), scale: 1.0 }]))?;
+        let displaced = lock(&loaded.store).name(name, adapter)?;
+        self.forget(&displaced);
+        Ok(())
+    }
+
+    /// Unloads the adapter called `name`. Rows that are running with it finish first.
+    pub fn unload_adapter(&self, name: &str) -> Result<(), Error> {
+        let adapter = lock(&self.shared.loaded.store).remove(name)?;
+        self.forget(&[adapter]);
+        Ok(())
+    }
+
+    /// Opens an adapter without a name. It stays open for the next call while the budget has room for it.
+    pub fn open_adapter(&self, path: impl AsRef<Path>) -> Result<Adapter, Error> {
+        let path = path.as_ref();
+        let loaded = &self.shared.loaded;
+        for choice in &loaded.default_adapters {
+            if let AdapterRef::Opened(adapter) = &choice.adapter
+                && adapter.path() == path
+            {
+                return Ok(adapter.clone());
+            }
+        }
+        if let Some(adapter) = lock(&loaded.store).cached(path) {
+            return Ok(adapter);
+        }
+        let adapter = Adapter::open(path, &loaded.file, &loaded.access)?;
+        let displaced = lock(&loaded.store).cache(adapter.clone());
+        self.forget(&displaced);
+        Ok(adapter)
+    }
+
+    /// Frees the cached tokens that would keep `adapters` in memory.
+    fn forget(&self, adapters: &[Adapter]) {
+        for binding in adapters.iter().flat_map(Adapter::bindings) {
+            self.send(Command::Run(Box::new(move |scheduler, _| scheduler.forget(&binding))));
+        }
+    }
+
+    /// The adapters of rows that choose none.
+    pub fn default_adapters(&self) -> &[AdapterChoice] {
+        &self.shared.loaded.default_adapters
+    }
+
+    /// The model of rows that choose no adapters.
+    pub fn model(&self) -> &Model {
+        &self.shared.default_variant.model
+    }
+
+    /// The tokenizer of rows that choose no adapters.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.shared.default_variant.tokenizer
+    }
+
+    /// What lies under each row's own settings.
+    pub fn settings(&self) -> &SettingLayers {
+        &self.shared.loaded.settings
+    }
+
+    /// Checks that a row with no settings of its own has a chat template that compiles.
+    pub fn check_chat_template(&self) -> Result<(), Error> {
+        let settings = self.settings().resolve(&PartialSettings::default())?;
+        self.shared.default_variant.template(&settings).map(drop)
+    }
+
+    /// The record of a row that never ran, for a front end to fill in with the reason.
+    pub fn blank_record(&self) -> Record {
+        Record::new(self.shared.loaded.load_time)
+    }
+
+    /// How many tokens the model has computed, the encoder's and wrong guesses included.
+    pub fn tokens_computed(&self) -> Result<usize, Error> {
+        self.ask(|scheduler, _| scheduler.session().rows_computed())
+    }
+
+    /// Times passes with the default adapters. Running rows wait meanwhile.
+    pub fn benchmark(&self, workload: Workload) -> Result<Speeds, Error> {
+        let chosen = self.shared.loaded.choose(None)?;
+        let file = self.shared.loaded.file.clone();
+        self.ask(move |scheduler, pool| workload.measure(scheduler.session(), pool, &file, &chosen))?
+    }
+
+    /// Has the engine's thread run `errand` between two passes, and waits for the result.
+    fn ask<T: Send + 'static>(
+        &self,
+        errand: impl FnOnce(&mut Scheduler, &Pool) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, answer) = mpsc::channel();
+        self.send(Command::Run(Box::new(move |scheduler, pool| _ = sender.send(errand(scheduler, pool)))));
+        answer.recv().map_err(|_| Error::Stopped)
+    }
+
+    fn send(&self, command: Command) {
+        // If the thread has stopped, dropping the command tells whoever waits for it.
+        let _ = self.shared.commands.send(command);
+    }
+}

@@ -1,0 +1,81 @@
+//! Why the engine fails.
+
+use std::path::PathBuf;
+
+use crate::{Message, Setting};
+
+/// Why a model, an adapter or a row cannot be used.
+///
+/// Its text calls settings by their [names](Setting::name). A front end that calls them otherwise uses [`Error::spelled`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Error {
+    /// A setting is out of its range, or has no meaning beside another.
+    #[error("{0}")]
+    Setting(Message),
+    /// The row does not fit in the context or in memory. The message names the settings that would help.
+    #[error("{0}")]
+    Limit(Message),
+    /// An argument is wrong whatever the files hold.
+    #[error("{0}")]
+    Argument(String),
+    /// A row, or something that a file holds, cannot be used.
+    #[error("{0}")]
+    Input(String),
+    #[error("the model {name} cannot be loaded: {cause}")]
+    Model { name: String, cause: Box<Error> },
+    #[error("the draft model {} cannot be used: {cause}", path.display())]
+    DraftModel { path: PathBuf, cause: Box<Error> },
+    #[error("the adapter {} cannot be used: {cause}", path.display())]
+    Adapter { path: PathBuf, cause: Box<Error> },
+    #[error("no adapter called {0:?} is loaded")]
+    UnknownAdapter(String),
+    #[error("the adapter takes {needed} bytes, and {left} are left of the budget for adapters; unload another")]
+    AdapterMemory { needed: usize, left: usize },
+    /// A whole pass failed, and with it every row that was running or waiting.
+    #[error("{0}")]
+    Pass(String),
+    #[error("this is a bug in runner: the engine's thread has stopped")]
+    Stopped,
+    #[error(transparent)]
+    Decode(#[from] decode::Error),
+    #[error(transparent)]
+    Graph(#[from] graph::Error),
+    #[error(transparent)]
+    Sampler(#[from] sampler::Error),
+    #[error(transparent)]
+    Text(#[from] text::Error),
+    #[error(transparent)]
+    Gguf(#[from] gguf::Error),
+    #[error(transparent)]
+    Convert(#[from] convert::Error),
+    #[error(transparent)]
+    Hub(#[from] hub::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+impl Error {
+    /// An [`Error::Setting`] from a [template](Message::new).
+    pub(crate) fn setting(template: &str) -> Self {
+        Self::Setting(Message::new(template))
+    }
+
+    /// Its text, with each setting called what `spell` calls it.
+    pub fn spelled(&self, spell: impl Fn(Setting) -> String) -> String {
+        match self {
+            Self::Setting(message) | Self::Limit(message) => message.spelled(spell),
+            other => other.to_string(),
+        }
+    }
+
+    /// Whether the caller asked for something that has no meaning, as opposed to something that failed.
+    pub fn is_wrong_usage(&self) -> bool {
+        match self {
+            Self::Setting(_) | Self::Argument(_) => true,
+            Self::Model { cause, .. } => cause.is_wrong_usage(),
+            _ => false,
+        }
+    }
+}

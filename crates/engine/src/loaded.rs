@@ -1,0 +1,70 @@
+//! What all of an engine's handles share, and the choice of a row's adapters from it.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use gguf::Gguf;
+use graph::Adapters;
+use hub::Access;
+use serde_json::{Map, Value, json};
+
+use crate::adapters::AdapterStore;
+use crate::variant::{Variant, lock, needs_variant};
+use crate::{Adapter, AdapterChoice, AdapterRef, Error, SettingLayers};
+
+pub(crate) struct Loaded {
+    pub file: Arc<Gguf>,
+    pub base: Arc<Variant>,
+    pub access: Access,
+    pub settings: SettingLayers,
+    pub store: Mutex<AdapterStore>,
+    /// For rows that choose none.
+    pub default_adapters: Vec<AdapterChoice>,
+    /// What a record's settings say of the model.
+    pub description: Map<String, Value>,
+    pub records_hashes: bool,
+    /// Bytes that the KV cache and the logits may take.
+    pub memory: usize,
+    pub bytes_per_token: usize,
+    pub load_time: Duration,
+}
+
+/// A row's adapters, ready to use.
+pub(crate) struct Chosen {
+    pub variant: Arc<Variant>,
+    pub adapters: Adapters,
+    /// What its record says of them.
+    pub description: Value,
+}
+
+impl Loaded {
+    /// `None` is the default adapters.
+    pub fn choose(&self, choices: Option<&[AdapterChoice]>) -> Result<Chosen, Error> {
+        let choices = choices.unwrap_or(&self.default_adapters);
+        let find = |choice: &AdapterChoice| match &choice.adapter {
+            AdapterRef::Named(name) => lock(&self.store).named(name),
+            AdapterRef::Opened(adapter) => Ok(adapter.clone()),
+        };
+        let adapters: Vec<_> = choices.iter().map(find).collect::<Result<_, _>>()?;
+        let changing: Vec<_> = adapters.iter().filter(|adapter| needs_variant(adapter.file())).collect();
+        let variant = Adapter::variant(&changing, &self.base, &self.file)?;
+
+        let mut bound = Vec::new();
+        let mut descriptions = Vec::new();
+        for (adapter, choice) in adapters.iter().zip(choices) {
+            bound.push(adapter.bind(&variant.model, choice.scale, &*self.access.observer)?);
+            descriptions.push(self.describe(adapter, choice.scale)?);
+        }
+        Ok(Chosen { variant, adapters: bound.into_iter().collect(), description: descriptions.into() })
+    }
+
+    fn describe(&self, adapter: &Adapter, scale: f32) -> Result<Value, Error> {
+        // Through text, so that 0.1 is not recorded as 0.10000000149.
+        let scale = scale.to_string().parse::<f64>().ok();
+        let mut description = json!({"path": adapter.path().to_string_lossy(), "scale": scale});
+        if self.records_hashes {
+            description["hash"] = adapter.hash()?.into();
+        }
+        Ok(description)
+    }
+}

@@ -1,0 +1,43 @@
+//! How much memory and how many cores this process may use.
+
+use rustix::process::{Resource, getrlimit};
+use sysinfo::{MemoryRefreshKind, System};
+
+/// The least of what the machine has free, a container's limit, and the address space left beside `mapped` bytes.
+pub(crate) fn available(mapped: usize) -> usize {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    available_in(system, mapped)
+}
+
+fn available_in(system: System, mapped: usize) -> usize {
+    const PROGRAM_ADDRESS_SPACE: u64 = 256 << 20;
+    // A sandbox without /proc says nothing of its memory, and sysinfo then panics if it is asked for more.
+    let system = Some(system).filter(|system| system.total_memory() > 0);
+    let limits = [
+        system.as_ref().map(System::available_memory).filter(|&bytes| bytes > 0),
+        system.as_ref().and_then(System::cgroup_limits).map(|limits| limits.total_memory.saturating_sub(limits.rss)),
+        // A growing cache reserves up to twice what it uses.
+        getrlimit(Resource::As).current.map(|limit| limit.saturating_sub(mapped as u64 + PROGRAM_ADDRESS_SPACE) / 2),
+    ];
+    limits.into_iter().flatten().min().map_or(usize::MAX, |bytes| bytes as usize)
+}
+
+/// An amount of memory as people write it.
+pub(crate) fn show(bytes: usize) -> String {
+    let mebibytes = bytes as f64 / f64::from(1 << 20);
+    if mebibytes < 1024.0 { format!("{mebibytes:.2} MiB") } else { format!("{:.2} GiB", mebibytes / 1024.0) }
+}
+
+/// The number of cores that this process may use.
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_system_that_tells_nothing_sets_no_limit() {
+        assert!(super::available_in(sysinfo::System::new(), 0) > 1 << 30);
+    }
+}

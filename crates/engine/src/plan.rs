@@ -1,0 +1,85 @@
+//! A row that is ready to run, in a form that can cross to the engine's thread.
+
+use std::sync::Arc;
+
+use decode::{Request, Scoring};
+use graph::{Adapters, Token};
+use sampler::Constraint;
+use text::{TextOptions, Tokenizer};
+
+use crate::variant::Variant;
+use crate::{Record, Settings};
+
+/// What to do after the prompt.
+pub(crate) enum Work {
+    Generate(Box<Generation>),
+    Score { tokens: Vec<Token>, observe: Box<ScoreObserver> },
+}
+
+type ScoreObserver = dyn FnMut(Token, &[f32]) + Send;
+
+pub(crate) struct Generation {
+    pub settings: Settings,
+    pub sampling: sampler::Settings,
+    pub text: TextOptions,
+    pub constraint: Option<Constraint>,
+    pub dola_layers: Vec<usize>,
+    pub max_tokens: usize,
+}
+
+/// A row that has been checked, tokenized and given its adapters, but has not run.
+pub struct Prepared {
+    /// So far it has the prompt's tokens and the settings.
+    pub(crate) record: Record,
+    pub(crate) variant: Arc<Variant>,
+    pub(crate) adapters: Adapters,
+    pub(crate) work: Work,
+    pub(crate) context: usize,
+    /// The most memory that it can come to hold.
+    pub(crate) bytes: usize,
+}
+
+impl Prepared {
+    /// Its record so far, with the prompt's tokens, the seed and the settings.
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// The tokenizer that it uses, which an adapter may have brought.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.variant.tokenizer
+    }
+
+    /// The most tokens that the decoder may come to hold.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    /// Whether its record will have log-probabilities.
+    pub fn has_logprobs(&self) -> bool {
+        matches!(&self.work, Work::Generate(generation) if generation.settings.logprobs)
+    }
+
+    pub(crate) fn into_request(self) -> (Request, Record) {
+        let mut request = Request::new(self.record.prompt_tokens.clone(), 0, &[]);
+        let Variant { model, tokenizer, .. } = &*self.variant;
+        request.variant = Some(decode::Variant { model: model.clone(), tokenizer: tokenizer.clone() });
+        request.adapters = self.adapters;
+        request.context = self.context;
+        request.reserved_bytes = self.bytes;
+        match self.work {
+            Work::Score { tokens, observe } => request.scoring = Some(Scoring { tokens, observe }),
+            Work::Generate(generation) => {
+                request.logprobs = generation.settings.logprobs;
+                request.beams = generation.settings.beams();
+                request.speculation = generation.settings.speculation();
+                request.sampling = generation.sampling;
+                request.text = generation.text;
+                request.constraint = generation.constraint;
+                request.dola_layers = generation.dola_layers;
+                request.max_tokens = generation.max_tokens;
+            }
+        }
+        (request, self.record)
+    }
+}

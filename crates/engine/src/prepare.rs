@@ -1,0 +1,157 @@
+//! From a row to what runs: settings, template, tokens, limits and constraint.
+
+use graph::{Model, Token};
+use serde_json::{Value, json};
+use text::Encoding;
+
+use crate::loaded::{Chosen, Loaded};
+use crate::plan::{Generation, Work};
+use crate::variant::Variant;
+use crate::{Error, Message, Prepared, Prompt, Reasoning, Record, Row, Setting, Settings, memory};
+
+/// A model whose positions have no limit may never end an output.
+const USUAL_OUTPUT_TOKENS: usize = 512;
+
+/// How far an output may go.
+struct Room {
+    /// The most tokens that the decoder holds.
+    context: usize,
+    /// The most memory that the row can take.
+    bytes: usize,
+}
+
+impl Loaded {
+    pub fn prepare(&self, row: Row) -> Result<Prepared, Error> {
+        let mut settings = self.settings.resolve(&row.settings)?;
+        if settings.seed < 0 {
+            settings.seed = row.fallback_seed.unwrap_or_else(rand::random).into();
+        }
+        let Chosen { variant, adapters, description } = self.choose(row.adapters.as_deref())?;
+        let is_chat = match row.prompt {
+            Prompt::Text(_) => settings.is_chat(),
+            Prompt::Messages(_) => true,
+            Prompt::Tokens(_) => false,
+        };
+        let prompt = tokenize(row.prompt, &variant, &settings)?;
+        settings.eos_token.extend(variant.tokenizer.end_tokens());
+        if is_chat {
+            // A template ends turns with the tokenizer's EOS, even if generation_config.json forgot it.
+            settings.eos_token.extend(variant.tokenizer.eos());
+        }
+        settings.eos_token.sort_unstable();
+        settings.eos_token.dedup();
+
+        let mut record = Record::new(self.load_time);
+        record.id = row.id;
+        record.meta = row.meta;
+        record.seed = Some(settings.seed);
+        record.settings = self.description.clone();
+        record.settings.insert("lora".into(), description);
+        record.settings.extend(settings.recorded());
+
+        let mut generation = generation(settings, &prompt, &variant, is_chat)?;
+        let Room { context, bytes } = self.room(&variant.model, prompt.len(), &generation)?;
+        if let Some(grammar) = generation.settings.grammar() {
+            generation.constraint = Some(variant.constraint(grammar, generation.text.strip_space)?);
+        }
+        record.prompt_tokens = prompt;
+        Ok(Prepared { record, variant, adapters, work: Work::Generate(generation.into()), context, bytes })
+    }
+
+    fn room(&self, model: &Model, prompt: usize, generation: &Generation) -> Result<Room, Error> {
+        let Generation { settings, dola_layers, max_tokens, .. } = generation;
+        let beams = settings.num_beams;
+        let asked = Some(settings.ctx_size).filter(|&size| size > 0);
+        let limit = asked.or(model.trained_context()).unwrap_or(usize::MAX);
+        if prompt > limit {
+            let problem = format!("the prompt has {prompt} tokens, and the context holds {limit}");
+            return Err(Error::Limit(Message::new(&format!("{problem}; shorten it or raise {{ctx_size}}"))));
+        }
+        let logits = (2 * beams + dola_layers.len()) * size_of::<f32>() * model.vocabulary_size();
+        let bytes_for = |output: usize| {
+            let tokens = output.saturating_mul(beams).saturating_add(prompt);
+            tokens.saturating_mul(self.bytes_per_token).saturating_add(logits)
+        };
+
+        let start = tokens_before_output(model, prompt);
+        let mut output = limit - start;
+        if limit == usize::MAX && *max_tokens == usize::MAX {
+            output = USUAL_OUTPUT_TOKENS;
+        }
+        // A context that nobody asked for shrinks to fit, as long as one beam is all there is.
+        if asked.is_none() && beams == 1 {
+            let fitting = self.memory.saturating_sub(bytes_for(0)) / self.bytes_per_token;
+            output = output.min(fitting.max(1));
+        }
+        let bytes = bytes_for(output.min(*max_tokens));
+        let promised = if asked.is_some() { bytes_for(output) } else { bytes };
+        if promised > self.memory {
+            let needed = memory::show(promised);
+            let available = memory::show(self.memory);
+            let problem = format!("this needs {needed} of memory for the cache, and {available} is available");
+            return Err(Error::Limit(Message::new(&(problem + "; lower {ctx_size}, {n_predict} or {num_beams}"))));
+        }
+        Ok(Room { context: start + output, bytes })
+    }
+}
+
+/// The decoder starts from the prompt, or from one token if an encoder takes the prompt.
+fn tokens_before_output(model: &Model, prompt: usize) -> usize {
+    if model.has_encoder() { 1 } else { prompt }
+}
+
+/// All but the constraint, which is slow to compile and so comes after every check.
+fn generation(settings: Settings, prompt: &[Token], variant: &Variant, is_chat: bool) -> Result<Generation, Error> {
+    let model = &variant.model;
+    let start = tokens_before_output(model, prompt.len());
+    let max_tokens = match settings.generation_config.max_length {
+        None => settings.max_tokens(),
+        Some(length) if length > start => length - start,
+        Some(length) => {
+            let problem = format!("the prompt has {start} tokens, and the model's max_length of {length} counts them");
+            return Err(Error::Limit(Message::new(&(problem + "; give {n_predict}"))));
+        }
+    };
+    let mut sampling = settings.sampling();
+    settings.generation_config.apply(&mut sampling, prompt, start, max_tokens);
+    let text = settings.text_options(variant.tokenizer.adds_space() && (is_chat || model.has_encoder()));
+    let dola_layers = dola_layers(&settings, model)?;
+    Ok(Generation { settings, sampling, text, constraint: None, dola_layers, max_tokens })
+}
+
+fn dola_layers(settings: &Settings, model: &Model) -> Result<Vec<usize>, Error> {
+    let Some(layers) = &settings.dola_layers else { return Ok(Vec::new()) };
+    if !model.has_early_exits() {
+        return Err(Error::setting("{dola_layers} needs a decoder-only model, and this one has an encoder"));
+    }
+    let resolved = layers.value.resolve(model.decoder_blocks(), model.has_tied_embeddings());
+    resolved.map_err(|error| Error::Setting(Message::about(Setting::DolaLayers, format!(": {error}"))))
+}
+
+fn tokenize(prompt: Prompt, variant: &Variant, settings: &Settings) -> Result<Vec<Token>, Error> {
+    match prompt {
+        Prompt::Tokens(tokens) => Ok(tokens),
+        Prompt::Text(text) if text.is_empty() => Err(decode::Error::EmptyPrompt.into()),
+        Prompt::Text(text) if !settings.is_chat() => Ok(variant.tokenizer.encode(&text, Encoding::PROMPT)?),
+        Prompt::Text(text) => encode_chat(vec![json!({"role": "user", "content": text})], variant, settings),
+        Prompt::Messages(messages) => encode_chat(messages, variant, settings),
+    }
+}
+
+fn encode_chat(mut messages: Vec<Value>, variant: &Variant, settings: &Settings) -> Result<Vec<Token>, Error> {
+    let first = messages.first().ok_or(decode::Error::EmptyPrompt)?;
+    if let Some(system) = &settings.system_prompt
+        && first["role"] != "system"
+    {
+        messages.insert(0, json!({"role": "system", "content": system}));
+    }
+    let mut arguments = settings.chat_template_kwargs.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
+    if settings.reasoning != Reasoning::Auto {
+        arguments.insert("enable_thinking".into(), (settings.reasoning == Reasoning::On).into());
+    }
+    let template = variant.template(settings)?;
+    if settings.parse_turn_markers {
+        return Ok(variant.tokenizer.encode(&template.render(&messages, &arguments)?, Encoding::PROMPT)?);
+    }
+    Ok(template.encode(&variant.tokenizer, &messages, &arguments)?)
+}

@@ -1,0 +1,189 @@
+//! The one place where settings are laid over each other, for flags, rows and check cases alike.
+
+use std::fmt;
+
+use gguf::Metadata;
+use serde_json::{Map, Value, json};
+
+use super::list::{PartialSettings, Setting, Settings};
+use super::preset;
+use super::rules::GenerateRules;
+use super::values::Spec;
+use crate::Error;
+
+/// Our settings, and their names under GGUF's `general.sampling`.
+const STORED: &[(Setting, &str)] = &[
+    (Setting::Temp, "temp"),
+    (Setting::TopK, "top_k"),
+    (Setting::TopP, "top_p"),
+    (Setting::MinP, "min_p"),
+    (Setting::RepeatPenalty, "penalty_repeat"),
+    (Setting::RepeatLastN, "penalty_last_n"),
+    (Setting::Samplers, "sequence"),
+    (Setting::XtcProbability, "xtc_probability"),
+    (Setting::XtcThreshold, "xtc_threshold"),
+    (Setting::Mirostat, "mirostat"),
+    (Setting::MirostatEnt, "mirostat_tau"),
+    (Setting::MirostatLr, "mirostat_eta"),
+];
+
+/// Where the value of a setting comes from; the weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Origin {
+    /// [`Settings::default`].
+    Default,
+    /// The `general.sampling` keys of the model's file.
+    ModelFile,
+    /// The preset, which takes the place of those keys.
+    Preset,
+    /// Another setting: beams are greedy, and giving `lookahead` chooses that kind of speculation.
+    Implied,
+    /// An environment variable.
+    Environment,
+    /// What the engine was loaded with, such as a flag.
+    Caller,
+    /// The row itself.
+    Row,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Default => "the default",
+            Self::ModelFile => "the model's file",
+            Self::Preset => "the preset",
+            Self::Implied => "another setting",
+            Self::Environment => "the environment",
+            Self::Caller => "the caller",
+            Self::Row => "the row",
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Layer {
+    origin: Origin,
+    settings: PartialSettings,
+}
+
+/// All that lies under a row's own settings.
+#[derive(Clone, Debug, Default)]
+pub struct SettingLayers {
+    given: Vec<Layer>,
+    /// As JSON, because a value that is wrong matters only if nothing outranks it.
+    in_file: Vec<(Setting, Value)>,
+    generation_config: Map<String, Value>,
+}
+
+impl From<PartialSettings> for SettingLayers {
+    fn from(settings: PartialSettings) -> Self {
+        Self::default().with(Origin::Caller, settings)
+    }
+}
+
+impl SettingLayers {
+    /// Adds a layer.
+    #[must_use]
+    pub fn with(mut self, origin: Origin, settings: PartialSettings) -> Self {
+        self.given.push(Layer { origin, settings });
+        self.given.sort_by_key(|layer| layer.origin);
+        self
+    }
+
+    /// Takes the defaults that a model's file stores.
+    pub(crate) fn read_model(&mut self, metadata: &Metadata) -> Result<(), Error> {
+        for (key, value) in metadata.iter() {
+            let stored = STORED.iter().find(|(_, name)| key.strip_prefix("general.sampling.") == Some(name));
+            let Some(&(setting, _)) = stored else { continue };
+            let as_json = match value {
+                gguf::Value::String(text) => json!(text),
+                other => other.to_string().parse().map_err(|_| Error::Input(format!("{key} is {value}")))?,
+            };
+            self.in_file.push((setting, as_json));
+        }
+        if let Some(text) = metadata.get::<&str>(convert::GENERATION_CONFIG)? {
+            let damaged = |error| Error::Input(format!("the generation_config in the file is damaged: {error}"));
+            self.generation_config = serde_json::from_str(text).map_err(damaged)?;
+        } else {
+            // llama.cpp's converter keeps only these, and not whether the model samples.
+            for (setting, value) in &self.in_file {
+                if let Some((_, field)) = preset::FIELDS.iter().find(|(known, _)| known == setting) {
+                    self.generation_config.insert((*field).into(), value.clone());
+                }
+            }
+        }
+        self.generation_config.retain(|_, value| !value.is_null());
+        Ok(())
+    }
+
+    /// Checks each value by itself. Rows may yet complete what the layers leave open.
+    pub fn check_ranges(&self) -> Result<(), Error> {
+        let mut settings = Settings::default();
+        for layer in &self.given {
+            settings.overlay(&layer.settings);
+        }
+        settings.check_ranges()
+    }
+
+    /// The checked settings for a row that has these of its own.
+    pub fn resolve(&self, row: &PartialSettings) -> Result<Settings, Error> {
+        let (layers, generation_config) = self.layers(row)?;
+        let mut settings = Settings { generation_config, ..Settings::default() };
+        for layer in &layers {
+            // A constraint replaces a weaker layer's, whatever their kinds.
+            if Setting::CONSTRAINTS.into_iter().any(|constraint| layer.settings.has(constraint)) {
+                settings.json_schema = None;
+                settings.regex = None;
+                settings.grammar = None;
+            }
+            settings.overlay(&layer.settings);
+        }
+        settings.check_ranges()?;
+        settings.check_combinations()?;
+        Ok(settings)
+    }
+
+    /// Where the value of `setting` comes from, when no row gives one.
+    pub fn origin(&self, setting: Setting) -> Origin {
+        let layers = self.layers(&PartialSettings::default()).map_or_else(|_| self.given.clone(), |(layers, _)| layers);
+        layers.iter().rfind(|layer| layer.settings.has(setting)).map_or(Origin::Default, |layer| layer.origin)
+    }
+
+    /// Every layer for this row, the weakest first, and the preset's rules.
+    fn layers(&self, row: &PartialSettings) -> Result<(Vec<Layer>, GenerateRules), Error> {
+        let mut layers = self.given.clone();
+        layers.push(Layer { origin: Origin::Row, settings: row.clone() });
+        let mut chosen = PartialSettings::default();
+        for layer in &layers {
+            chosen.overlay(&layer.settings);
+        }
+
+        let mut implied = PartialSettings::default();
+        let mut rules = GenerateRules::default();
+        if chosen.preset.flatten().is_some() {
+            let (settings, its_rules) = preset::settings(&self.generation_config, &chosen)?;
+            layers.push(Layer { origin: Origin::Preset, settings });
+            rules = its_rules;
+        } else {
+            layers.push(Layer { origin: Origin::ModelFile, settings: self.stored_beside(&chosen)? });
+            if chosen.num_beams > Some(1) {
+                implied.temp = Some(0.0);
+            }
+        }
+        if chosen.has(Setting::Lookahead) {
+            implied.spec = Some(Spec::Lookahead);
+        }
+        layers.push(Layer { origin: Origin::Implied, settings: implied });
+        layers.sort_by_key(|layer| layer.origin);
+        Ok((layers, rules))
+    }
+
+    fn stored_beside(&self, chosen: &PartialSettings) -> Result<PartialSettings, Error> {
+        let mut stored = PartialSettings::default();
+        for (setting, value) in self.in_file.iter().filter(|(setting, _)| !chosen.has(*setting)) {
+            stored.set(*setting, value)?;
+        }
+        Ok(stored)
+    }
+}

@@ -1,0 +1,60 @@
+//! Text about settings, which each front end calls by its own names.
+
+use std::fmt;
+
+use super::list::Setting;
+
+/// A sentence that names settings.
+#[derive(Clone, Debug)]
+pub struct Message {
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+enum Part {
+    Text(String),
+    Setting(Setting),
+}
+
+impl Message {
+    /// In `template`, a setting's name stands between braces. It must hold no text of a user's.
+    pub(crate) fn new(template: &str) -> Self {
+        let mut parts = Vec::new();
+        for (index, piece) in template.split(['{', '}']).enumerate() {
+            let is_between_braces = index % 2 == 1;
+            parts.push(match Setting::from_key(piece) {
+                Some(setting) if is_between_braces => Part::Setting(setting),
+                _ => Part::Text(piece.into()),
+            });
+        }
+        Self { parts }
+    }
+
+    /// The name of `setting`, and then `text` as it is.
+    pub(crate) fn about(setting: Setting, text: String) -> Self {
+        Self { parts: vec![Part::Setting(setting), Part::Text(text)] }
+    }
+
+    /// The settings that it names, in order.
+    pub fn settings(&self) -> impl Iterator<Item = Setting> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Setting(setting) => Some(*setting),
+            Part::Text(_) => None,
+        })
+    }
+
+    /// Its text, with each setting called what `spell` calls it.
+    pub fn spelled(&self, spell: impl Fn(Setting) -> String) -> String {
+        let text_of = |part: &Part| match part {
+            Part::Text(text) => text.clone(),
+            Part::Setting(setting) => spell(*setting),
+        };
+        self.parts.iter().map(text_of).collect()
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.spelled(|setting| setting.name().into()))
+    }
+}

@@ -1,19 +1,16 @@
 //! Reading people's text, and writing without losing any.
 
-use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use tempfile::NamedTempFile;
 
 use crate::exit::Exit;
 use crate::signals;
 
 pub const MAX_TEXT_BYTES: usize = 16 << 20;
-const PARTIAL_PREFIX: &str = ".runner-";
-const PARTIAL_SUFFIX: &str = ".partial";
 
 /// Opens a file, or stdin for `-`.
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
@@ -67,8 +64,10 @@ pub fn print_line(text: impl std::fmt::Display) -> Result<()> {
 
 /// For a command whose exit code is a verdict, which a reader that has seen enough must not turn into success.
 pub fn report(text: impl std::fmt::Display) -> Result<()> {
-    print_line(text)
-        .or_else(|error| if matches!(error.downcast_ref(), Some(Exit::ClosedPipe)) { Ok(()) } else { Err(error) })
+    match print_line(text) {
+        Err(error) if matches!(error.downcast_ref(), Some(Exit::ClosedPipe)) => Ok(()),
+        result => result,
+    }
 }
 
 /// Refuses to write results over one of `inputs`, or over any model or adapter.
@@ -91,66 +90,8 @@ pub fn is_same_file(a: &Path, b: &Path) -> bool {
     identity(a).is_some() && identity(a) == identity(b)
 }
 
-/// The folder that `path` is in.
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."))
-}
-
-/// Replaces `path` by what `write` writes, or leaves it as it was.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    write_checked(path, write, |_| Ok(()))
-}
-
-/// The same, but the new file must also pass `check`.
-pub fn write_checked(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> Result<()>,
-    check: impl FnOnce(&File) -> Result<()>,
-) -> Result<()> {
-    let cannot = || format!("{} cannot be written", path.display());
-    let existing = path.metadata().ok();
-    if existing.as_ref().is_some_and(|about| !about.is_file()) {
-        // Renaming would replace the device or the pipe itself.
-        return write(&mut File::options().write(true).open(path).with_context(cannot)?).with_context(cannot);
-    }
-    let (target, _signals) = (path.canonicalize().unwrap_or_else(|_| path.into()), signals::defer());
-    let permissions = existing.map_or(PermissionsExt::from_mode(0o666), |about| about.permissions());
-    remove_abandoned_files(folder_of(&target));
-    let file = partial_file(folder_of(&target), permissions).with_context(cannot)?;
-    let mut out = BufWriter::with_capacity(1 << 20, file.as_file());
-    write(&mut out)?;
-    out.into_inner().map_err(io::IntoInnerError::into_error).and_then(File::sync_all).with_context(cannot)?;
-    check(file.as_file())?;
-    file.persist(&target).map(drop).with_context(cannot)
-}
-
-/// A file that is locked for as long as this process lives, so that others can tell it from an abandoned one.
-fn partial_file(folder: &Path, permissions: Permissions) -> io::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(PARTIAL_PREFIX).suffix(PARTIAL_SUFFIX).permissions(permissions);
-    loop {
-        let file = builder.tempfile_in(folder)?;
-        // Where files cannot be locked, nobody removes them either.
-        let _ = file.as_file().lock();
-        // Another run may have removed it before it was locked.
-        if file.path().exists() {
-            return Ok(file);
-        }
-    }
-}
-
-/// Removes what runs that were killed while writing have left in `folder`.
-fn remove_abandoned_files(folder: &Path) {
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with(PARTIAL_PREFIX)
-            && name.ends_with(PARTIAL_SUFFIX)
-            && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && let Ok(file) = File::open(entry.path())
-            && file.try_lock().is_ok()
-        {
-            // Failing to tidy up is no reason not to write.
-            let _ = std::fs::remove_file(entry.path());
-        }
-    }
+/// Replaces `path` by what `write` writes, or leaves it as it was, even on a signal.
+pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let _signals = signals::defer();
+    hub::write_atomically(path, |out| write(out).with_context(|| format!("{} cannot be written", path.display())))
 }

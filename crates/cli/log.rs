@@ -2,11 +2,14 @@
 
 use std::fmt::Arguments;
 use std::io::Write;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 static QUIET: AtomicBool = AtomicBool::new(false);
+/// The bars that are showing, which make way for each line.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Prints a line to stderr, unless logs are off.
 macro_rules! note {
@@ -27,16 +30,14 @@ pub fn note(line: Arguments) {
 
 pub fn always(line: Arguments) {
     // There is nowhere left to report a failure of stderr.
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+    BARS.suspend(|| _ = std::io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 /// A progress bar, which shows only on a terminal and goes away when dropped.
 pub fn bar(template: &str, message: String, length: Option<u64>) -> ProgressBar {
-    let bar = if QUIET.load(Relaxed) { ProgressBar::hidden() } else { ProgressBar::no_length() };
-    length.inspect(|&length| bar.set_length(length));
+    let bar = if QUIET.load(Relaxed) { ProgressBar::hidden() } else { BARS.add(ProgressBar::no_length()) };
+    if let Some(length) = length {
+        bar.set_length(length);
+    }
     bar.with_style(ProgressStyle::with_template(template).expect("a valid template")).with_message(message)
-}
-
-pub fn bytes_bar(message: String, length: Option<u64>) -> ProgressBar {
-    bar("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}, {eta} left", message, length)
 }

@@ -1,27 +1,26 @@
-//! The `runner` command: from flags to checked settings, and from completions to text and records.
+//! The `runner` command: flags in, and text and records out. It owns the terminal, the signals and the exit codes.
 
 #[macro_use]
 mod log;
 
 mod args;
+mod command_line;
 mod commands;
-mod engine;
 mod exit;
+mod explain;
 mod files;
-mod hub;
-mod memory;
-mod record;
-mod row;
-mod settings;
+mod foreground;
+mod observer;
+mod rows;
 mod signals;
-mod sources;
+mod spelling;
 
 #[global_allocator]
-static ALLOCATOR: text::TemplateAllocator = text::TemplateAllocator;
+static ALLOCATOR: engine::TemplateAllocator = engine::TemplateAllocator;
 
 fn main() {
     exit::with_result_of(|| {
         signals::install()?;
-        commands::run(args::parse(std::env::args_os().collect())?)
+        command_line::run(std::env::args_os().collect())
     })
 }

@@ -50,19 +50,21 @@ pub fn resume() -> bool {
 }
 
 /// While this lives, a signal only sets the flag, which the holder must watch.
-pub struct Deferred(bool);
+pub struct Deferred {
+    exited_at_once_before: bool,
+}
 
 pub fn defer() -> Deferred {
-    Deferred(EXIT_AT_ONCE.swap(false, SeqCst))
+    Deferred { exited_at_once_before: EXIT_AT_ONCE.swap(false, SeqCst) }
 }
 
 /// While this lives, a signal ends the process again: for a write that may block on a full pipe.
 pub fn allow() -> Deferred {
-    Deferred(EXIT_AT_ONCE.swap(true, SeqCst))
+    Deferred { exited_at_once_before: EXIT_AT_ONCE.swap(true, SeqCst) }
 }
 
 impl Drop for Deferred {
     fn drop(&mut self) {
-        EXIT_AT_ONCE.store(self.0, SeqCst);
+        EXIT_AT_ONCE.store(self.exited_at_once_before, SeqCst);
     }
 }

@@ -1,13 +1,11 @@
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../crates/cli/row.rs"]
-mod row;
+use engine::{JsonRow, PartialSettings, SettingLayers, parse_object};
 
 libfuzzer_sys::fuzz_target!(|line: &str| {
-    let names =
-        [("temp", "temp"), ("temperature", "temp"), ("n_predict", "n_predict")].map(|(a, b)| (a.into(), b.into()));
     for line in [line.into(), format!("{{\"lora\": {line}}}"), format!("{{\"messages\": [{{{line}}}]}}")] {
-        let _ = row::parse_object(&line).and_then(|object| row::Row::from_object(object, &names));
+        let row = parse_object(&line).and_then(JsonRow::new);
+        let settings = row.and_then(|row| PartialSettings::from_json(&row.settings));
+        let _ = settings.and_then(|settings| SettingLayers::default().resolve(&settings));
     }
 });

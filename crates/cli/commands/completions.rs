@@ -11,8 +11,8 @@ pub struct Args {
     kind: String,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let (mut command, mut out) = (crate::args::command(), Vec::new());
+pub fn run(args: &Args, mut command: clap::Command) -> Result<()> {
+    let mut out = Vec::new();
     match Shell::from_str(&args.kind, false) {
         Ok(shell) => clap_complete::generate(shell, &mut command, "runner", &mut out),
         Err(_) => clap_mangen::Man::new(command.version(env!("CARGO_PKG_VERSION"))).render(&mut out)?,

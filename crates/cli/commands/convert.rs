@@ -1,15 +1,16 @@
 //! `runner convert`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use convert::{Base, OutType, Plan};
+use engine::Task;
 use gguf::Gguf;
 use graph::{Adapter, AdapterFile, Model};
+use hub::Repo;
+use indicatif::HumanBytes;
 
-use crate::hub::{Access, Repo};
-use crate::{files, memory, sources};
+use crate::{files, observer};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,40 +29,45 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let failure = || format!("{} cannot be converted", args.source.display());
-    let source = locate(&args.source, sources::fetch_checkpoint).with_context(failure)?;
+    let source = locate(&args.source, Repo::fetch_checkpoint).with_context(failure)?;
     let mut inputs: Vec<_> = source.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     inputs.retain(|path| path.extension().is_none_or(|ending| ending != "gguf"));
     if inputs.iter().chain([&source]).chain(&args.base).any(|input| files::is_same_file(input, &args.output)) {
         bail!("{} is one of the inputs; write to another file", args.output.display());
     }
-    let base = args.base.as_ref().filter(|base| base.is_file());
-    let base = base
-        .map(|base| Gguf::open(base).with_context(|| format!("the base model {} cannot be read", base.display())))
-        .transpose()?;
+    let mut base = None;
+    if let Some(path) = args.base.as_ref().filter(|base| base.is_file()) {
+        base = Some(Gguf::open(path).with_context(|| format!("the base model {} cannot be read", path.display()))?);
+    }
     let (plan, is_adapter) = plan(args, &source, base.as_ref()).with_context(failure)?;
-    files::write_checked(
+    let progress = observer::access().observer.begin(Task::Convert(&args.source.to_string_lossy()));
+    hub::write_checked(
         &args.output,
-        |out: &mut dyn Write| sources::write_plan(&plan, out, &args.source.to_string_lossy()).with_context(failure),
+        |out| engine::write_plan(&plan, out, &*progress).with_context(failure),
         |written| {
             check_loads(Gguf::from_file(written)?, is_adapter, base.as_ref(), source.is_dir()).with_context(failure)
         },
     )?;
-    note!("wrote {} ({})", args.output.display(), memory::show(plan.bytes()));
+    drop(progress);
+    note!("wrote {} ({})", args.output.display(), HumanBytes(plan.bytes() as u64));
     Ok(())
 }
 
 /// A local path as it is, or the folder that `fetch` fills from the hub.
-fn locate(name: &Path, fetch: impl FnOnce(&Repo) -> Result<PathBuf>) -> Result<PathBuf> {
-    sources::as_hub_id(name).map_or_else(|| Ok(name.into()), |id| fetch(&Repo::open(&id, &Access::default())?))
+fn locate(name: &Path, fetch: impl FnOnce(&Repo) -> Result<PathBuf, hub::Error>) -> Result<PathBuf> {
+    match engine::as_hub_id(name) {
+        Some(id) => Ok(fetch(&Repo::open(&id, &observer::access())?)?),
+        None => Ok(name.into()),
+    }
 }
 
-fn fetch_config(repo: &Repo) -> Result<PathBuf> {
+fn fetch_config(repo: &Repo) -> Result<PathBuf, hub::Error> {
     repo.fetch("config.json")?;
     Ok(repo.snapshot())
 }
 
 fn plan(args: &Args, source: &Path, base: Option<&Gguf>) -> Result<(Plan, bool)> {
-    if !sources::is_adapter_folder(source) {
+    if !source.join("adapter_config.json").exists() {
         if args.base.is_some() {
             bail!("--base is for PEFT adapters, and there is no adapter_config.json here");
         }

@@ -1,106 +1,102 @@
-//! The main job: one prompt, one output. Batches and chats start here too.
-
-use std::path::Path;
+//! The main command: one prompt, one output. Batches and chats start here too.
 
 use anyhow::{Result, bail};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
+use engine::{Row, SettingLayers};
+use ggml::Device;
+use indicatif::HumanBytes;
 
 use super::{batch, chat};
-use crate::args::RunArgs;
-use crate::engine::{self, Engine, Prepared};
+use crate::args::{RunArgs, Setup};
 use crate::exit::usage;
-use crate::files::print;
-use crate::row::{Prompt, Row};
-use crate::settings::Resolver;
+use crate::files::{print, print_line};
+use crate::{explain, foreground, spelling};
 
 pub fn run(args: &RunArgs, matches: &ArgMatches) -> Result<()> {
     if args.list_devices {
-        return engine::list_devices();
+        return list_devices();
     }
     let setup = &args.setup;
-    let resolver = Resolver::new(&setup.settings, &setup.prompt, matches)?;
-    setup.model.source.name()?;
-    resolver.check_flags(setup.model.model_draft.is_some(), args.batch.batch.is_some())?;
     let is_batch = args.batch.batch.is_some();
-    // As in llama.cpp, -cnv -st with a prompt is one turn.
-    let is_one_turn =
-        args.chat.conversation && setup.settings.chat && (setup.prompt.prompt.is_some() || setup.prompt.file.is_some());
-    let is_interactive = args.chat.is_interactive() && !is_one_turn;
-    let prints_records = args.json || is_batch;
+    let settings = setup.settings(matches, is_batch)?;
+    setup.model.source.name()?;
     if !is_batch && !args.chat.conversation {
-        resolver.check_reasoning_applies()?;
+        Setup::check_reasoning_applies(&settings)?;
     }
-    let names_a_shard = matches.value_source("shard") == Some(ValueSource::CommandLine);
-    let without_effect = [
-        // clap waives a flag's need for another that conflicts with a third, as --batch does with -p.
-        (
-            (args.output.is_some() || names_a_shard) && !is_batch,
-            "-o (--output) and --shard need --batch; redirect stdout instead",
-        ),
-        (args.chat.has_affixes() && !is_interactive, "--in-prefix and --in-suffix need -i or -cnv"),
-        (
-            setup.settings.logprobs && !prints_records,
-            "--logprobs needs --json, because the plain text has no place for them",
-        ),
-        (
-            args.display_prompt && (prints_records || is_interactive),
-            "--display-prompt is for the plain text of one prompt, and not for --json, --batch, -i or -cnv",
-        ),
-    ];
-    if let Some((_, why)) = without_effect.into_iter().find(|(found, _)| *found) {
-        return Err(usage(why));
-    }
-    if let Some(input) = &args.batch.batch {
-        return batch::run(args, input, resolver);
-    }
-    if is_interactive {
-        return chat::run(args, Engine::load(&setup.model, resolver)?);
-    }
-    let text = setup.prompt.read()?;
-    let mut engine = Engine::load(&setup.model, resolver)?;
-    let prepared = engine.prepare(&Row::new(Prompt::Text(text.clone())), Path::new(""), rand::random)?;
-    explain(args, &engine, &prepared);
+    // As in llama.cpp, -cnv -st with a prompt is one turn.
+    let has_prompt = setup.prompt.prompt.is_some() || setup.prompt.file.is_some();
+    let is_one_turn = args.chat.conversation && setup.settings.chat && has_prompt;
+    let is_interactive = args.chat.is_interactive() && !is_one_turn;
+    refuse_flags_without_effect(args, matches, is_interactive)?;
 
-    let mut started = args.display_prompt && !args.json;
-    if started {
-        print(&text)?;
+    match &args.batch.batch {
+        Some(input) => batch::run(args, input, settings),
+        None if is_interactive => chat::run(args, settings),
+        None => run_one(args, settings),
     }
-    let record = engine.run(prepared, |text| {
-        started = true;
+}
+
+fn list_devices() -> Result<()> {
+    for device in Device::all() {
+        let free = HumanBytes(device.free_bytes() as u64);
+        print_line(format!("{}: {} ({free} free)", device.name(), device.description()))?;
+    }
+    Ok(())
+}
+
+fn refuse_flags_without_effect(args: &RunArgs, matches: &ArgMatches, is_interactive: bool) -> Result<()> {
+    let is_batch = args.batch.batch.is_some();
+    let prints_records = args.json || is_batch;
+    // clap waives a flag's need for another that conflicts with a third, as --batch does with -p.
+    let names_a_shard = matches.value_source("shard") == Some(ValueSource::CommandLine);
+    if (args.output.is_some() || names_a_shard) && !is_batch {
+        return Err(usage("-o (--output) and --shard need --batch; redirect stdout instead"));
+    }
+    if args.chat.has_affixes() && !is_interactive {
+        return Err(usage("--in-prefix and --in-suffix need -i or -cnv"));
+    }
+    if args.setup.settings.logprobs && !prints_records {
+        return Err(usage("--logprobs needs --json, because the plain text has no place for them"));
+    }
+    if args.display_prompt && (prints_records || is_interactive) {
+        return Err(usage(
+            "--display-prompt is for the plain text of one prompt, and not for --json, --batch, -i or -cnv",
+        ));
+    }
+    Ok(())
+}
+
+fn run_one(args: &RunArgs, settings: SettingLayers) -> Result<()> {
+    let prompt = args.setup.prompt.read()?;
+    let engine = args.setup.model.builder()?.settings(settings).load()?;
+    let prepared = engine.prepare(Row::text(&prompt))?;
+    explain::before_running(args, &engine, &prepared);
+
+    let mut has_printed = args.display_prompt;
+    if args.display_prompt {
+        print(&prompt)?;
+    }
+    let record = foreground::run(&engine, prepared, |text| {
+        has_printed = true;
         if args.json { Ok(()) } else { print(text) }
     })?;
     if args.json {
         print(record.to_line())?;
-    } else if started || record.error.is_none() {
+    } else if has_printed || record.error.is_none() {
         print("\n")?;
     }
     if let Some(error) = &record.error {
         bail!("{error}");
     }
-    record.warning().inspect(|warning| note!("warning: {warning}"));
-    if !args.json && setup.settings.num_return_sequences > 1 {
+    if let Some(warning) = record.warning() {
+        note!("warning: {}", warning.spelled(spelling::as_flag));
+    }
+    if !args.json && !record.alternatives.is_empty() {
         note!("note: only the best sequence is printed; --json gives the others");
     }
-    note!("{}", record.speed_summary());
+    note!("{}", explain::speed(&record));
     // Unmapping and freeing is the system's job from here.
     std::mem::forget(engine);
     Ok(())
-}
-
-/// What `--verbose` and `--verbose-prompt` ask for.
-pub fn explain(args: &RunArgs, engine: &Engine, Prepared { record, request, .. }: &Prepared) {
-    if args.verbose {
-        for (name, value) in &record.settings {
-            let is_setting = engine.resolver.spellings().iter().any(|(_, known)| known == name);
-            note!("{name} = {value} (from {})", if is_setting { engine.resolver.origin(name) } else { "loading" });
-        }
-    }
-    if args.verbose_prompt {
-        note!("the prompt has {} tokens:", record.prompt_tokens.len());
-        record.prompt_tokens.iter().for_each(|&token| note!("{}", super::tokenize::show(&engine.tokenizer, token)));
-    }
-    if let Some(trained) = engine.model.trained_context().filter(|&trained| request.context > trained) {
-        note!("warning: -c {} is beyond the {trained} tokens that the model was trained on", request.context);
-    }
 }

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gguf::{Gguf, Value};
+use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::args::SourceArgs;
 use crate::exit::usage;
 use crate::files::print_line;
-use crate::memory;
 
 /// Longer lists, such as a vocabulary, are given by their length.
 const LONGEST_LIST: usize = 64;
@@ -31,13 +31,16 @@ pub fn run(Args { path, json, mut source }: Args) -> Result<()> {
         return Err(usage("give only one of FILE, -m (--model) and -hf (--hf-repo)"));
     }
     source.model = path.or(source.model);
-    let file = source.open()?;
+    let file = source.open()?.gguf;
     let parameters: usize = file.tensors().iter().map(|tensor| tensor.shape.iter().product::<usize>()).sum();
     if json {
         return print_line(to_json(&file, parameters));
     }
-    let mut lines =
-        vec![format!("{} tensors, {parameters} parameters, {}\n", file.tensors().len(), memory::show(file.size()))];
+    let mut lines = vec![format!(
+        "{} tensors, {parameters} parameters, {}\n",
+        file.tensors().len(),
+        HumanBytes(file.size() as u64)
+    )];
     lines.extend(file.metadata.iter().map(|(key, value)| format!("{} = {value}", key.escape_debug())));
     lines.push(String::new());
     lines.extend(

@@ -6,8 +6,6 @@ use anyhow::{Result, bail};
 use text::Encoding;
 
 use crate::args::ModelArgs;
-use crate::engine::Engine;
-use crate::settings::Resolver;
 use crate::{files, log};
 
 #[derive(clap::Args)]
@@ -31,11 +29,13 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     args.model.refuse_draft_model("perplexity")?;
     let (text, size) = (files::read_prompt(&args.file)?, args.ctx_size as usize);
-    let mut engine = Engine::load(&args.model, Resolver::plain()?)?;
-    if engine.model.decoder_start().is_some() {
-        bail!("perplexity needs a decoder-only model: T5 scores a target for a source, not a running text");
+    let engine = args.model.builder()?.load()?;
+    if engine.model().has_encoder() {
+        bail!(
+            "perplexity needs a decoder-only model: an encoder-decoder scores a target for a source, not a running text"
+        );
     }
-    let encode = |text| engine.tokenizer.encode(text, Encoding { bos: true, eos: false, parse_special: false });
+    let encode = |text| engine.tokenizer().encode(text, Encoding { bos: true, eos: false, parse_special: false });
     let (tokens, bos) = (encode(&text)?, encode("")?);
     let chunks: Vec<_> = tokens.chunks_exact(size).take(args.chunks.map_or(usize::MAX, usize::from)).collect();
     if chunks.is_empty() {
@@ -45,15 +45,13 @@ pub fn run(args: &Args) -> Result<()> {
         (log::bar("{wide_bar} {pos}/{len} chunks, {eta} left", String::new(), Some(chunks.len() as u64)), Vec::new());
     for chunk in bar.wrap_iter(chunks.iter()) {
         let (read, scored) = chunk.split_at(size / 2 + 1);
-        engine.replay(None, &[&bos, &read[bos.len()..]].concat(), scored, |token, logits| {
-            surprises.push(f64::from(kernels::log_sum_exp(logits) - logits[token as usize]));
-        })?;
+        let surprise = |token, logits: &[f32]| f64::from(kernels::log_sum_exp(logits) - logits[token as usize]);
+        surprises.extend(engine.score(None, &[&bos, &read[bos.len()..]].concat(), scored, surprise)?);
     }
     let count = surprises.len() as f64;
     let mean = surprises.iter().sum::<f64>() / count;
-    let error = mean.exp()
-        * (surprises.iter().map(|surprise| (surprise - mean).powi(2)).sum::<f64>() / count / (count - 1.0).max(1.0))
-            .sqrt();
+    let variance = surprises.iter().map(|surprise| (surprise - mean).powi(2)).sum::<f64>() / count;
+    let error = mean.exp() * (variance / (count - 1.0).max(1.0)).sqrt();
     if args.json {
         return files::print_line(serde_json::json!({
             "perplexity": mean.exp(),

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use text::{Encoding, Tokenizer};
 
 use crate::args::{PromptArgs, SourceArgs};
+use crate::explain::show_token;
 use crate::files::print;
 
 #[derive(clap::Args)]
@@ -24,25 +25,16 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let tokenizer = Tokenizer::load(&args.source.open()?.metadata).with_context(|| args.source.failure())?;
-    crate::engine::show_notes(&tokenizer.notes());
-    let tokens = tokenizer.encode(
-        &args.prompt.read()?,
-        Encoding { bos: !args.no_bos, eos: true, parse_special: !args.no_parse_special },
-    )?;
-    print(if args.ids {
-        format!("{tokens:?}\n")
-    } else {
-        tokens.iter().map(|&token| show(&tokenizer, token) + "\n").collect()
-    })
-}
-
-/// A token's id and its text, with bytes that are not whole characters escaped.
-pub fn show(tokenizer: &Tokenizer, token: u32) -> String {
-    let bytes = tokenizer.bytes(token);
-    let text: String = bytes
-        .utf8_chunks()
-        .map(|chunk| format!("{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii()))
-        .collect();
-    format!("{token:>6} \"{text}\"")
+    let file = args.source.open()?;
+    let tokenizer =
+        Tokenizer::load(&file.gguf.metadata).with_context(|| format!("the model {} cannot be loaded", file.name))?;
+    for note in tokenizer.notes() {
+        note!("note: {note}");
+    }
+    let encoding = Encoding { bos: !args.no_bos, eos: true, parse_special: !args.no_parse_special };
+    let tokens = tokenizer.encode(&args.prompt.read()?, encoding)?;
+    if args.ids {
+        return print(format!("{tokens:?}\n"));
+    }
+    print(tokens.iter().map(|&token| show_token(&tokenizer, token) + "\n").collect::<String>())
 }

@@ -45,6 +45,8 @@ pub struct Speeds {
     pub weight_bytes: usize,
     /// How fast the engine's threads read the model's tensors when they do nothing else with them.
     pub memory_bytes_per_second: f64,
+    /// The number of those threads.
+    pub threads: usize,
 }
 
 /// One kind of pass, and its times so far.
@@ -136,6 +138,7 @@ impl Workload {
             passes: all.into_iter().map(summary).collect(),
             weight_bytes: chosen.variant.model.weight_bytes(),
             memory_bytes_per_second: median(read_rates),
+            threads: pool.threads(),
         })
     }
 }

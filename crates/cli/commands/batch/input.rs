@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use crate::args::Shard;
 use crate::exit::Exit;
 use crate::files::{self, MAX_TEXT_BYTES};
 use crate::signals;
@@ -17,26 +18,6 @@ pub struct Line {
     pub number: usize,
     pub ordinal: usize,
     pub text: Result<String>,
-}
-
-/// Shard `index` of `count` takes the rows whose ordinals leave that remainder, so 0 and `count` name the same one.
-#[derive(Clone, Copy)]
-pub struct Shard {
-    index: usize,
-    count: usize,
-}
-
-impl std::str::FromStr for Shard {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers = text
-            .split_once('/')
-            .and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }));
-        numbers
-            .filter(|shard| shard.count > 0 && shard.index <= shard.count)
-            .ok_or("not I/N with I at most N, such as 2/8")
-    }
 }
 
 pub fn is_plain_text(path: &Path) -> bool {
@@ -76,7 +57,7 @@ fn read_lines(path: &Path, shard: Shard, mut take: impl FnMut(Line) -> bool) -> 
             }
             Ok(text) => Ok(text.into()),
         };
-        if ordinal % shard.count == shard.index % shard.count && !take(Line { number, ordinal, text }) {
+        if shard.takes(ordinal) && !take(Line { number, ordinal, text }) {
             break;
         }
     }
@@ -85,27 +66,33 @@ fn read_lines(path: &Path, shard: Shard, mut take: impl FnMut(Line) -> bool) -> 
 
 /// The number of rows, if the input can be read twice.
 pub fn count_rows(path: &Path, shard: Shard) -> Result<Option<u64>> {
+    if !is_file(path) {
+        return Ok(None);
+    }
     let mut count = 0;
-    let counted = |_| {
+    read_lines(path, shard, |_| {
         count += 1;
         true
-    };
-    is_file(path).then(|| read_lines(path, shard, counted)).transpose().map(|done| done.map(|()| count))
+    })?;
+    Ok(Some(count))
 }
 
 pub struct Input {
     lines: Receiver<Result<Line>>,
     /// A file's next line is never far off, so it is worth waiting for.
-    is_file: bool,
+    pub is_file: bool,
     pub ended: bool,
 }
 
 impl Input {
     pub fn open(path: &Path, shard: Shard) -> Self {
-        let ((sender, lines), owned) = (mpsc::sync_channel(4), path.to_owned());
+        let (sender, lines) = mpsc::sync_channel(4);
+        let owned = path.to_owned();
         std::thread::spawn(move || {
-            read_lines(&owned, shard, |line| sender.send(Ok(line)).is_ok())
-                .map_err(|error| sender.send(Err(error)).is_ok())
+            if let Err(error) = read_lines(&owned, shard, |line| sender.send(Ok(line)).is_ok()) {
+                // If nobody listens, the batch has ended for another reason.
+                let _ = sender.send(Err(error));
+            }
         });
         Self { lines, is_file: is_file(path), ended: false }
     }

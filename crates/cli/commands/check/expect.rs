@@ -1,29 +1,44 @@
 //! What a case expects, and how an output falls short of it.
 
 use anyhow::{Context, Result};
+use engine::Record;
 use regex::Regex;
 use serde::Deserialize;
 
-use crate::record::Record;
-
 const DEFAULT_TOLERANCE: f64 = 0.002;
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Expect {
     pub text: Option<String>,
     pub tokens: Option<Vec<u32>>,
     pub logprobs: Option<Vec<f64>>,
     tolerance: Option<f64>,
-    #[serde(default, deserialize_with = "crate::settings::one_or_many")]
-    contains: Vec<String>,
+    contains: Option<Parts>,
     regex: Option<String>,
     json: Option<bool>,
 }
 
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a string, or a list of strings")]
+enum Parts {
+    One(String),
+    Many(Vec<String>),
+}
+
 impl Expect {
     pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+        let has_exact = self.text.is_some() || self.tokens.is_some() || self.logprobs.is_some();
+        !has_exact && self.parts().is_empty() && self.regex.is_none() && self.json.is_none()
+    }
+
+    /// What the text must contain.
+    fn parts(&self) -> &[String] {
+        match &self.contains {
+            None => &[],
+            Some(Parts::One(part)) => std::slice::from_ref(part),
+            Some(Parts::Many(parts)) => parts,
+        }
     }
 
     /// The regular expression, after checking what can be checked before a run.
@@ -49,18 +64,15 @@ impl Expect {
             let at = expected.iter().zip(&record.tokens).take_while(|(a, b)| a == b).count();
             problems.push(format!("the tokens differ from index {at} on:\n- {expected:?}\n+ {:?}", record.tokens));
         }
-        problems.extend(self.logprobs_problem(record));
-        problems.extend(
-            self.contains
-                .iter()
-                .filter(|part| !text.contains(*part))
-                .map(|part| format!("{part:?} is not in the text {text:?}")),
-        );
-        problems.extend(
-            self.compile()?
-                .filter(|regex| !regex.is_match(text))
-                .map(|regex| format!("/{regex}/ does not match the text {text:?}")),
-        );
+        if let Some(problem) = self.logprobs_problem(record) {
+            problems.push(problem);
+        }
+        for part in self.parts().iter().filter(|part| !text.contains(*part)) {
+            problems.push(format!("{part:?} is not in the text {text:?}"));
+        }
+        if let Some(regex) = self.compile()?.filter(|regex| !regex.is_match(text)) {
+            problems.push(format!("/{regex}/ does not match the text {text:?}"));
+        }
         match (self.json, serde_json::from_str::<serde::de::IgnoredAny>(text)) {
             (Some(true), Err(error)) => problems.push(format!("the text {text:?} is not valid JSON: {error}")),
             (Some(false), Ok(_)) => problems.push(format!("the text {text:?} is valid JSON")),

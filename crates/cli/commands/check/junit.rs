@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::{Outcome, Verdict};
+use super::outcome::{Outcome, Verdict};
 
 /// XML 1.0 cannot hold most control characters, even escaped.
 fn legal(text: &str) -> String {

@@ -2,21 +2,20 @@
 
 mod expect;
 mod junit;
+mod outcome;
 mod suite;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use engine::{Engine, Record};
 
+use self::outcome::{Outcome, Verdict};
 use self::suite::{Case, Suite};
-use super::batch::derive_seed;
 use crate::args::ModelArgs;
-use crate::engine::Engine;
 use crate::exit::Exit;
-use crate::record::Record;
-use crate::settings::Resolver;
-use crate::{files, signals};
+use crate::{files, foreground, rows, signals, spelling};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,55 +32,49 @@ pub struct Args {
     model: ModelArgs,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Passed,
-    Failed,
-    Error,
-}
-
-struct Outcome {
-    name: String,
-    verdict: Verdict,
-    details: String,
-    seconds: f64,
-}
-
-/// The model that the last case ran on, which the next mostly wants too.
 struct Runner<'a> {
     flags: &'a ModelArgs,
     folder: &'a Path,
+    /// The model that the last case ran on, which the next mostly wants too, and its name.
     loaded: Option<(String, Engine)>,
 }
 
 impl Runner<'_> {
-    fn run(&mut self, case: &Case) -> Result<Record> {
+    fn engine_for(&mut self, case: &Case) -> Result<Engine> {
         let mut args = self.flags.clone();
         if !args.source.is_named_by_flag() {
-            (args.source.model, args.source.hf_repo) = case.model.clone();
+            args.source.model = case.model.clone();
+            args.source.hf_repo = case.hub_model.clone();
         }
-        // Adapters are loaded with the model, because some of them change it.
-        let mut row = case.row.clone();
-        if let Some(loras) = row.loras.take().filter(|_| args.lora.is_empty() && args.lora_scaled.is_empty()) {
-            args.lora_scaled = loras.iter().map(|lora| format!("{}:{}", lora.path.display(), lora.scale)).collect();
+        let name = args.source.name()?;
+        // Another model is freed before this one is loaded.
+        let engine = match self.loaded.take().filter(|(known, _)| *known == name) {
+            Some((_, engine)) => engine,
+            None => args.builder()?.load()?,
+        };
+        self.loaded = Some((name, engine.clone()));
+        Ok(engine)
+    }
+
+    fn run(&mut self, case: &Case) -> Result<Record> {
+        let engine = self.engine_for(case)?;
+        let mut written = case.row.clone();
+        if !engine.default_adapters().is_empty() {
+            written.adapters = None;
         }
-        let key = format!("{} {:?}", args.source.name()?, args.loras()?);
-        let kept = self.loaded.take().filter(|(known, _)| *known == key).map(|(_, engine)| engine);
-        let engine = kept.map_or_else(|| Engine::load(&args, Resolver::plain()?), Ok)?;
-        let engine = &mut self.loaded.insert((key, engine)).1;
-        let prepared = engine.prepare(&row, self.folder, || derive_seed(0, &case.name))?;
-        let record = engine.run(prepared, |_| Ok(()))?;
-        match &record.error {
-            Some(error) => bail!("{error}"),
-            None => Ok(record),
-        }
+        let mut row = rows::open(written, &engine, self.folder)?;
+        row.settings.logprobs = Some(true);
+        row.fallback_seed = Some(rows::derive_seed(0, &case.name));
+        Ok(foreground::run(&engine, engine.prepare(row)?, |_| Ok(()))?.into_result()?)
     }
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    args.junit.iter().try_for_each(|junit| files::protect(junit, &[&args.suite]))?;
-    let mut suite = Suite::read(&args.suite, Resolver::plain()?.spellings())?;
-    let mut runner = Runner { flags: &args.model, folder: files::folder_of(&args.suite), loaded: None };
+    if let Some(junit) = &args.junit {
+        files::protect(junit, &[&args.suite])?;
+    }
+    let mut suite = Suite::read(&args.suite)?;
+    let mut runner = Runner { flags: &args.model, folder: hub::folder_of(&args.suite), loaded: None };
     let (before, mut outcomes) = (suite.to_text(), Vec::new());
     for index in 0..suite.cases.len() {
         let began = Instant::now();
@@ -95,7 +88,7 @@ pub fn run(args: &Args) -> Result<()> {
             _ if signals::is_interrupted() => return Err(Exit::Interrupted.into()),
             Ok(problems) if problems.is_empty() => (Verdict::Passed, "ok", String::new()),
             Ok(problems) => (Verdict::Failed, "FAILED", problems.join("\n")),
-            Err(error) => (Verdict::Error, "ERROR", format!("{error:#}")),
+            Err(error) => (Verdict::Error, "ERROR", spelling::describe(&error, spelling::as_key)),
         };
         let name = suite.cases[index].name.clone();
         files::report(format!(
@@ -105,11 +98,11 @@ pub fn run(args: &Args) -> Result<()> {
         outcomes.push(Outcome { name, verdict, details, seconds: began.elapsed().as_secs_f64() });
     }
     if suite.to_text() != before {
-        files::write_atomically(&args.suite, |out| Ok(out.write_all(suite.to_text().as_bytes())?))?;
+        files::write_whole(&args.suite, |out| out.write_all(suite.to_text().as_bytes()))?;
         note!("updated {}", args.suite.display());
     }
     if let Some(path) = &args.junit {
-        files::write_atomically(path, |out| Ok(junit::write(out, &args.suite.to_string_lossy(), &outcomes)?))?;
+        files::write_whole(path, |out| junit::write(out, &args.suite.to_string_lossy(), &outcomes))?;
     }
     let failed = outcomes.iter().filter(|outcome| outcome.verdict != Verdict::Passed).count();
     files::report(format!("{} passed, {failed} failed", outcomes.len() - failed))?;

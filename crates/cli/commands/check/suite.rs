@@ -3,15 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use engine::{JsonRow, Record, Setting};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml_edit::{Array, DocumentMut, Item};
 
 use super::expect::Expect;
-use crate::record::Record;
-use crate::row::Row;
-use crate::settings::subject;
-use crate::{files, sources};
+use crate::files;
 
 const VERSION: i64 = 1;
 
@@ -44,9 +42,10 @@ struct Entry {
 
 pub struct Case {
     pub name: String,
-    /// A path, or a hub id.
-    pub model: (Option<PathBuf>, Option<String>),
-    pub row: Row,
+    /// It has exactly one of these two.
+    pub model: Option<PathBuf>,
+    pub hub_model: Option<String>,
+    pub row: JsonRow,
     pub expect: Expect,
 }
 
@@ -57,7 +56,7 @@ pub struct Suite {
 }
 
 impl Suite {
-    pub fn read(path: &Path, spellings: &[(String, String)]) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<Self> {
         let (text, folder) = (files::read_text(path)?, path.parent().unwrap_or(path));
         // A checkout with CRLF must have the same prompts as one with LF.
         let (crlf, text) = (text.contains("\r\n"), text.replace("\r\n", "\n"));
@@ -73,7 +72,7 @@ impl Suite {
             for entry in std::mem::take(&mut file.case) {
                 let name = entry.name.clone();
                 anyhow::ensure!(cases.iter().all(|case| case.name != name), "two cases are called {name:?}");
-                cases.push(file.case(entry, folder, spellings).with_context(|| format!("case {name:?}"))?);
+                cases.push(file.case(entry, folder).with_context(|| format!("case {name:?}"))?);
             }
             anyhow::ensure!(!cases.is_empty(), "it has no [[case]]");
             Ok(Self { cases, document, crlf })
@@ -92,7 +91,9 @@ impl Suite {
         }
         let mut set = |key: &str, mut value: toml_edit::Value| {
             let item = &mut case["expect"][key];
-            item.as_value().inspect(|old| *value.decor_mut() = old.decor().clone());
+            if let Some(old) = item.as_value() {
+                *value.decor_mut() = old.decor().clone();
+            }
             *item = value.into();
         };
         if is_new || expect.text.as_ref().is_some_and(|text| *text != record.text) {
@@ -124,48 +125,50 @@ impl Suite {
 }
 
 impl File {
-    fn case(&self, mut entry: Entry, folder: &Path, spellings: &[(String, String)]) -> Result<Case> {
-        let model = match (entry.model, entry.hf) {
-            (None, None) => (self.model.clone(), self.hf.clone()),
-            own => own,
-        };
-        anyhow::ensure!(
-            model.0.is_some() != model.1.is_some(),
-            "give exactly one of model and hf, for the case or the suite"
-        );
+    fn case(&self, mut entry: Entry, folder: &Path) -> Result<Case> {
+        if entry.model.is_none() && entry.hf.is_none() {
+            entry.model = self.model.clone();
+            entry.hf = self.hf.clone();
+        }
+        if entry.model.is_some() == entry.hf.is_some() {
+            bail!("give exactly one of model and hf, for the case or the suite");
+        }
         if let Some(path) = &entry.prompt_file {
-            anyhow::ensure!(
-                entry.row.insert("prompt".into(), files::read_prompt(&folder.join(path))?.into()).is_none(),
-                "give only one of prompt and prompt_file"
-            );
+            let prompt = files::read_prompt(&folder.join(path))?;
+            if entry.row.insert("prompt".into(), prompt.into()).is_some() {
+                bail!("give only one of prompt and prompt_file");
+            }
         }
         if let Some(Value::Object(settings)) = entry.row.shift_remove("settings") {
             entry.row.extend(settings);
         }
-        let subject_of = |key: &String| {
-            subject(spellings.iter().find(|(spelling, _)| spelling == key).map_or(key, |(_, name)| name)).to_owned()
-        };
         let mut object = self.settings.clone();
         object.retain(|key, _| entry.row.keys().all(|own| subject_of(own) != subject_of(key)));
-        object.extend(self.lora.clone().map(|lora| ("lora".into(), lora)));
+        if let Some(lora) = &self.lora {
+            object.insert("lora".into(), lora.clone());
+        }
         object.extend(entry.row);
-        let mut row = Row::from_object(object, spellings)?;
+        let mut row = JsonRow::new(object)?;
         if let Some(key) = row.meta.keys().next() {
             bail!("{key} is not a setting or a key of a case; expected values go under expect");
         }
-        for lora in row.loras.iter_mut().flatten() {
-            let beside = folder.join(&lora.path);
-            if beside.exists() || sources::as_hub_id(&lora.path).is_none() {
-                lora.path = beside;
+        for adapter in row.adapters.iter_mut().flatten() {
+            let beside = folder.join(&adapter.name);
+            if beside.exists() || engine::as_hub_id(adapter.name.as_ref()).is_none() {
+                adapter.name = beside.to_str().context("the suite's path is not valid UTF-8")?.into();
             }
         }
-        row.settings.insert("logprobs".into(), true.into());
         entry.expect.compile()?;
-        Ok(Case {
-            name: entry.name,
-            model: (model.0.map(|path| folder.join(path)), model.1),
-            row,
-            expect: entry.expect,
-        })
+        let model = entry.model.map(|path| folder.join(path));
+        Ok(Case { name: entry.name, model, hub_model: entry.hf, row, expect: entry.expect })
+    }
+}
+
+/// What `key` decides. A case's key replaces the suite's with the same subject.
+fn subject_of(key: &str) -> &str {
+    match Setting::from_key(key.trim_end_matches("_file")) {
+        Some(setting) if Setting::CONSTRAINTS.contains(&setting) => "the constraint",
+        Some(setting) => setting.name(),
+        None => key,
     }
 }

@@ -1,13 +1,12 @@
 //! The usual reasons for two outputs to differ, in the order in which to rule them out.
 
 use anyhow::Result;
+use engine::{Engine, Precision};
 use serde_json::{Map, Value};
 use text::Tokenizer;
 
 use super::side::{Observed, TOLERANCE, logprobs};
-use crate::commands::tokenize::show;
-use crate::engine::Engine;
-use crate::row::Lora;
+use crate::explain::show_token;
 
 /// The settings that change the logits, and not what is done with them.
 pub const ARITHMETIC: [&str; 7] =
@@ -18,7 +17,7 @@ pub fn prompt(tokenizer: &Tokenizer, a: &[u32], b: &[u32]) -> Option<String> {
         return None;
     }
     let describe =
-        |token: Option<&u32>| token.map_or("the end".into(), |&token| show(tokenizer, token).trim().to_owned());
+        |token: Option<&u32>| token.map_or("the end".into(), |&token| show_token(tokenizer, token).trim().to_owned());
     for (longer, shorter, has, lacks) in [(a, b, "A", "B"), (b, a, "B", "A")] {
         let Some((first, rest)) = longer.split_first() else { continue };
         if rest == shorter && (Some(*first) == tokenizer.bos() || tokenizer.is_special(*first)) {
@@ -68,19 +67,20 @@ pub fn describe_settings(names: &[String], a: &Map<String, Value>, b: &Map<Strin
 }
 
 /// How far each log-probability that B states is from A's, with A's adapters at `factor` times their scale.
-fn gaps(engine: &mut Engine, b: &Observed, factor: f32, steps: usize) -> Result<Vec<f32>> {
-    let loras: Vec<_> =
-        engine.adapters.defaults.iter().map(|lora| Lora { scale: lora.scale * factor, ..lora.clone() }).collect();
-    let mut gaps = Vec::new();
-    let mut step = 0;
-    engine.replay(Some(&loras), &b.prompt_tokens, &b.tokens[..b.tokens.len().min(steps)], |_, logits| {
+fn gaps(engine: &Engine, b: &Observed, factor: f32, steps: usize) -> Result<Vec<f32>> {
+    let mut adapters = engine.default_adapters().to_vec();
+    for adapter in &mut adapters {
+        adapter.scale *= factor;
+    }
+    let tokens = &b.tokens[..b.tokens.len().min(steps)];
+    let mut stated = (0..tokens.len()).map(|step| b.stated_at(step)).collect::<Vec<_>>().into_iter();
+    let by_step = engine.score(Some(&adapters), &b.prompt_tokens, tokens, move |_, logits| {
         let ours = logprobs(logits);
-        for (token, theirs) in b.stated_at(step) {
-            gaps.push(ours.get(token as usize).map_or(f32::INFINITY, |ours| (ours - theirs).abs()));
-        }
-        step += 1;
+        let gap =
+            |(token, theirs): (u32, f32)| ours.get(token as usize).map_or(f32::INFINITY, |ours| (ours - theirs).abs());
+        stated.next().into_iter().flatten().map(gap).collect::<Vec<_>>()
     })?;
-    Ok(gaps)
+    Ok(by_step.concat())
 }
 
 fn largest(gaps: &[f32]) -> f32 {
@@ -88,12 +88,12 @@ fn largest(gaps: &[f32]) -> f32 {
 }
 
 /// Whether A's model, given B's prompt, has B's log-probabilities.
-pub fn model_fits(engine: &mut Engine, b: &Observed) -> Result<bool> {
+pub fn model_fits(engine: &Engine, b: &Observed) -> Result<bool> {
     Ok(largest(&gaps(engine, b, 1.0, usize::MAX)?) <= TOLERANCE)
 }
 
 /// Looks for the strength at which A's adapters give B's log-probabilities.
-pub fn adapter_scale(engine: &mut Engine, b: &Observed) -> Result<Option<String>> {
+pub fn adapter_scale(engine: &Engine, b: &Observed) -> Result<Option<String>> {
     const STEPS: usize = 24;
     // Some strength fits any one or two numbers.
     const LEAST_EVIDENCE: usize = 3;
@@ -101,13 +101,13 @@ pub fn adapter_scale(engine: &mut Engine, b: &Observed) -> Result<Option<String>
     let as_given = largest(&gaps_as_given);
     let evidence = gaps_as_given.iter().filter(|&&gap| gap > TOLERANCE).count();
     // Rounding inside a smaller type moves log-probabilities by itself.
-    let is_exact = engine.model.default_precision() == graph::Precision::F32;
+    let is_exact = engine.model().default_precision() == Precision::F32;
     let explained = if is_exact { TOLERANCE } else { TOLERANCE.max(as_given / 50.0) }.min(as_given / 4.0);
-    if engine.adapters.defaults.is_empty() {
+    if engine.default_adapters().is_empty() {
         return Ok(None);
     }
     // An adapter that cannot be scaled fits at no other strength.
-    let mut misfit = |factor: f32| gaps(engine, b, factor, STEPS).map_or(f32::INFINITY, |gaps| largest(&gaps));
+    let misfit = |factor: f32| gaps(engine, b, factor, STEPS).map_or(f32::INFINITY, |gaps| largest(&gaps));
     if misfit(0.0) <= explained {
         return Ok(Some("the adapter: B's log-probabilities are those of the model without it".into()));
     }

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use engine::{Engine, Record, Row};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::engine::Engine;
-use crate::files;
-use crate::row::Row;
+use crate::{files, foreground};
 
 /// Log-probabilities this close count as the same.
 pub const TOLERANCE: f32 = 0.002;
@@ -38,25 +37,17 @@ impl Observed {
         Ok(observed)
     }
 
-    pub fn generate(engine: &mut Engine, row: &Row, seed: u32) -> Result<Self> {
-        let mut prepared = engine.prepare(row, Path::new(""), || seed)?;
-        prepared.request.logprobs = true;
-        let record = engine.run(prepared, |_| Ok(()))?;
-        if let Some(error) = record.error {
-            bail!("{error}");
-        }
-        let (prompt_tokens, tokens, logprobs, settings) =
-            (record.prompt_tokens, record.tokens, record.logprobs, record.settings);
+    pub fn generate(engine: &Engine, mut row: Row) -> Result<Self> {
+        row.settings.logprobs = Some(true);
+        let record = foreground::run(engine, engine.prepare(row)?, |_| Ok(()))?.into_result()?;
+        let Record { prompt_tokens, tokens, logprobs, settings, .. } = record;
         Ok(Self { prompt_tokens, tokens, logprobs, settings, top_logprobs: None, prompt: None })
     }
 
     /// Adds the best candidates at each step, from the `engine` that generated this.
-    pub fn with_candidates(mut self, engine: &mut Engine) -> Result<Self> {
-        let mut steps = Vec::new();
-        engine.replay(None, &self.prompt_tokens, &self.tokens, |_, logits| {
-            steps.push(kernels::top_k(&logprobs(logits), CANDIDATES));
-        })?;
-        self.top_logprobs = Some(steps);
+    pub fn with_candidates(mut self, engine: &Engine) -> Result<Self> {
+        let best = |_, logits: &[f32]| kernels::top_k(&logprobs(logits), CANDIDATES);
+        self.top_logprobs = Some(engine.score(None, &self.prompt_tokens, &self.tokens, best)?);
         Ok(self)
     }
 

@@ -1,0 +1,119 @@
+//! The command line as a whole, and the command that it asks for. Help, completions and the man page come from here.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::args::{RunArgs, compat};
+use crate::commands::{bench, check, completions, convert, diff, generate, inspect, perplexity, tokenize};
+use crate::exit::{self, Exit};
+use crate::{files, log};
+
+const EXAMPLES: &str = "\
+Runs Llama-family and T5 models, with LoRA adapters, and gives the tokens that transformers gives.
+
+Examples:
+  runner -hf google/flan-t5-small -p \"translate English to German: The house is wonderful.\"
+  runner -m model.gguf --lora adapter.gguf -p \"Once upon a time\" -n 64 --temp 0
+  runner -m model.gguf -cnv
+  runner -m model.gguf --batch prompts.jsonl -o results.jsonl
+  runner convert my-finetune/ -o model.gguf --outtype q8_0";
+
+const EXIT_CODES: &str = "\
+llama.cpp's short flags work as shown in brackets, and long flags also take underscores.
+Exit codes: 0 done, 1 error, 2 wrong usage, 3 a check or some rows failed, 130 interrupted.";
+
+#[derive(Parser)]
+#[command(name = "runner", about = EXAMPLES, after_help = EXIT_CODES)]
+#[command(args_conflicts_with_subcommands = true, args_override_self = true, arg_required_else_help = false)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: RunArgs,
+    /// Print only errors to stderr
+    #[arg(long, global = true, help_heading = "Logs")]
+    log_disable: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Convert a Hugging Face model or a PEFT adapter to GGUF, or a GGUF to another type
+    Convert(convert::Args),
+    /// Run a suite of smoke tests
+    Check(check::Args),
+    /// Say why two set-ups, or one and transformers, give different output
+    Diff(Box<diff::Args>),
+    /// Print a text's tokens
+    Tokenize(tokenize::Args),
+    /// Print a GGUF file's metadata and tensors
+    Inspect(inspect::Args),
+    /// Measure prompt and decoding speed
+    Bench(bench::Args),
+    /// Measure perplexity on a text, as llama.cpp does
+    Perplexity(perplexity::Args),
+    /// Print shell completions or the man page
+    Completions(completions::Args),
+}
+
+struct Parsed {
+    cli: Cli,
+    /// Of the subcommand, if there is one. They tell given flags from defaults.
+    matches: ArgMatches,
+    /// The words, in clap's spelling.
+    words: Vec<OsString>,
+}
+
+fn command() -> clap::Command {
+    let features = ggml::cpu_features().join(" ");
+    let (release, revision, kernels) = (env!("CARGO_PKG_VERSION"), env!("RUNNER_REVISION"), graph::Isa::best().name());
+    let version =
+        format!("{release} ({revision})\nggml {} built for: {features}\nrunner's kernels: {kernels}", ggml::version());
+    compat::show_short_forms(Cli::command().version(version))
+}
+
+fn parse(words: Vec<OsString>) -> Result<Parsed> {
+    let command = command();
+    let words = compat::translate(&command, words)?;
+    let mut matches = match command.try_get_matches_from(&words) {
+        Err(help) if !help.use_stderr() => {
+            files::print(help.to_string())?;
+            return Err(Exit::Done.into());
+        }
+        parsed => parsed?,
+    };
+    let cli = Cli::from_arg_matches(&matches)?;
+    if cli.log_disable {
+        log::disable();
+    }
+    if let Some((_, of_subcommand)) = matches.remove_subcommand() {
+        matches = of_subcommand;
+    }
+    Ok(Parsed { cli, matches, words })
+}
+
+/// `diff` splits its words in two, and parses each side as a command line of its own.
+fn parse_diff(words: Vec<OsString>) -> Result<(Box<diff::Args>, ArgMatches)> {
+    let Parsed { cli, matches, .. } = parse(words)?;
+    let Some(Command::Diff(args)) = cli.command else { unreachable!("the words begin with diff") };
+    Ok((args, matches))
+}
+
+pub fn run(words: Vec<OsString>) -> Result<()> {
+    let Parsed { cli, matches, words } = parse(words)?;
+    ggml::check_cpu()?;
+    ggml::on_fatal_error(exit::for_fatal_error);
+    ggml::on_error_log(|line| log::always(format_args!("ggml: {line}")));
+    match cli.command {
+        None => generate::run(&cli.run, &matches),
+        Some(Command::Convert(args)) => convert::run(&args),
+        Some(Command::Check(args)) => check::run(&args),
+        Some(Command::Diff(_)) => diff::run(&words, parse_diff),
+        Some(Command::Tokenize(args)) => tokenize::run(&args),
+        Some(Command::Inspect(args)) => inspect::run(args),
+        Some(Command::Bench(args)) => bench::run(&args),
+        Some(Command::Perplexity(args)) => perplexity::run(&args),
+        Some(Command::Completions(args)) => completions::run(&args, command()),
+    }
+}

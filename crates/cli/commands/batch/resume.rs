@@ -1,0 +1,104 @@
+//! Picks up an output that was cut short.
+
+use std::io::{BufRead, BufReader};
+
+use anyhow::{Context, Result, bail};
+use engine::Engine;
+use serde_json::Value;
+
+use super::input::{Input, Line};
+use super::output::Output;
+use super::reader::{Entry, Reader};
+use crate::exit::Exit;
+use crate::signals;
+
+pub struct Resumption<'a> {
+    pub engine: &'a Engine,
+    pub input: &'a mut Input,
+    pub reader: &'a mut Reader,
+    /// Without -s, the first run drew the base of the seeds, and its records give it away.
+    pub is_seed_unknown: bool,
+}
+
+impl Resumption<'_> {
+    /// Checks that each stored record is the one that this run would begin, and moves the input past them.
+    pub fn skip_done(mut self, output: &mut Output) -> Result<()> {
+        let Some((file, path)) = output.stored()? else { return Ok(()) };
+        let mut stored_lines = BufReader::new(file);
+        loop {
+            let mut line = Vec::new();
+            stored_lines.read_until(b'\n', &mut line)?;
+            let refusal = || format!("{} cannot be resumed at its line {}", path.display(), output.written + 1);
+            if !line.ends_with(b"\n") {
+                return check_half_record(&line).with_context(refusal);
+            }
+            let stored: Value = serde_json::from_slice(&line).context("that is not a record").with_context(refusal)?;
+            let row = self.input.next(true)?;
+            let row = row.context("the input has fewer rows, so it is another input").with_context(refusal)?;
+            self.check(&stored, &row).with_context(refusal)?;
+            output.count(line.len(), !stored["error"].is_null());
+            if signals::is_interrupted() {
+                return Err(Exit::Interrupted.into());
+            }
+        }
+    }
+
+    fn check(&mut self, stored: &Value, row: &Line) -> Result<()> {
+        let id = self.reader.id_of(row);
+        if stored["id"] != id {
+            bail!("it was made from other input: its id is {}, and the row's is {id}", stored["id"]);
+        }
+        // A row that could not even start stays a failure, and is not tried again: that may be what ended the run.
+        if stored["settings"].as_object().is_some_and(|settings| settings.is_empty()) && stored["error"].is_string() {
+            return Ok(());
+        }
+        let mut entry = self.reader.read(self.engine, row);
+        if self.is_seed_unknown
+            && matches!(entry, Entry::Ready { has_derived_seed: true, .. })
+            && let (Some(then), Some(now)) = (stored["seed"].as_u64(), entry.record().seed)
+        {
+            self.reader.base_seed = self.reader.base_seed.wrapping_add(then as u32).wrapping_sub(now as u32);
+            self.is_seed_unknown = false;
+            entry = self.reader.read(self.engine, row);
+        }
+        let wants_logprobs = matches!(&entry, Entry::Ready { prepared, .. } if prepared.has_logprobs());
+        compare(stored, &serde_json::to_value(entry.record())?, wants_logprobs)
+    }
+}
+
+/// After a crash, a file system may have zeros in place of the last bytes.
+fn check_half_record(line: &[u8]) -> Result<()> {
+    if line.iter().zip(b"{\"id\":").any(|(byte, expected)| byte != expected && *byte != 0) {
+        bail!("that is not a record");
+    }
+    Ok(())
+}
+
+fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()> {
+    // Weights are known by their hashes, so files may have moved. So may the job, and each record says where it ran.
+    let comparable = |name: &str, value: &Value| match (name, value) {
+        ("model" | "device" | "n_gpu_layers", _) => Value::Null,
+        ("lora", Value::Array(adapters)) => {
+            adapters.iter().map(|adapter| serde_json::json!([adapter["hash"], adapter["scale"]])).collect()
+        }
+        _ => value.clone(),
+    };
+    // A setting that a later release adds is absent from older records, and is not held against them.
+    for (name, value) in stored["settings"].as_object().context("that is not a record")? {
+        match &expected["settings"][name] {
+            now if comparable(name, now) == comparable(name, value) => {}
+            _ if !expected["error"].is_null() => bail!("its row now fails: {}", expected["error"]),
+            now if name == "model_hash" => {
+                bail!("it was made with other weights: their hash was {value}, and is now {now}")
+            }
+            now => bail!("it was made with other settings: {name} was {value}, and is now {now}"),
+        }
+    }
+    if let Some(field) = ["prompt_tokens", "meta"].into_iter().find(|&field| stored[field] != expected[field]) {
+        bail!("it was made from other input: its {field} differ from the row's");
+    }
+    if stored["error"].is_null() && stored["logprobs"].is_null() == wants_logprobs {
+        bail!("it was made with other settings: --logprobs differs");
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! Runs one row while the user waits.
+
+use anyhow::Result;
+use engine::{Engine, Error, Event, Prepared, Record};
+
+use crate::signals;
+
+/// Gives `show` the text as it comes. A row that Ctrl-C stops, or that fails midway, still has its record.
+pub fn run(engine: &Engine, prepared: Prepared, mut show: impl FnMut(&str) -> Result<()>) -> Result<Record> {
+    let _signals = signals::defer();
+    for event in engine.stream(prepared) {
+        match event {
+            Event::Text(text) => show(&text)?,
+            Event::Done(record) if record.timings.forward_passes == 0 && !signals::is_interrupted() => {
+                return Ok(record.into_result()?);
+            }
+            Event::Done(record) => return Ok(*record),
+            _ => {}
+        }
+    }
+    Err(Error::Stopped.into())
+}

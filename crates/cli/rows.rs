@@ -1,0 +1,60 @@
+//! From a batch row or a check case to the engine's row. This is where their names become files.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use engine::{AdapterChoice, Engine, JsonRow, PartialSettings, Row, Setting};
+use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::files;
+
+/// The seed for a row or a check case called `name`. Stored outputs depend on it, so it must not change.
+pub fn derive_seed(base: u32, name: &str) -> u32 {
+    base.wrapping_add(xxh3_64(name.as_bytes()) as u32)
+}
+
+/// Reads the files of the row's settings from `folder`, and opens its adapters.
+pub fn open(written: JsonRow, engine: &Engine, folder: &Path) -> Result<Row> {
+    let mut row = Row::new(written.prompt);
+    row.meta = written.meta;
+    row.settings = PartialSettings::from_json(&written.settings)?;
+    for (setting, path) in written.files {
+        let name = setting.name();
+        if row.settings.has(setting) {
+            bail!("give only one of {name} and {name}_file");
+        }
+        let path = path.as_str().with_context(|| format!("{name}_file must be a path"))?;
+        row.settings.set(setting, &read_setting(setting, &folder.join(path))?)?;
+    }
+    if let Some(named) = written.adapters {
+        let mut adapters = Vec::new();
+        for adapter in named {
+            adapters.push(AdapterChoice { adapter: engine.open_adapter(&adapter.name)?.into(), scale: adapter.scale });
+        }
+        row.adapters = Some(adapters);
+    }
+    Ok(row)
+}
+
+/// The value of `setting` that the file at `path` holds.
+pub fn read_setting(setting: Setting, path: &Path) -> Result<Value> {
+    if setting == Setting::SystemPrompt {
+        return Ok(files::read_prompt(path)?.into());
+    }
+    let text = files::read_text(path)?;
+    if setting != Setting::JsonSchema {
+        return Ok(text.into());
+    }
+    if text.len() > sampler::MAX_GRAMMAR_BYTES {
+        bail!("{} is above the limit of {} bytes for a schema", path.display(), sampler::MAX_GRAMMAR_BYTES);
+    }
+    json(&text).map_err(|problem| anyhow!("{} is {problem}", path.display()))
+}
+
+pub fn json(text: &str) -> Result<Value, String> {
+    match serde_json::from_str(text) {
+        Ok(Value::Null) => Err("null, not a JSON object".into()),
+        parsed => parsed.map_err(|error| format!("not valid JSON: {error}")),
+    }
+}

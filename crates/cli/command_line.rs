@@ -67,7 +67,9 @@ struct Parsed {
 
 fn command() -> clap::Command {
     let features = ggml::cpu_features().join(" ");
-    let (release, revision, kernels) = (env!("CARGO_PKG_VERSION"), env!("RUNNER_REVISION"), graph::Isa::best().name());
+    let release = env!("CARGO_PKG_VERSION");
+    let revision = env!("RUNNER_REVISION");
+    let kernels = graph::Isa::best().name();
     let version =
         format!("{release} ({revision})\nggml {} built for: {features}\nrunner's kernels: {kernels}", ggml::version());
     compat::show_short_forms(Cli::command().version(version))

@@ -21,7 +21,8 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let (mut bytes, name) = (Vec::new(), if path == "-" { "stdin".into() } else { path.display().to_string() });
+    let mut bytes = Vec::new();
+    let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
     text::decoded(open(path)?)
         .take(MAX_TEXT_BYTES as u64 + 1)
         .read_to_end(&mut bytes)
@@ -51,7 +52,8 @@ pub fn read_prompt(path: &Path) -> Result<String> {
 
 /// Writes to stdout at once.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    let (mut stdout, _signals) = (io::stdout().lock(), signals::allow());
+    let mut stdout = io::stdout().lock();
+    let _signals = signals::allow();
     match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Exit::ClosedPipe.into()),
         written => written.context("stdout cannot be written"),

@@ -52,7 +52,8 @@ impl PromptArgs {
 
 /// A backslash that starts no known escape stays as it is.
 fn unescape(text: &str) -> Result<String> {
-    let (mut rest, mut out) = (text.as_bytes(), Vec::new());
+    let mut rest = text.as_bytes();
+    let mut out = Vec::new();
     let digit = |byte: &u8| char::from(*byte).to_digit(16);
     while let [first, ..] = rest {
         let (byte, length) = match rest {

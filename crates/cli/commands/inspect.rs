@@ -55,7 +55,8 @@ fn to_json(file: &Gguf, parameters: usize) -> serde_json::Value {
     let metadata: serde_json::Map<_, _> =
         file.metadata.iter().map(|(key, value)| (key.into(), value_to_json(value))).collect();
     let tensor = |tensor: &gguf::Tensor| {
-        let (kind, bytes) = (tensor.kind.to_string(), tensor.data().len());
+        let kind = tensor.kind.to_string();
+        let bytes = tensor.data().len();
         json!({"name": tensor.name, "type": kind, "shape": tensor.shape, "bytes": bytes})
     };
     let tensors: Vec<_> = file.tensors().iter().map(tensor).collect();

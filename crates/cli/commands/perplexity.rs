@@ -28,7 +28,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     args.model.refuse_draft_model("perplexity")?;
-    let (text, size) = (files::read_prompt(&args.file)?, args.ctx_size as usize);
+    let text = files::read_prompt(&args.file)?;
+    let size = args.ctx_size as usize;
     let engine = args.model.builder()?.load()?;
     if engine.model().has_encoder() {
         bail!(
@@ -36,13 +37,14 @@ pub fn run(args: &Args) -> Result<()> {
         );
     }
     let encode = |text| engine.tokenizer().encode(text, Encoding { bos: true, eos: false, parse_special: false });
-    let (tokens, bos) = (encode(&text)?, encode("")?);
+    let tokens = encode(&text)?;
+    let bos = encode("")?;
     let chunks: Vec<_> = tokens.chunks_exact(size).take(args.chunks.map_or(usize::MAX, usize::from)).collect();
     if chunks.is_empty() {
         bail!("the text has {} tokens, less than one chunk of {size}; give more text, or lower -c", tokens.len());
     }
-    let (bar, mut surprises) =
-        (log::bar("{wide_bar} {pos}/{len} chunks, {eta} left", String::new(), Some(chunks.len() as u64)), Vec::new());
+    let bar = log::bar("{wide_bar} {pos}/{len} chunks, {eta} left", String::new(), Some(chunks.len() as u64));
+    let mut surprises = Vec::new();
     for chunk in bar.wrap_iter(chunks.iter()) {
         let (read, scored) = chunk.split_at(size / 2 + 1);
         let surprise = |token, logits: &[f32]| f64::from(kernels::log_sum_exp(logits) - logits[token as usize]);

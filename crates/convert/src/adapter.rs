@@ -17,6 +17,7 @@ use crate::{Error, OutType, config, tokenizer};
 
 /// The model that an adapter is for.
 pub enum Base<'a> {
+    /// Its GGUF file.
     Gguf(&'a Gguf),
     /// A folder with its config.json.
     Folder(&'a Path),

@@ -25,6 +25,7 @@ pub use plan::Plan;
 /// Why a conversion failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },

@@ -9,6 +9,7 @@ use gguf::{Metadata, TensorType};
 #[allow(non_camel_case_types)]
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each variant is the name that GGUF gives the type")]
 pub enum OutType {
     /// Each matrix as the checkpoint has it.
     Auto,

@@ -59,7 +59,8 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
         metadata.set(format!("{architecture}.decoder_start_token_id"), start);
     }
 
-    let (head, blocks) = (if tensors.contains_key(HEAD) { HEAD } else { EMBEDDING }, block_count(&metadata)?);
+    let head = if tensors.contains_key(HEAD) { HEAD } else { EMBEDDING };
+    let blocks = block_count(&metadata)?;
     let divisors = rope_divisors.map(|values| {
         Item::new("rope_freqs.weight".into(), vec![values.len()], TensorType::F32, Source::Values(values))
     });
@@ -83,7 +84,8 @@ pub fn plan_requantization(model: &Gguf, out_type: OutType) -> Result<Plan, Erro
         metadata.remove(key);
     }
     out_type.label(&mut metadata);
-    let (head, blocks) = (if model.tensor(HEAD).is_some() { HEAD } else { EMBEDDING }, block_count(&metadata)?);
+    let head = if model.tensor(HEAD).is_some() { HEAD } else { EMBEDDING };
+    let blocks = block_count(&metadata)?;
     let item = |tensor: &gguf::Tensor| {
         let kind = out_type.for_tensor(&tensor.name, &tensor.shape, tensor.kind, tensor.name == head, blocks);
         Item::new(tensor.name.clone(), tensor.shape.clone(), kind, Source::Gguf(tensor.clone()))

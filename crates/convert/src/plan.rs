@@ -24,6 +24,7 @@ pub(crate) struct Item {
     pub factor: f32,
 }
 
+/// A conversion that has been checked, and not written yet.
 pub struct Plan {
     pub(crate) metadata: Metadata,
     pub(crate) items: Vec<Item>,
@@ -77,7 +78,8 @@ impl Item {
             Source::Gguf(tensor) => (tensor.data().into(), tensor.kind),
             Source::Values(values) => (bytemuck::cast_slice(values).into(), TensorType::F32),
         };
-        let (width, outputs) = (self.info.shape[0], self.info.shape[self.info.shape.len() - 1]);
+        let width = self.info.shape[0];
+        let outputs = self.info.shape[self.info.shape.len() - 1];
         let gather = |count: usize, from: &dyn Fn(usize) -> usize| {
             let size = data.len() / count;
             (0..count).map(|index| &data[from(index) * size..][..size]).collect::<Vec<_>>().concat().into()
@@ -91,14 +93,17 @@ impl Item {
     }
 
     fn encode(&self, threads: usize, progress: &(dyn Fn(usize) -> bool + Sync)) -> Result<Vec<u8>, Error> {
-        let (name, width, target) = (&self.info.name, self.info.shape[0], self.info.kind);
+        let name = &self.info.name;
+        let width = self.info.shape[0];
+        let target = self.info.kind;
         let (data, kind) = self.arranged()?;
         let codec = |kind| {
             Codec::of(kind)
                 .filter(|_| kind.row_bytes(width).is_some())
                 .ok_or_else(|| Error::tensor(name, format!("cannot be {kind}")))
         };
-        let (decoder, encoder) = (codec(kind)?, codec(target)?);
+        let decoder = codec(kind)?;
+        let encoder = codec(target)?;
         let [from_bytes, to_bytes] = [kind, target].map(|kind| kind.row_bytes(width).expect("checked above"));
         // F16 is also what the scales of blocks are kept in.
         let limit = if matches!(target, TensorType::F32 | TensorType::BF16) { f32::MAX } else { 65504.0 };
@@ -125,7 +130,8 @@ impl Item {
             Ok(())
         };
         let rows = data.len() / from_bytes;
-        let (share, mut out) = (rows.div_ceil(threads.max(1)), vec![0; rows * to_bytes]);
+        let share = rows.div_ceil(threads.max(1));
+        let mut out = vec![0; rows * to_bytes];
         std::thread::scope(|scope| {
             let parts = data.chunks(share * from_bytes).zip(out.chunks_mut(share * to_bytes));
             let workers: Vec<_> = parts.map(|part| scope.spawn(|| convert(part))).collect();

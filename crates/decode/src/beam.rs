@@ -117,10 +117,13 @@ impl Group {
 
     /// Moves on by one token, and returns the tokens of the new live beams.
     fn step(&mut self, settings: &Beams, pass: &Pass, taken: &[Token]) -> Result<Vec<Token>, Error> {
-        let (width, grouped) = (settings.count / settings.groups, settings.groups > 1);
-        let (length, limit) = (self.live[0].sequence.tokens.len() + 1, self.live[0].sequence.limit.tokens);
+        let width = settings.count / settings.groups;
+        let grouped = settings.groups > 1;
+        let length = self.live[0].sequence.tokens.len() + 1;
+        let limit = self.live[0].sequence.limit.tokens;
         let score = |total: f32, length: usize| total / (length as f32).powf(settings.length_penalty);
-        let (pairs, mut next) = (self.best_pairs(settings, pass, taken)?, Vec::new());
+        let pairs = self.best_pairs(settings, pass, taken)?;
+        let mut next = Vec::new();
         for (rank, pair) in pairs.iter().enumerate() {
             let mut sequence = self.live[pair.beam].sequence.clone();
             sequence.push(pass.tokenizer, pair.token, || pair.logprob)?;

@@ -13,11 +13,17 @@ use crate::{Error, Speculation};
 /// One generation.
 #[non_exhaustive]
 pub struct Request {
+    /// The decoder's first tokens, or the encoder's input.
     pub prompt: Vec<Token>,
+    /// The adapters to apply.
     pub adapters: Adapters,
+    /// How each token is chosen.
     pub sampling: sampler::Settings,
+    /// What the whole output must match.
     pub constraint: Option<Constraint>,
+    /// How tokens become text, and where it stops.
     pub text: TextOptions,
+    /// The most tokens to generate.
     pub max_tokens: usize,
     /// The most tokens that the decoder holds: the prompt, or T5's start token, and the output.
     pub context: usize,
@@ -25,7 +31,9 @@ pub struct Request {
     pub logprobs: bool,
     /// The early layers that DoLa contrasts with; none turns it off.
     pub dola_layers: Vec<usize>,
+    /// Beam search, in place of sampling.
     pub beams: Option<Beams>,
+    /// Where guesses come from.
     pub speculation: Speculation,
     /// What runs this request in place of the scheduler's model and tokenizer.
     pub variant: Option<Variant>,
@@ -81,18 +89,24 @@ impl Request {
 /// Beam search, with the meanings that transformers gives these settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Beams {
+    /// The number of beams.
     pub count: usize,
     /// Must divide `count`.
     pub groups: usize,
+    /// How strongly groups avoid each other's tokens.
     pub diversity_penalty: f32,
+    /// A beam's score is its log-probability over its length to this power.
     pub length_penalty: f32,
+    /// When the search stops.
     pub early_stopping: EarlyStopping,
+    /// How many sequences come back.
     pub returned: usize,
 }
 
 /// When a search that has enough finished sequences stops.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EarlyStopping {
+    /// As soon as there are enough.
     AtOnce,
     /// When no live beam is better at its present length.
     Heuristic,
@@ -105,10 +119,15 @@ pub enum EarlyStopping {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Finish {
+    /// An end token came.
     Eos,
+    /// A stop string came.
     Stop,
+    /// It has the most tokens that were asked for.
     Length,
+    /// The context is full.
     Context,
+    /// The request failed or was cancelled.
     Error,
 }
 
@@ -116,10 +135,13 @@ pub enum Finish {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Output {
+    /// Its text, less any stop string that is not printed.
     pub text: String,
+    /// Its tokens, with the end token if one came.
     pub tokens: Vec<Token>,
     /// Under the model itself, before any penalty, contrast or temperature.
     pub logprobs: Option<Vec<f32>>,
+    /// Why it ended.
     pub finish: Finish,
     /// The beam score.
     pub score: Option<f32>,
@@ -157,11 +179,14 @@ impl Timings {
     }
 }
 
+/// All that became of a request.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Completion {
     /// Best first. There is always one; after an error it holds what was generated until then.
     pub outputs: Vec<Output>,
+    /// Why it failed.
     pub error: Option<Error>,
+    /// How long it took.
     pub timings: Timings,
 }

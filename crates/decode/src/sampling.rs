@@ -59,7 +59,8 @@ impl Strategy for Sampling {
 
     /// The one acceptance rule: run the ordinary sampler at a node, and descend if a child holds that token.
     fn consume(&mut self, pass: &Pass) -> Result<(), Error> {
-        let (nodes, mut path) = (std::mem::take(&mut self.nodes), vec![Draft::ROOT]);
+        let nodes = std::mem::take(&mut self.nodes);
+        let mut path = vec![Draft::ROOT];
         loop {
             let at = path[path.len() - 1];
             let ticket = nodes[at].ticket.expect("only read nodes are entered");

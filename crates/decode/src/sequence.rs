@@ -54,7 +54,8 @@ impl Sequence {
 
     /// A sequence that has not finished by itself was ended by an error.
     pub fn into_output(mut self, score: Option<f32>) -> Output {
-        let (satisfied, finish) = (self.sampler.is_satisfied(), self.finish.unwrap_or(Finish::Error));
+        let satisfied = self.sampler.is_satisfied();
+        let finish = self.finish.unwrap_or(Finish::Error);
         Output {
             text: self.stream.text().into(),
             tokens: self.tokens,

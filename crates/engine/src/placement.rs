@@ -54,7 +54,8 @@ impl Placement {
 
     /// `whose` names the model in the note.
     pub fn place(&mut self, model: &Model, whose: &str, observer: &dyn Observer) -> Option<Offload> {
-        let (device, count) = (self.device?, model.layer_count());
+        let device = self.device?;
+        let count = model.layer_count();
         let layers = self.budget.take(&model.layer_bytes(device), self.wanted, model.decoder_blocks());
         let reason = if layers < self.wanted.min(count) { ", which has no room for more" } else { "" };
         observer.note(&format!(

@@ -31,6 +31,7 @@ impl Codec {
         traits.vec_dot.map(|_| Self { kind, input_kind })
     }
 
+    /// Turns stored rows into F32.
     pub fn decode(self, row: &[u8], out: &mut [f32]) {
         check_row(self.kind, out.len(), row);
         // SAFETY: the table is static, and the lengths and the alignment were just checked.
@@ -52,7 +53,8 @@ impl Codec {
     pub fn encode(self, values: &[f32], out: &mut [u8]) {
         check_row(self.kind, values.len(), out);
         assert!(self.can_encode() && values.iter().all(|value| value.is_finite()));
-        let (source, target) = (values.as_ptr(), out.as_mut_ptr().cast());
+        let source = values.as_ptr();
+        let target = out.as_mut_ptr().cast();
         // SAFETY: the lengths and the alignment were just checked, and this type needs no importance matrix.
         unsafe {
             sys::ggml_quantize_chunk(self.kind as _, source, target, 0, 1, values.len() as i64, std::ptr::null())
@@ -72,10 +74,12 @@ impl Codec {
         unsafe { from_float(input.as_ptr(), prepared.as_mut_ptr().cast(), input.len() as i64) }
     }
 
+    /// One stored row of `width` values times a prepared input.
     pub fn dot(self, width: usize, row: &[u8], prepared: &[u8]) -> f32 {
         check_row(self.kind, width, row);
         check_row(self.input_kind, width, prepared);
-        let (dot, mut sum) = (cpu_traits(self.kind).vec_dot.expect("checked in `of`"), 0.0);
+        let dot = cpu_traits(self.kind).vec_dot.expect("checked in `of`");
+        let mut sum = 0.0;
         let width = width.try_into().expect("a row is shorter than 2^31");
         // SAFETY: both rows were just checked; with one row each, the strides are unused.
         unsafe { dot(width, &mut sum, 0, row.as_ptr().cast(), 0, prepared.as_ptr().cast(), 0, 1) };

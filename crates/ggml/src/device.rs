@@ -25,23 +25,28 @@ impl Device {
         all
     }
 
+    /// Whether this is ggml's CPU back end.
     pub fn is_cpu(self) -> bool {
         // SAFETY: the device is live.
         unsafe { sys::ggml_backend_dev_type(self.0) == sys::GGML_BACKEND_DEVICE_TYPE_CPU }
     }
 
+    /// Its short name, such as `CUDA0`.
     pub fn name(self) -> String {
         // SAFETY: the device is live, and its name is a C string.
         unsafe { text(sys::ggml_backend_dev_name(self.0)) }
     }
 
+    /// What its driver calls it.
     pub fn description(self) -> String {
         // SAFETY: the device is live, and its description is a C string.
         unsafe { text(sys::ggml_backend_dev_description(self.0)) }
     }
 
+    /// Its memory that is free now.
     pub fn free_bytes(self) -> usize {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: the device is live, and both pointers are to locals.
         unsafe { sys::ggml_backend_dev_memory(self.0, &mut free, &mut total) };
         free
@@ -56,7 +61,8 @@ impl Device {
     /// Whether it can multiply by such a matrix. A back end may lack the type, and a driver may limit a tensor's size.
     pub fn can_multiply(self, kind: TensorType, [width, rows]: [usize; 2]) -> bool {
         let context = Context::for_tensors(3);
-        let (weights, input) = (context.tensor(kind, &[width, rows]), context.tensor(TensorType::F32, &[width]));
+        let weights = context.tensor(kind, &[width, rows]);
+        let input = context.tensor(TensorType::F32, &[width]);
         // SAFETY: the tensors and the device are live, and the context has room.
         unsafe { sys::ggml_backend_dev_supports_op(self.0, sys::ggml_mul_mat(context.0, weights, input)) }
     }

@@ -18,6 +18,7 @@ pub struct Executor {
 }
 
 impl Executor {
+    /// An executor for the CPU, and for `device` if there is one.
     pub fn new(device: Option<Device>) -> Result<Self, Error> {
         crate::system::initialize();
         let mut executor = Self { backends: Vec::new(), lanes: HashMap::new() };
@@ -92,14 +93,16 @@ impl Lane {
         if graph.steps.len() >= self.capacity {
             self.capacity = 2 * graph.steps.len() + 2;
             self.cleared_bytes = 0;
-            let (list, count) = (backends.as_mut_ptr(), backends.len() as i32);
+            let list = backends.as_mut_ptr();
+            let count = backends.len() as i32;
             // SAFETY: freeing accepts null, and the back ends are live with the CPU's last, as ggml requires.
             unsafe {
                 sys::ggml_backend_sched_free(self.scheduler);
                 self.scheduler = sys::ggml_backend_sched_new(list, null_mut(), count, self.capacity, false, false);
             }
         }
-        let (plan, (context, tiny)) = (Plan::new(graph, output), Context::with_graph(2));
+        let plan = Plan::new(graph, output);
+        let (context, tiny) = Context::with_graph(2);
         // SAFETY: the scheduler has room for either graph, and their tensors are live.
         let is_allocated = unsafe {
             // ggml keeps the last layout for any graph of as many nodes that fit it, although its tensors may be

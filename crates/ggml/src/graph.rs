@@ -49,6 +49,7 @@ impl<'a> Graph<'a> {
         self.push(Step::Input(kind, shape.into()))
     }
 
+    /// A tensor that already lives on the device.
     pub fn resident(&mut self, resident: &Rc<Resident>) -> Tensor {
         self.residents.push(resident.clone());
         self.push(Step::Resident(resident.id))

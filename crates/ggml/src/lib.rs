@@ -26,6 +26,7 @@ pub use tensor::Tensor;
 /// Why ggml could not do its work.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error("this binary was built for a CPU with {0}, which this one lacks; build runner on this machine")]
     MissingCpuFeature(&'static str),

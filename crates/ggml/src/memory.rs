@@ -47,6 +47,7 @@ pub struct Arena {
 }
 
 impl Arena {
+    /// An arena with no memory yet.
     pub fn new(device: Device) -> Self {
         Self { device, open: None }
     }
@@ -94,6 +95,7 @@ pub struct Resident {
 }
 
 impl Resident {
+    /// The number of its rows.
     pub fn rows(&self) -> usize {
         // SAFETY: the tensor lives in `self`'s context.
         unsafe { (*self.tensor).ne[1] as usize }
@@ -114,7 +116,8 @@ impl Resident {
         let context = Context::for_tensors(1);
         // SAFETY: both tensors are live and have memory, the view lies inside this one, and ggml checks the layouts.
         unsafe {
-            let ([width, ..], [_, stride, ..]) = ((*self.tensor).ne, (*self.tensor).nb);
+            let [width, ..] = (*self.tensor).ne;
+            let [_, stride, ..] = (*self.tensor).nb;
             let start = sys::ggml_view_2d(context.0, self.tensor, width, source.rows() as i64, stride, 0);
             sys::ggml_backend_view_init(start);
             sys::ggml_backend_tensor_copy(source.tensor, start);

@@ -112,7 +112,8 @@ unsafe fn view(context: *mut sys::ggml_context, a: Raw, shape: [usize; 4], strid
     // SAFETY: the caller's promise, and the view is checked to lie inside its source.
     unsafe {
         let bytes = |values: usize| sys::ggml_row_size((*a).type_, values as i64);
-        let ([n0, n1, n2, n3], [s1, s2, s3]) = (shape.map(|length| length as i64), strides.map(bytes));
+        let [n0, n1, n2, n3] = shape.map(|length| length as i64);
+        let [s1, s2, s3] = strides.map(bytes);
         let view = sys::ggml_view_4d(context, a, n0, n1, n2, n3, s1, s2, s3, bytes(offset));
         assert!(bytes(offset) + sys::ggml_nbytes(view) <= sys::ggml_nbytes(a));
         view

@@ -156,7 +156,9 @@ unsafe fn is_plain_f32(tensor: Raw) -> bool {
 /// The sources must be live, `context` must have room, and `socket` must outlive the result.
 unsafe fn custom(context: &Context, [width, rows]: [usize; 2], mut sources: Vec<Raw>, socket: &Socket) -> Raw {
     check_shape(&[width, rows]);
-    let (kind, count, data) = (sys::GGML_TYPE_F32, sources.len() as c_int, (&raw const *socket).cast_mut().cast());
+    let kind = sys::GGML_TYPE_F32;
+    let count = sources.len() as c_int;
+    let data = (&raw const *socket).cast_mut().cast();
     // SAFETY: the caller's promise.
     unsafe {
         assert!(sources.iter().all(|&source| is_plain_f32(source)));

@@ -7,6 +7,7 @@ use ggml_sys as sys;
 
 use crate::Error;
 
+/// ggml's version.
 pub fn version() -> String {
     // SAFETY: ggml returns a static C string.
     unsafe { text(sys::ggml_version()) }

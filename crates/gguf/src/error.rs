@@ -3,6 +3,7 @@ use std::path::PathBuf;
 /// Why a GGUF file cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error(transparent)]
     Io(#[from] std::io::Error),

@@ -10,6 +10,7 @@ use crate::{Error, Metadata, Tensor, map_file, parse::parse};
 /// An open GGUF file: its metadata, and its tensors in place.
 #[derive(Debug)]
 pub struct Gguf {
+    /// Its keys and values. Changing them does not change the file.
     pub metadata: Metadata,
     tensors: Vec<Tensor>,
     by_name: HashMap<String, usize>,
@@ -68,6 +69,7 @@ impl Gguf {
         Ok(())
     }
 
+    /// The tensor called `name`, if there is one.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.by_name.get(name).map(|&index| &self.tensors[index])
     }

@@ -7,6 +7,7 @@ use crate::Error;
 
 /// The fixed-width value types, numbered as in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant is the name that GGUF gives the type")]
 pub enum Scalar {
     U8 = 0,
     I8 = 1,
@@ -62,19 +63,23 @@ pub struct Strings {
 }
 
 impl Strings {
+    /// Adds a string at the end.
     pub fn push(&mut self, item: &str) {
         self.text.push_str(item);
         self.ends.push(self.text.len() as u32);
     }
 
+    /// The number of strings.
     pub fn len(&self) -> usize {
         self.ends.len()
     }
 
+    /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }
 
+    /// The strings, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
         (0..self.len()).map(|index| &self[index])
     }
@@ -101,11 +106,17 @@ impl<S: AsRef<str>> FromIterator<S> for Strings {
 /// One metadata value.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
+    /// An integer, with the type that it is stored as.
     Integer(Scalar, i128),
+    /// A 32-bit float.
     F32(f32),
+    /// A 64-bit float.
     F64(f64),
+    /// A Boolean.
     Bool(bool),
+    /// A string.
     String(String),
+    /// An array of strings.
     Strings(Strings),
     /// An array of scalars, as its little-endian bytes.
     Scalars(Scalar, Vec<u8>),
@@ -160,7 +171,9 @@ into_value! {
 
 /// A Rust type that a metadata value can be read as.
 pub trait FromValue<'a>: Sized {
+    /// What an error calls this type.
     const EXPECTED: &'static str;
+    /// `None` if `value` has another type or does not fit.
     fn from_value(value: &'a Value) -> Option<Self>;
 }
 
@@ -210,6 +223,7 @@ impl Metadata {
         self.0.get(key).map(|value| T::from_value(value).ok_or_else(|| wrong(value))).transpose()
     }
 
+    /// The value of `key`, which must be there.
     pub fn require<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<T, Error> {
         self.get(key)?.ok_or_else(|| Error::MissingKey(key.into()))
     }
@@ -219,10 +233,12 @@ impl Metadata {
         self.0.insert(key.into(), value.into())
     }
 
+    /// Removes `key`, and returns its value.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
         self.0.remove(key)
     }
 
+    /// Every key with its value, in the order of the keys.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value))
     }

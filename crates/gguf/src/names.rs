@@ -1,5 +1,6 @@
 //! GGUF's conventions for naming tensors.
 
+/// The token embeddings.
 pub const EMBEDDING: &str = "token_embd.weight";
 /// Absent when the output head is tied to the embeddings.
 pub const HEAD: &str = "output.weight";

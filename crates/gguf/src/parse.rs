@@ -60,7 +60,9 @@ fn place(
     alignment: usize,
 ) -> Result<Vec<(TensorInfo, Range<usize>)>, Error> {
     table.sort_by_key(|(_, offset)| *offset);
-    let (mut names, mut placed, mut start) = (HashSet::new(), Vec::new(), data_start);
+    let mut names = HashSet::new();
+    let mut placed = Vec::new();
+    let mut start = data_start;
     if let Some((twice, _)) = table.iter().find(|(info, _)| !names.insert(info.name.clone())) {
         return Err(Error::Damaged(format!("the tensor {} appears twice", twice.name)));
     }
@@ -148,7 +150,8 @@ impl<'a> Cursor<'a> {
         match self.u32()? {
             STRING_TAG => Ok(Value::String(self.string()?.into())),
             ARRAY_TAG => {
-                let (tag, length) = (self.u32()?, self.count("an array's length", MAX_HEADER_BYTES)?);
+                let tag = self.u32()?;
+                let length = self.count("an array's length", MAX_HEADER_BYTES)?;
                 if tag == STRING_TAG {
                     return (0..length).map(|_| self.string()).collect::<Result<Strings, _>>().map(Value::Strings);
                 }

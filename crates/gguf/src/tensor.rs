@@ -11,11 +11,13 @@ macro_rules! tensor_types {
         #[allow(non_camel_case_types)]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
+        #[allow(missing_docs, reason = "each variant is the name that GGUF gives the type")]
         pub enum TensorType {
             $($name = $id,)*
         }
 
         impl TensorType {
+            /// Every type.
             pub const ALL: &[Self] = &[$(Self::$name,)*];
 
             /// Values and bytes in one block.
@@ -73,6 +75,7 @@ impl TensorType {
         width.is_multiple_of(values).then_some(width / values)?.checked_mul(bytes)
     }
 
+    /// Whether values are stored in blocks that share a scale.
     pub fn is_quantized(self) -> bool {
         self.block().0 > 1
     }
@@ -87,9 +90,11 @@ impl std::fmt::Display for TensorType {
 /// A tensor's entry in the file's table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TensorInfo {
+    /// Its name in the file.
     pub name: String,
     /// Fastest axis first.
     pub shape: Vec<usize>,
+    /// How its values are stored.
     pub kind: TensorType,
 }
 

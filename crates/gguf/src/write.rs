@@ -15,6 +15,7 @@ pub struct Writer<W> {
 }
 
 impl<W: Write> Writer<W> {
+    /// Writes the header. The tensors' data must follow in the same order.
     pub fn new(out: W, metadata: &Metadata, tensors: &[TensorInfo]) -> io::Result<Self> {
         let alignment = metadata.alignment().map_err(io::Error::other)?;
         let mut writer = Self { out, alignment, sizes_to_come: VecDeque::new() };
@@ -47,6 +48,7 @@ impl<W: Write> Writer<W> {
         self.write_padded(data)
     }
 
+    /// Ends the file, and gives the output back.
     pub fn finish(mut self) -> io::Result<W> {
         if !self.sizes_to_come.is_empty() {
             return Err(io::Error::other("some tensors were not written"));

@@ -1,3 +1,5 @@
+//! What the writer writes, the reader reads.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use runner_gguf::{Error, Gguf, Metadata, Scalar, TensorInfo, TensorType, Value, Writer, check_header};

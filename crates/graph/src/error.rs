@@ -1,6 +1,7 @@
 /// Why a model or an adapter cannot be loaded or run.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error(transparent)]
     File(#[from] gguf::Error),

@@ -15,7 +15,9 @@ use crate::{KvStore, Pool, Rows};
 /// What one row sees: `slots[start..start + length]`, in order of position.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct View {
+    /// Where its slots begin in the list.
     pub start: usize,
+    /// How many slots it sees.
     pub length: usize,
     /// The row's own place among those cells. Only a position bias needs it.
     pub position: usize,
@@ -25,6 +27,7 @@ pub struct View {
 pub struct PositionBias {
     /// For each head, the bias at distances `-reach..=reach`. Keys further away take the outermost.
     pub table: Vec<f32>,
+    /// The furthest distance that has an entry of its own.
     pub reach: usize,
 }
 
@@ -46,11 +49,15 @@ impl PositionBias {
 pub struct Attention<'a> {
     /// All heads side by side. Neighbouring heads share a key-value head.
     pub queries: Rows<'a>,
+    /// The keys and values.
     pub store: &'a KvStore,
+    /// The list that the views point into.
     pub slots: &'a [u32],
     /// One for each row of `queries`.
     pub views: &'a [View],
+    /// What dot products are multiplied by.
     pub scale: f32,
+    /// What is added to each score.
     pub bias: Option<&'a PositionBias>,
 }
 
@@ -82,9 +89,11 @@ impl Attention<'_> {
         // Queries that start at the same cell share one read of the keys and values.
         let tiles: Vec<_> =
             queries.chunk_by(|a, b| a.view.start == b.view.start).flat_map(|run| run.chunks(TILE_INPUTS)).collect();
-        let (out, isa) = (SharedRows::new(out, self.queries.width()), pool.isa);
+        let out = SharedRows::new(out, self.queries.width());
+        let isa = pool.isa;
         pool.run(kv_heads * tiles.len(), |task| {
-            let (kv_head, tile) = (task / tiles.len(), tiles[task % tiles.len()]);
+            let kv_head = task / tiles.len();
+            let tile = tiles[task % tiles.len()];
             let query = |index: usize| Query { head: kv_head * group + tile[index].head, ..tile[index] };
             SCRATCH.with_borrow_mut(|scratch| match tile.len() {
                 1 => with_lanes!(isa, |lanes| self.tile(lanes, kv_head, [0].map(query), scratch, out)),
@@ -118,7 +127,8 @@ impl Attention<'_> {
         let mut scores = split::<_, T>(&mut scratch.scores, longest.next_multiple_of(TILE_ROWS));
         with_table!(&self.store.keys[kv_head], |keys| score(lanes, keys.as_flattened(), slots, inputs, &mut scores));
 
-        let (mut weights, mut totals) = ([&[][..]; T], [0.0; T]);
+        let mut weights = [&[][..]; T];
+        let mut totals = [0.0; T];
         for (t, scores) in scores.into_iter().enumerate() {
             let scores = &mut scores[..lengths[t]];
             if let Some(bias) = self.bias {

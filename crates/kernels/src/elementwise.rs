@@ -26,7 +26,8 @@ pub fn exp(x: f32) -> f32 {
 /// The sum of `values`, or of their squares: lane `i` takes every eighth from `i` on.
 #[inline(always)]
 pub(crate) fn sum<L: Lanes, const SQUARES: bool>(lanes: L, values: &[f32]) -> f32 {
-    let ((whole, tail), mut sums) = (values.as_chunks::<8>(), lanes.splat(0.0));
+    let (whole, tail) = values.as_chunks::<8>();
+    let mut sums = lanes.splat(0.0);
     for eight in whole {
         let eight = lanes.load_f32(eight);
         sums = if SQUARES { lanes.mul_add(eight, eight, sums) } else { lanes.add(eight, sums) };
@@ -37,7 +38,8 @@ pub(crate) fn sum<L: Lanes, const SQUARES: bool>(lanes: L, values: &[f32]) -> f3
 /// The largest value that is not NaN.
 #[inline(always)]
 pub(crate) fn largest<L: Lanes>(lanes: L, values: &[f32]) -> f32 {
-    let ((whole, tail), mut best) = (values.as_chunks::<8>(), lanes.splat(f32::NEG_INFINITY));
+    let (whole, tail) = values.as_chunks::<8>();
+    let mut best = lanes.splat(f32::NEG_INFINITY);
     for eight in whole {
         best = lanes.max(lanes.load_f32(eight), best);
     }
@@ -61,7 +63,9 @@ pub fn rms_norm(row: &mut [f32], weights: &[f32], epsilon: f32) {
 /// A feed-forward block's non-linearity.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
+    /// `max(x, 0)`.
     Relu,
+    /// `x * sigmoid(x)`.
     Silu,
     /// The tanh form, computed and not looked up.
     Gelu,
@@ -95,7 +99,9 @@ impl Activation {
 /// Which two values of a head a rotary embedding turns together.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pairing {
+    /// Each even value and the next.
     Adjacent,
+    /// Each value of the first half and its match in the second.
     Halves,
 }
 

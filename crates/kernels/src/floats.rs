@@ -75,7 +75,8 @@ pub(crate) fn add_weighted_rows<L: Lanes, E: Element, const T: usize>(
     weights: [&[f32]; T],
     mut sums: [&mut [[f32; 8]]; T],
 ) {
-    let (width, mut at) = (sums[0].len(), 0);
+    let width = sums[0].len();
+    let mut at = 0;
     while T == 1 && at + 8 <= width {
         at += add_columns::<L, E, T, 8>(lanes, table, slots, weights, &mut sums, at);
     }

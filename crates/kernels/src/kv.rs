@@ -7,6 +7,7 @@ use crate::{Pool, Rows};
 
 /// The type that keys or values are kept in.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each variant is the name that GGUF gives the type")]
 pub enum Precision {
     F32,
     F16,
@@ -14,6 +15,7 @@ pub enum Precision {
 }
 
 impl Precision {
+    /// The size of one value.
     pub fn bytes(self) -> usize {
         if self == Self::F32 { 4 } else { 2 }
     }
@@ -55,6 +57,7 @@ pub struct KvStore {
 }
 
 impl KvStore {
+    /// An empty store for `heads` key heads.
     pub fn new(heads: usize, head_size: usize, keys: Precision, values: Precision) -> Self {
         let tables = |precision| (0..heads).map(|_| Table::new(precision)).collect();
         Self { keys: tables(keys), values: tables(values), head_size }
@@ -62,14 +65,17 @@ impl KvStore {
 
     /// Stores row `i` of `keys` and `values`, all heads side by side, in `slots[i]`.
     pub fn write(&mut self, pool: &Pool, slots: &[u32], keys: Rows, values: Rows) {
-        let (size, heads) = (self.head_size, self.keys.len());
+        let size = self.head_size;
+        let heads = self.keys.len();
         let mut tables: Vec<_> = self.keys.iter_mut().chain(&mut self.values).collect();
         pool.for_each(&mut tables, 4 * size * slots.len(), |index, table| {
-            let (source, head) = ([keys, values][index / heads], index % heads);
+            let source = [keys, values][index / heads];
+            let head = index % heads;
             with_table!(table, |rows| write_rows(rows, slots, source.columns(head * size..(head + 1) * size)));
         });
     }
 
+    /// Forgets every slot.
     pub fn clear(&mut self) {
         self.keys.iter_mut().chain(&mut self.values).for_each(|table| with_table!(table, |rows| rows.clear()));
     }

@@ -5,7 +5,9 @@ use half::{bf16, f16};
 /// The instruction set that kernels use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Isa {
+    /// Plain Rust, for any CPU.
     Portable,
+    /// AVX2, and AVX-512 VNNI if the CPU has it.
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2, Option<Vnni>),
 }
@@ -37,6 +39,7 @@ impl Isa {
         if let Self::Avx2(_, vnni) = self { vnni } else { None }
     }
 
+    /// What people call it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",

@@ -8,11 +8,13 @@ use crate::lanes::with_lanes;
 pub fn argmax(values: &[f32]) -> usize {
     const STRETCH: usize = 512;
     with_lanes!(Isa::best(), |lanes| {
-        let (mut best, mut start) = (f32::NEG_INFINITY, 0);
+        let mut best = f32::NEG_INFINITY;
+        let mut start = 0;
         for (index, stretch) in values.chunks(STRETCH).enumerate() {
             let top = largest(lanes, stretch);
             if top > best {
-                (best, start) = (top, index * STRETCH);
+                best = top;
+                start = index * STRETCH;
             }
         }
         start + values[start..].iter().position(|&value| value == best).unwrap_or(0)
@@ -22,7 +24,9 @@ pub fn argmax(values: &[f32]) -> usize {
 /// ln of the sum of e^value: what turns logits into log-probabilities.
 pub fn log_sum_exp(values: &[f32]) -> f32 {
     with_lanes!(Isa::best(), |lanes| {
-        let (top, mut total, mut powers) = (largest(lanes, values), 0.0, [0.0; 512]);
+        let top = largest(lanes, values);
+        let mut total = 0.0;
+        let mut powers = [0.0; 512];
         for stretch in values.chunks(powers.len()) {
             for (power, value) in powers.iter_mut().zip(stretch) {
                 *power = exp(value - top);
@@ -35,14 +39,18 @@ pub fn log_sum_exp(values: &[f32]) -> f32 {
 
 /// KL(M‖P) + KL(M‖Q), where M is the mean of the distributions that two rows of logits give.
 pub fn reverse_divergence(p: &[f32], q: &[f32]) -> f64 {
-    let (p_total, q_total) = (log_sum_exp(p), log_sum_exp(q));
+    let p_total = log_sum_exp(p);
+    let q_total = log_sum_exp(q);
     with_lanes!(Isa::best(), |lanes| {
-        let (mut total, mut terms) = (0.0, [0.0; 512]);
+        let mut total = 0.0;
+        let mut terms = [0.0; 512];
         for (p, q) in p.chunks(terms.len()).zip(q.chunks(terms.len())) {
             for (term, (p, q)) in terms.iter_mut().zip(p.iter().zip(q)) {
                 // M is the larger probability times `share`, which lies in (1/2, 1]: there a short series gives ln.
-                let (p, q) = (p - p_total, q - q_total);
-                let (larger, gap) = (if p > q { p } else { q }, (p - q).abs());
+                let p = p - p_total;
+                let q = q - q_total;
+                let larger = if p > q { p } else { q };
+                let gap = (p - q).abs();
                 let share = 0.5 + 0.5 * exp(-gap);
                 let ratio = (share - 1.0) / (share + 1.0);
                 let mut series = 1.0f32 / 13.0;
@@ -61,7 +69,8 @@ pub fn reverse_divergence(p: &[f32], q: &[f32]) -> f64 {
 pub fn top_k(values: &[f32], count: usize) -> Vec<(u32, f32)> {
     const STRETCH: usize = 64;
     let best_first = |a: &(u32, f32), b: &(u32, f32)| (b.1 + 0.0).total_cmp(&(a.1 + 0.0)).then(a.0.cmp(&b.0));
-    let (mut kept, mut floor) = (Vec::new(), f32::NEG_INFINITY);
+    let mut kept = Vec::new();
+    let mut floor = f32::NEG_INFINITY;
     with_lanes!(Isa::best(), |lanes| {
         for (stretch, first) in values.chunks(STRETCH).zip((0..).step_by(STRETCH)) {
             // Most stretches hold nothing above the worst that is kept.
@@ -79,6 +88,7 @@ pub fn top_k(values: &[f32], count: usize) -> Vec<(u32, f32)> {
     kept
 }
 
+/// Whether no value is infinite or NaN.
 pub fn all_finite(values: &[f32]) -> bool {
     with_lanes!(Isa::best(), |_| values.iter().fold(true, |finite, value| finite & value.is_finite()))
 }
@@ -104,7 +114,8 @@ mod tests {
 
     #[test]
     fn the_divergence_follows_its_definition() {
-        let (p, q) = (wavy(0.37), wavy(0.11));
+        let p = wavy(0.37);
+        let q = wavy(0.11);
         let softmax = |row: &[f32]| {
             let total: f64 = row.iter().map(|&logit| f64::from(logit).exp()).sum();
             row.iter().map(|&logit| f64::from(logit).exp() / total).collect::<Vec<_>>()
@@ -117,7 +128,8 @@ mod tests {
     #[test]
     fn argmax_takes_the_first_of_equals() {
         let mut values = vec![-1.0; 2000];
-        (values[700], values[1999]) = (3.0, 3.0);
+        values[700] = 3.0;
+        values[1999] = 3.0;
         assert_eq!(argmax(&values), 700);
     }
 }

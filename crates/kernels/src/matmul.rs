@@ -32,7 +32,8 @@ pub fn multiply(pool: &Pool, input: Rows, tokens: &[usize], products: &[Product]
 
     #[cfg(target_arch = "x86_64")]
     let mut quantized = crate::blocks::Inputs::default();
-    let (mut kernels, mut task_count) = (Vec::new(), 0);
+    let mut kernels = Vec::new();
+    let mut task_count = 0;
     for &Product { matrix, input_column, output_column, add_scaled } in products {
         let input = input.columns(input_column..input_column + matrix.width);
         let sink = Sink { out, tokens, column: output_column, add_scaled };
@@ -97,7 +98,8 @@ fn float_tiles<L: Lanes, E: Element, const T: usize>(
     let width = input.width();
     let inputs: [_; T] = std::array::from_fn(|t| input.row(sink.tokens[first_token + t]));
     for first in rows.clone().step_by(STRIP) {
-        let (count, mut results) = (STRIP.min(rows.end - first), [[0.0; STRIP]; T]);
+        let count = STRIP.min(rows.end - first);
+        let mut results = [[0.0; STRIP]; T];
         for at in (0..count).step_by(TILE_ROWS) {
             let mut tile = [&weights[..0]; TILE_ROWS];
             for r in 0..TILE_ROWS {
@@ -121,7 +123,8 @@ fn float_tiles<L: Lanes, E: Element, const T: usize>(
 
 fn fallback_kernel<'a>(pool: &Pool, matrix: Matrix<'a>, input: Rows, sink: Sink<'a>) -> Kernel<'a> {
     let Matrix { fallback, width, data, .. } = matrix;
-    let (bytes, row_bytes) = (fallback.prepared_bytes(width), data.len() / matrix.rows);
+    let bytes = fallback.prepared_bytes(width);
+    let row_bytes = data.len() / matrix.rows;
     // Whole words keep each token's blocks aligned.
     let words = bytes.div_ceil(8);
     let mut prepared = vec![0u64; sink.tokens.len() * words];

@@ -113,6 +113,7 @@ impl Pool {
         Ok(pool)
     }
 
+    /// The number of threads, the caller's included.
     pub fn threads(&self) -> usize {
         self.shared.queues.len()
     }
@@ -159,7 +160,8 @@ impl Pool {
         // Below this, handing work to another core costs more than doing it.
         const BYTES_PER_TASK: usize = 16 << 10;
         let chunks_per_task = BYTES_PER_TASK.div_ceil(chunk_bytes.max(1));
-        let (total, start) = (items.len(), AtomicPtr::new(items.as_mut_ptr()));
+        let total = items.len();
+        let start = AtomicPtr::new(items.as_mut_ptr());
         let step = chunks_per_task * length;
         self.run(total.div_ceil(step), |task| {
             let first = task * step;

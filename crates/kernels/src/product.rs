@@ -9,6 +9,7 @@ pub(crate) const WIDE_PANEL_ROWS: usize = 32;
 /// The weight types that have a kernel here, stored as GGUF stores them.
 #[allow(non_camel_case_types)]
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each variant is the name that GGUF gives the type")]
 pub enum Format {
     F32,
     F16,
@@ -27,7 +28,9 @@ pub enum Format {
 pub trait RowDot: Sync {
     /// Bytes that `prepare` writes for `width` inputs.
     fn prepared_bytes(&self, width: usize) -> usize;
+    /// Rounds an input to the type that `dot` takes.
     fn prepare(&self, input: &[f32], prepared: &mut [u8]);
+    /// One stored row of `width` values times a prepared input.
     fn dot(&self, width: usize, row: &[u8], prepared: &[u8]) -> f32;
 }
 
@@ -36,24 +39,31 @@ pub trait RowDot: Sync {
 pub struct Matrix<'a> {
     /// The kernel to use if the CPU has it.
     pub format: Option<Format>,
+    /// What is used otherwise.
     pub fallback: &'a dyn RowDot,
+    /// The stored rows.
     pub data: &'a [u8],
+    /// The number of inputs.
     pub width: usize,
+    /// The number of outputs.
     pub rows: usize,
 }
 
 /// One matrix's share of a [`multiply`](crate::multiply).
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
+    /// The weights.
     pub matrix: Matrix<'a>,
-    /// Where its input starts in an input row, and its result in an output row.
+    /// Where its input starts in an input row.
     pub input_column: usize,
+    /// Where its result starts in an output row.
     pub output_column: usize,
     /// Adds the result times this to the output, instead of replacing it.
     pub add_scaled: Option<f32>,
 }
 
 impl<'a> Product<'a> {
+    /// A product that reads from column 0 and replaces the output.
     pub fn new(matrix: Matrix<'a>, output_column: usize) -> Self {
         Self { matrix, input_column: 0, output_column, add_scaled: None }
     }

@@ -82,7 +82,8 @@ fn block_dot(format: Format, row: &[u8], input: &[f32]) -> f32 {
     decode(format, row).iter().zip(input.chunks(32)).fold(0.0, |sum, (group, values)| {
         let pair_sums = values.chunks(2).map(|pair| pair[0] + pair[1]).filter(|_| format == Format::Q8_0);
         let top = values.iter().copied().chain(pair_sums).fold(0.0f32, |top, value| top.max(value.abs()));
-        let (scale, inverse) = (top / 127.0, if top > NEGLIGIBLE { 127.0 / top } else { 0.0 });
+        let scale = top / 127.0;
+        let inverse = if top > NEGLIGIBLE { 127.0 / top } else { 0.0 };
         let rounded = values.iter().map(|value| (value * inverse).round_ties_even() as i32);
         let exact: i32 = rounded.clone().zip(group.values).map(|(value, weight)| value * weight).sum();
         let sum = (exact as f32).mul_add(group.scale * scale, sum);

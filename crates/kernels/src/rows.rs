@@ -13,24 +13,29 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
+    /// `data` as rows of `width` values.
     pub fn new(data: &'a [f32], width: usize) -> Self {
         assert!(data.len().is_multiple_of(width));
         Self { data, stride: width, first_column: 0, width }
     }
 
+    /// The same rows, with only these columns.
     pub fn columns(self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.width);
         Self { first_column: self.first_column + range.start, width: range.len(), ..self }
     }
 
+    /// The number of rows.
     pub fn count(&self) -> usize {
         self.data.len() / self.stride
     }
 
+    /// The number of values in a row.
     pub fn width(&self) -> usize {
         self.width
     }
 
+    /// The row at `index`.
     #[inline]
     pub fn row(&self, index: usize) -> &'a [f32] {
         &self.data[index * self.stride + self.first_column..][..self.width]

@@ -14,7 +14,8 @@ fn touch_lines(isa: Isa, bytes: &[u8]) -> u8 {
     with_lanes!(isa, |lanes| {
         // One core reads several streams faster than one.
         const STREAMS: usize = 4;
-        let (lines, mut sum) = (bytes.as_chunks::<64>().0, 0);
+        let lines = bytes.as_chunks::<64>().0;
+        let mut sum = 0;
         for at in 0..lines.len() / STREAMS {
             for stream in 0..STREAMS {
                 let line = &lines[stream * (lines.len() / STREAMS) + at];

@@ -1,3 +1,5 @@
+//! Attention gives the bits of its plain reference.
+
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -11,14 +13,19 @@ fn numbers(random: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
 #[test]
 fn attention_is_right_and_does_not_depend_on_neighbours_slots_threads_or_simd() {
     let mut random = ChaCha8Rng::seed_from_u64(1);
-    let (fast, plain) = (Pool::new(3, Isa::best()).unwrap(), Pool::new(1, Isa::Portable).unwrap());
+    let fast = Pool::new(3, Isa::best()).unwrap();
+    let plain = Pool::new(1, Isa::Portable).unwrap();
     for round in 0..120 {
         let size = [4, 8, 20, 64, 100, 128][round % 6];
-        let (kv_heads, group, cells) =
-            (random.random_range(1..3), random.random_range(1..6), random.random_range(1..90));
-        let (width, kv_width) = (kv_heads * group * size, kv_heads * size);
-        let (keys, values) = (numbers(&mut random, cells * kv_width), numbers(&mut random, cells * kv_width));
-        let (keys, values) = (Rows::new(&keys, kv_width), Rows::new(&values, kv_width));
+        let kv_heads = random.random_range(1..3);
+        let group = random.random_range(1..6);
+        let cells = random.random_range(1..90);
+        let width = kv_heads * group * size;
+        let kv_width = kv_heads * size;
+        let keys = numbers(&mut random, cells * kv_width);
+        let values = numbers(&mut random, cells * kv_width);
+        let keys = Rows::new(&keys, kv_width);
+        let values = Rows::new(&values, kv_width);
         let precision = [Precision::F32, Precision::F16, Precision::BF16][random.random_range(0..3)];
         let store = |slots: &[u32]| {
             let mut store = KvStore::new(kv_heads, size, precision, precision);
@@ -37,7 +44,8 @@ fn attention_is_right_and_does_not_depend_on_neighbours_slots_threads_or_simd() 
         let views: Vec<_> = (0..7).map(|_| view(&mut random)).collect();
         let queries = numbers(&mut random, views.len() * width);
         let bias = PositionBias { table: numbers(&mut random, kv_heads * group * 19), reach: 9 };
-        let (bias, scale) = ((round % 4 == 0).then_some(&bias), 0.3);
+        let bias = (round % 4 == 0).then_some(&bias);
+        let scale = 0.3;
         let store_in_order = store(&in_order);
         let all = Attention {
             queries: Rows::new(&queries, width),

@@ -110,7 +110,8 @@ impl Candidates {
 
     /// How many tokens Mirostat keeps so that the surprise stays under `bound` bits.
     pub fn mirostat_count(&self, version: u8, bound: f32, vocabulary: usize) -> usize {
-        let (probabilities, bound) = (self.probabilities(), f64::from(bound));
+        let probabilities = self.probabilities();
+        let bound = f64::from(bound);
         if version == 2 {
             return probabilities.partition_point(|probability| -probability.log2() <= bound);
         }

@@ -15,8 +15,11 @@ pub const MAX_GRAMMAR_BYTES: usize = 1 << 20;
 /// What the whole output must match.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Grammar {
+    /// JSON that this schema accepts.
     JsonSchema(Value),
+    /// Text that this regular expression matches from start to end.
     Regex(String),
+    /// Text that this GBNF grammar derives.
     Gbnf(String),
 }
 
@@ -105,10 +108,13 @@ impl ConstraintCompiler {
         let mut factory = ParserFactory::new(&environment, InferenceCapabilities::default(), &[]).map_err(failure)?;
         let limits = factory.quiet().limits_mut();
         // GBNF is parsed a character at a time, which takes far more items than the defaults expect.
-        (limits.step_max_items, limits.max_items_in_row, limits.verbose_errors) = (200_000_000, 20_000, false);
+        limits.step_max_items = 200_000_000;
+        limits.max_items_in_row = 20_000;
+        limits.verbose_errors = false;
         Ok(Self { factory, numbering, spaces })
     }
 
+    /// Compiles `grammar`, or refuses what it cannot enforce.
     pub fn compile(&self, grammar: &Grammar) -> Result<Constraint, Error> {
         let size = match grammar {
             Grammar::JsonSchema(schema) => schema.to_string().len(),
@@ -161,7 +167,8 @@ impl Constraint {
 
     pub(crate) fn ban(&mut self, scores: &mut [f32], end_tokens: &[Token]) -> Result<(), Error> {
         let mask = self.matcher.compute_mask_or_eos().map_err(failure)?;
-        let (may_end, mut any) = (mask.is_allowed(self.numbering.end()), false);
+        let may_end = mask.is_allowed(self.numbering.end());
+        let mut any = false;
         let may_go_on = (0..255).any(|byte| mask.is_allowed(self.numbering.byte(byte)));
         for (token, score) in (0..).zip(scores) {
             let vanishes = self.at_start && may_go_on && self.spaces.contains(&token);

@@ -10,8 +10,11 @@ use crate::Error;
 /// The early layers that the final one is contrasted with.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DolaLayers {
+    /// Every second layer of the lower half.
     Low,
+    /// Every second layer of the upper half.
     High,
+    /// These layers.
     List(Vec<usize>),
 }
 
@@ -61,7 +64,8 @@ pub(crate) fn most_different<'a>(logits: &[f32], early: &[&'a [f32]]) -> Option<
 
 /// Turns final logits into `ln P - ln Q` for the tokens with a tenth of the top probability, and bans the rest.
 pub(crate) fn contrast(scores: &mut [f32], early: &[f32]) {
-    let (total, early_total) = (log_sum_exp(scores), log_sum_exp(early));
+    let total = log_sum_exp(scores);
+    let early_total = log_sum_exp(early);
     let floor = (scores[argmax(scores)] - total) + 0.1f32.ln();
     for (score, early) in scores.iter_mut().zip(early) {
         *score = if *score - total >= floor { (*score - total) - (early - early_total) } else { f32::NEG_INFINITY };

@@ -20,6 +20,7 @@ pub type Token = u32;
 /// Why no token could be chosen.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error("every token is banned; loosen the logit biases, the n-gram ban or the minimum length")]
     NothingAllowed,

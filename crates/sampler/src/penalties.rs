@@ -66,7 +66,8 @@ pub(crate) fn dry(dry: &Dry, history: &[Token], text_of: &dyn Fn(Token) -> Vec<u
     }
     let breakers = || dry.breakers.iter().map(String::as_bytes).filter(|breaker| !breaker.is_empty());
     // Counts tokens back until their text holds a breaker.
-    let (mut tail, reach) = (Vec::new(), breakers().map(<[u8]>::len).max().unwrap_or(0));
+    let mut tail = Vec::new();
+    let reach = breakers().map(<[u8]>::len).max().unwrap_or(0);
     let unbroken = newest_first.iter().take(longest.values().copied().max().unwrap_or(0)).take_while(|&&token| {
         tail = [&text_of(token), &tail[..tail.len().min(reach)]].concat();
         !breakers().any(|breaker| tail.windows(breaker.len()).any(|part| part == breaker))
@@ -83,7 +84,8 @@ pub(crate) fn dry(dry: &Dry, history: &[Token], text_of: &dyn Fn(Token) -> Vec<u
 
 /// For each offset, how many items from there on equal the items from the start (the Z algorithm).
 fn repeat_lengths(items: &[Token]) -> Vec<usize> {
-    let (mut lengths, mut known) = (vec![0; items.len()], 0..0);
+    let mut lengths = vec![0; items.len()];
+    let mut known = 0..0;
     for at in 1..items.len() {
         let sure = if known.contains(&at) { lengths[at - known.start].min(known.end - at) } else { 0 };
         lengths[at] = sure + items[at + sure..].iter().zip(&items[sure..]).take_while(|(a, b)| a == b).count();

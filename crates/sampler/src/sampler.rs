@@ -33,10 +33,12 @@ impl Sampler {
         Self { settings: settings.into(), text_of, constraint, history: history.into(), generated: 0, surprise_bound }
     }
 
+    /// The settings that it was made with.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
+    /// The tokens that it started with, and those accepted since.
     pub fn history(&self) -> &[Token] {
         &self.history
     }
@@ -112,6 +114,7 @@ impl Sampler {
         Ok(kernels::top_k(scores, count).into_iter().map(|(token, score)| (token, score, 0.0)).collect())
     }
 
+    /// Makes `token` the next of the sequence.
     pub fn accept(&mut self, token: Token) -> Result<(), Error> {
         self.history.push(token);
         self.generated += 1;

@@ -9,25 +9,36 @@ use crate::Token;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Stage {
+    /// The repetition, presence and frequency penalties.
     Penalties,
+    /// The penalty for extending a repeated run.
     Dry,
+    /// Keeps logits within some deviations of the top.
     TopNSigma,
+    /// Keeps the likeliest tokens, by count.
     TopK,
+    /// Keeps the most typical tokens.
     #[serde(rename = "typ_p", alias = "typical", alias = "typical_p", alias = "typ")]
     Typical,
+    /// Keeps the likeliest tokens, by mass.
     #[serde(alias = "nucleus")]
     TopP,
+    /// Keeps tokens with some share of the top probability.
     MinP,
+    /// Sometimes removes the likeliest tokens.
     Xtc,
+    /// Divides the logits.
     #[serde(alias = "temp")]
     Temperature,
 }
 
 impl Stage {
+    /// llama.cpp's order.
     pub const LLAMA_CPP: [Self; 9] = {
         use Stage::*;
         [Penalties, Dry, TopNSigma, TopK, Typical, TopP, MinP, Xtc, Temperature]
     };
+    /// transformers' order.
     pub const TRANSFORMERS: [Self; 9] = {
         use Stage::*;
         [Penalties, Dry, Temperature, TopNSigma, TopK, TopP, MinP, Typical, Xtc]
@@ -37,9 +48,13 @@ impl Stage {
 /// Penalises a token that would extend a repeated run, by `multiplier * base^(run - allowed_length)`.
 #[derive(Clone, Debug)]
 pub struct Dry {
+    /// The penalty for the shortest run that counts.
     pub multiplier: f32,
+    /// How it grows with each further token.
     pub base: f32,
+    /// The length from which a run is penalised.
     pub allowed_length: usize,
+    /// How many of the latest tokens are searched.
     pub window: usize,
     /// Runs do not reach back across these strings.
     pub breakers: Vec<String>,
@@ -50,13 +65,16 @@ pub struct Dry {
 pub struct Mirostat {
     /// 1 or 2.
     pub version: u8,
+    /// The surprise to aim for, in bits.
     pub target: f32,
+    /// How fast the cut-off follows it.
     pub learning_rate: f32,
 }
 
 /// Rules about the tokens of the prompt alone, which for an encoder-decoder is the source.
 #[derive(Clone, Debug)]
 pub struct SourcePenalties {
+    /// The prompt's tokens.
     pub source: Vec<Token>,
     /// Above 1, the source's tokens become more likely.
     pub reward: f32,
@@ -69,6 +87,7 @@ pub struct SourcePenalties {
 pub struct Forced {
     /// Counted from 0.
     pub position: usize,
+    /// The only tokens that are allowed there.
     pub tokens: Vec<Token>,
 }
 
@@ -76,35 +95,51 @@ pub struct Forced {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
+    /// The steps to run, in order.
     pub stages: Vec<Stage>,
     /// 0 is greedy.
     pub temperature: f32,
+    /// With a token's position, it decides the random draw.
     pub seed: u64,
     /// 0 is off.
     pub top_k: usize,
+    /// Keeps the likeliest tokens up to this mass.
     pub top_p: f32,
+    /// Keeps tokens with this share of the top probability.
     pub min_p: f32,
+    /// Keeps the most typical tokens up to this mass.
     pub typical: f32,
     /// 0 or less is off.
     pub top_n_sigma: f32,
+    /// How often XTC removes the likeliest tokens.
     pub xtc_probability: f32,
+    /// The probability from which XTC counts a token as likely.
     pub xtc_threshold: f32,
     /// Top-k and typical keep tokens that tie with the last one kept, as in transformers.
     pub keep_ties: bool,
+    /// Takes the place of the truncating stages.
     pub mirostat: Option<Mirostat>,
+    /// Makes tokens seen before less likely; 1 is off.
     pub repeat_penalty: f32,
+    /// Subtracted once from the logit of each token seen.
     pub presence_penalty: f32,
+    /// Subtracted for each time that a token was seen.
     pub frequency_penalty: f32,
+    /// How many of the latest tokens count as seen.
     pub penalty_window: usize,
+    /// The penalty for extending a repeated run.
     pub dry: Option<Dry>,
+    /// What is added to these tokens' logits.
     pub logit_bias: Vec<(Token, f32)>,
     /// Each bias is added to the last token of its sequence, when the others have just come.
     pub sequence_bias: Vec<(Vec<Token>, f32)>,
+    /// Rules about the tokens of the prompt.
     pub source_penalties: Option<SourcePenalties>,
     /// These outrank every bias and ban. Of two for one position, the later counts.
     pub forced: Vec<Forced>,
     /// 0 is off.
     pub no_repeat_ngram: usize,
+    /// The tokens that end the output.
     pub end_tokens: Vec<Token>,
     /// End tokens are banned until this many tokens have been generated.
     pub min_new_tokens: usize,

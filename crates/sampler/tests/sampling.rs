@@ -1,3 +1,5 @@
+//! Each rule of sampling, on logits that are known.
+
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -39,10 +41,8 @@ fn scores(history: &[u32], mut logits: [f32; 5], change: &dyn Fn(&mut Settings))
 
 #[test]
 fn draws_follow_the_tempered_distribution() {
-    let (tokens, total) = (
-        draws(PROBABILITIES, &|settings| settings.temperature = 0.5),
-        PROBABILITIES.iter().map(|p| p * p).sum::<f32>(),
-    );
+    let tokens = draws(PROBABILITIES, &|settings| settings.temperature = 0.5);
+    let total = PROBABILITIES.iter().map(|p| p * p).sum::<f32>();
     for (token, probability) in (0..).zip(PROBABILITIES) {
         let share = tokens.iter().filter(|&&drawn| drawn == token).count() as f32 / tokens.len() as f32;
         assert!((share - probability * probability / total).abs() < 0.01);
@@ -101,8 +101,10 @@ fn mirostat_steers_the_surprise() {
 #[test]
 fn penalties_cover_their_window() {
     let all = |settings: &mut Settings| {
-        (settings.repeat_penalty, settings.frequency_penalty, settings.presence_penalty, settings.penalty_window) =
-            (2.0, 0.25, 1.0, 3);
+        settings.repeat_penalty = 2.0;
+        settings.frequency_penalty = 0.25;
+        settings.presence_penalty = 1.0;
+        settings.penalty_window = 3;
     };
     assert_eq!(scores(&[2, 0, 1, 0], [4.0, -1.0, 3.0, 0.0, 0.0], &all), [0.5, -3.25, 3.0, 0.0, 0.0]);
     assert_eq!(

@@ -19,11 +19,13 @@ const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const MAX_WORDS_IN_TAG: usize = 5000;
 const MAX_ELIFS: usize = 2000;
 
+/// A compiled Jinja template that turns a conversation into a prompt.
 pub struct ChatTemplate {
     environment: Arc<Environment<'static>>,
 }
 
 impl ChatTemplate {
+    /// Compiles `source`, which may use the tokenizer's special tokens.
     pub fn new(source: &str, tokenizer: &Tokenizer) -> Result<Self, Error> {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(Error::Template(format!(

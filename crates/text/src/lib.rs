@@ -33,6 +33,7 @@ pub fn decoded(file: impl std::io::Read) -> impl std::io::Read {
 /// Why a tokenizer or a chat template cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error(transparent)]
     File(#[from] gguf::Error),

@@ -9,7 +9,8 @@ use std::collections::BinaryHeap;
 pub(crate) fn merge<R: Ord>(text: &str, mut rank: impl FnMut(&str, usize) -> Option<R>) -> Vec<&str> {
     const GONE: usize = usize::MAX;
     // For each byte at which a symbol starts: where it ends, and where the one before it starts.
-    let (mut ends, mut previous) = (vec![GONE; text.len() + 1], vec![GONE; text.len() + 1]);
+    let mut ends = vec![GONE; text.len() + 1];
+    let mut previous = vec![GONE; text.len() + 1];
     for (start, character) in text.char_indices() {
         ends[start] = start + character.len_utf8();
         previous[ends[start]] = start;
@@ -22,7 +23,9 @@ pub(crate) fn merge<R: Ord>(text: &str, mut rank: impl FnMut(&str, usize) -> Opt
     let mut pairs: BinaryHeap<_> = text.char_indices().filter_map(|(start, _)| pair_at(&ends, start)).collect();
     while let Some(Reverse((_, start, middle, end))) = pairs.pop() {
         if ends[start] == middle && ends[middle] == end {
-            (ends[start], ends[middle], previous[end]) = (end, GONE, start);
+            ends[start] = end;
+            ends[middle] = GONE;
+            previous[end] = start;
             pairs.extend([previous[start], start].into_iter().filter_map(|start| pair_at(&ends, start)));
         }
     }

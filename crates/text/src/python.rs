@@ -85,7 +85,8 @@ impl Style {
         let line = |depth: usize| {
             self.indent.filter(|_| !items.is_empty()).map(|indent| format!("\n{}", " ".repeat(indent * depth)))
         };
-        let (inner, outer) = (line(depth + 1).unwrap_or_default(), line(depth).unwrap_or_default());
+        let inner = line(depth + 1).unwrap_or_default();
+        let outer = line(depth).unwrap_or_default();
         format!("{inner}{}{outer}", items.join(&format!("{}{inner}", self.separators[0])))
     }
 

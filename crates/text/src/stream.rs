@@ -7,6 +7,7 @@ use crate::{Token, Tokenizer};
 /// A string that ends generation as soon as the generated text holds it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stop {
+    /// The text that ends the output.
     pub text: String,
     /// Whether it stays in the text.
     pub printed: bool,
@@ -15,6 +16,7 @@ pub struct Stop {
 /// How tokens become text.
 #[derive(Clone, Debug, Default)]
 pub struct TextOptions {
+    /// The first of these to come ends the output.
     pub stops: Vec<Stop>,
     /// Shows special tokens.
     pub special: bool,
@@ -22,6 +24,7 @@ pub struct TextOptions {
     pub strip_space: bool,
 }
 
+/// Turns tokens into text as they come, and holds back what may yet become a stop string or a character.
 #[derive(Clone)]
 pub struct TextStream {
     options: Arc<TextOptions>,
@@ -34,6 +37,7 @@ pub struct TextStream {
 }
 
 impl TextStream {
+    /// A stream with no text yet.
     pub fn new(options: TextOptions) -> Self {
         Self {
             at_start: options.strip_space,
@@ -63,7 +67,8 @@ impl TextStream {
         let unfinished = |tail: &&[u8]| str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
         let held =
             self.partial.utf8_chunks().last().map(|chunk| chunk.invalid()).filter(unfinished).map_or(0, <[u8]>::len);
-        let (whole, old_length) = (self.partial.len() - held, self.text.len());
+        let whole = self.partial.len() - held;
+        let old_length = self.text.len();
         self.text.push_str(&String::from_utf8_lossy(&self.partial[..whole]));
         self.partial.drain(..whole);
 
@@ -96,6 +101,7 @@ impl TextStream {
         final_part
     }
 
+    /// The text so far.
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -110,7 +116,8 @@ mod tests {
 
     /// What the stream released, checked against its final text.
     fn streamed(stops: Vec<Stop>, pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
-        let (mut stream, mut released) = (TextStream::new(TextOptions { stops, ..Default::default() }), String::new());
+        let mut stream = TextStream::new(TextOptions { stops, ..Default::default() });
+        let mut released = String::new();
         for piece in pieces {
             if stream.push_bytes(piece.as_ref()) {
                 break;

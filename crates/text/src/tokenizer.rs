@@ -29,9 +29,11 @@ pub struct Encoding {
 }
 
 impl Encoding {
+    /// For a whole prompt.
     pub const PROMPT: Self = Self { bos: true, eos: true, parse_special: true };
 }
 
+/// Turns text into tokens, and tokens into bytes.
 pub struct Tokenizer {
     vocabulary: Vocabulary,
     model: Model,
@@ -47,6 +49,7 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
+    /// The tokenizer that a GGUF file's metadata describes.
     pub fn load(metadata: &Metadata) -> Result<Self, Error> {
         let vocabulary = Vocabulary::load(metadata)?;
         let (model, usual_bos, usual_eos) = match metadata.require("tokenizer.ggml.model")? {
@@ -59,7 +62,8 @@ impl Tokenizer {
             let key = format!("tokenizer.ggml.{name}_token_id");
             metadata.get(&key)?.or(usual).map(|token| vocabulary.checked(&key, token)).transpose()
         };
-        let (bos, eos) = (id("bos", usual_bos)?, id("eos", usual_eos)?);
+        let bos = id("bos", usual_bos)?;
+        let eos = id("eos", usual_eos)?;
         let mut end_tokens: Vec<_> =
             match metadata.get::<Vec<Token>>(keys::END_TOKENS)?.filter(|listed| !listed.is_empty()) {
                 Some(listed) => listed
@@ -104,6 +108,7 @@ impl Tokenizer {
         })
     }
 
+    /// The tokens of `text`.
     pub fn encode(&self, text: &str, encoding: Encoding) -> Result<Vec<Token>, Error> {
         self.encode_except(text, encoding, |_| false)
     }
@@ -189,22 +194,27 @@ impl Tokenizer {
         }
     }
 
+    /// The number of tokens.
     pub fn size(&self) -> usize {
         self.vocabulary.kinds.len()
     }
 
+    /// The token that begins a text.
     pub fn bos(&self) -> Option<Token> {
         self.bos
     }
 
+    /// The token that ends a text.
     pub fn eos(&self) -> Option<Token> {
         self.eos
     }
 
+    /// The token for what the vocabulary cannot spell.
     pub fn unknown(&self) -> Option<Token> {
         self.vocabulary.unknown()
     }
 
+    /// The padding token.
     pub fn padding(&self) -> Option<Token> {
         self.padding
     }

@@ -117,7 +117,8 @@ impl Unigram {
                 }
             }
         }
-        let (mut reversed, mut end) = (Vec::new(), word.len());
+        let mut reversed = Vec::new();
+        let mut end = word.len();
         while end > 0 {
             let (_, start, token) = best[end];
             let as_bytes = || vocabulary.byte_tokens(&word[start..end]).filter(|_| self.byte_fallback);

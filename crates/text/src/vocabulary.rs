@@ -14,6 +14,7 @@ pub mod keys {
     pub const END_TOKENS: &str = "tokenizer.runner.end_token_ids";
     /// Added tokens that swallow the white space before them, and after them.
     pub const STRIP_LEFT: &str = "tokenizer.runner.lstrip_token_ids";
+    /// Tokens that swallow the white space after them.
     pub const STRIP_RIGHT: &str = "tokenizer.runner.rstrip_token_ids";
     /// `first` or `always`: the `prepend_scheme` of a Metaspace pre-tokenizer. `every`, like no key at all, puts a
     /// space even before a space.
@@ -29,6 +30,7 @@ pub mod keys {
     pub const SPACES: &str = "tokenizer.runner.spaces";
     /// What a text is framed with, where that is not simply BOS and EOS.
     pub const PREFIX: &str = "tokenizer.runner.prefix_token_ids";
+    /// The tokens that are put after a prompt.
     pub const SUFFIX: &str = "tokenizer.runner.suffix_token_ids";
     /// The text of added tokens that the model has no embedding for.
     pub const UNEMBEDDED: &str = "tokenizer.runner.unembedded_tokens";
@@ -37,12 +39,17 @@ pub mod keys {
 /// What a token is, numbered as in GGUF.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
+    /// An ordinary piece of text.
     Normal = 1,
+    /// What the vocabulary cannot spell.
     Unknown = 2,
+    /// A special token.
     Control = 3,
     /// Added to the vocabulary as literal text.
     UserDefined = 4,
+    /// A placeholder.
     Unused = 5,
+    /// One byte.
     Byte = 6,
 }
 

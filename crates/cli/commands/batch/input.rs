@@ -30,7 +30,8 @@ fn is_file(path: &Path) -> bool {
 
 /// Calls `take` with each line of the shard, while it returns true.
 fn read_lines(path: &Path, shard: Shard, mut take: impl FnMut(Line) -> bool) -> Result<()> {
-    let (mut reader, mut ordinal) = (BufReader::new(text::decoded(files::open(path)?)), 0);
+    let mut reader = BufReader::new(text::decoded(files::open(path)?));
+    let mut ordinal = 0;
     let failure = || format!("{} cannot be read", path.display());
     for number in 1.. {
         let mut bytes = Vec::new();

@@ -27,7 +27,8 @@ impl Input {
 
     /// `None` at the end. A final backslash joins the next line.
     pub fn read(&mut self) -> Result<Option<String>> {
-        let (mut text, mut warned) = (String::new(), false);
+        let mut text = String::new();
+        let mut warned = false;
         loop {
             let line = match self {
                 Self::Pipe(lines) => lines
@@ -40,7 +41,8 @@ impl Input {
                     // It may have been meant for an answer that had just ended.
                     Err(ReadlineError::Interrupted) => {
                         log::always(format_args!("[Ctrl-C again, or Ctrl-D, ends the program]"));
-                        (text, warned) = (String::new(), true);
+                        text = String::new();
+                        warned = true;
                         continue;
                     }
                     line => Some(line?),

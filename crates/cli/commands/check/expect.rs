@@ -52,7 +52,8 @@ impl Expect {
 
     /// One paragraph for each expectation that is not met.
     pub fn problems(&self, record: &Record) -> Result<Vec<String>> {
-        let (text, mut problems) = (&record.text, Vec::new());
+        let text = &record.text;
+        let mut problems = Vec::new();
         if self.is_empty() {
             problems
                 .push("the case expects nothing; add to its expect table, or record its output with --update".into());
@@ -82,8 +83,9 @@ impl Expect {
     }
 
     pub fn logprobs_problem(&self, record: &Record) -> Option<String> {
-        let (expected, got, tolerance) =
-            (self.logprobs.as_ref()?, record.logprobs.as_ref()?, self.tolerance.unwrap_or(DEFAULT_TOLERANCE));
+        let expected = self.logprobs.as_ref()?;
+        let got = record.logprobs.as_ref()?;
+        let tolerance = self.tolerance.unwrap_or(DEFAULT_TOLERANCE);
         if expected.len() != got.len() {
             return Some(format!("there are {} log-probabilities, not {}", got.len(), expected.len()));
         }

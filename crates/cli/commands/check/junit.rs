@@ -19,7 +19,8 @@ fn legal(text: &str) -> String {
 
 pub fn write(out: &mut dyn Write, suite: &str, outcomes: &[Outcome]) -> io::Result<()> {
     let count = |wanted| outcomes.iter().filter(|outcome| outcome.verdict == wanted).count().to_string();
-    let (suite, total) = (legal(suite), outcomes.len().to_string());
+    let suite = legal(suite);
+    let total = outcomes.len().to_string();
     let totals = [
         ("name", &*suite),
         ("tests", &total),
@@ -27,7 +28,9 @@ pub fn write(out: &mut dyn Write, suite: &str, outcomes: &[Outcome]) -> io::Resu
         ("errors", &count(Verdict::Error)),
     ];
     let case = |xml: &mut Writer<_>, outcome: &Outcome| {
-        let (name, time, details) = (legal(&outcome.name), format!("{:.3}", outcome.seconds), legal(&outcome.details));
+        let name = legal(&outcome.name);
+        let time = format!("{:.3}", outcome.seconds);
+        let details = legal(&outcome.details);
         let case =
             xml.create_element("testcase").with_attributes([("name", &*name), ("classname", &suite), ("time", &time)]);
         let element = match outcome.verdict {

@@ -75,7 +75,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let mut suite = Suite::read(&args.suite)?;
     let mut runner = Runner { flags: &args.model, folder: hub::folder_of(&args.suite), loaded: None };
-    let (before, mut outcomes) = (suite.to_text(), Vec::new());
+    let before = suite.to_text();
+    let mut outcomes = Vec::new();
     for index in 0..suite.cases.len() {
         let began = Instant::now();
         let problems = runner.run(&suite.cases[index]).and_then(|record| {

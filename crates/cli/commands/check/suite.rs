@@ -57,9 +57,11 @@ pub struct Suite {
 
 impl Suite {
     pub fn read(path: &Path) -> Result<Self> {
-        let (text, folder) = (files::read_text(path)?, path.parent().unwrap_or(path));
+        let text = files::read_text(path)?;
+        let folder = path.parent().unwrap_or(path);
         // A checkout with CRLF must have the same prompts as one with LF.
-        let (crlf, text) = (text.contains("\r\n"), text.replace("\r\n", "\n"));
+        let crlf = text.contains("\r\n");
+        let text = text.replace("\r\n", "\n");
         let parse = || {
             let document: DocumentMut = text.parse()?;
             match document.get("version").and_then(Item::as_integer) {
@@ -82,7 +84,8 @@ impl Suite {
 
     /// Stores what case `index` gave, for the exact expectations that it has; with none at all, text and tokens.
     pub fn record(&mut self, index: usize, record: &Record) {
-        let (expect, case) = (&mut self.cases[index].expect, &mut self.document["case"][index]);
+        let expect = &mut self.cases[index].expect;
+        let case = &mut self.document["case"][index];
         let is_new = expect.is_empty();
         if case.is_table() && case.get("expect").is_none() {
             let mut dotted = toml_edit::Table::new();

@@ -26,15 +26,16 @@ pub struct Comparison {
 impl Comparison {
     pub fn explain(&self) -> Result<()> {
         let Self { a, b, engine, .. } = self;
-        let (size, shared) =
-            (engine.model().vocabulary_size(), a.tokens.iter().zip(&b.tokens).take_while(|(a, b)| a == b).count());
+        let size = engine.model().vocabulary_size();
+        let shared = a.tokens.iter().zip(&b.tokens).take_while(|(a, b)| a == b).count();
         if b.prompt_tokens.is_empty() || b.prompt_tokens.iter().chain(&b.tokens).any(|&token| token as usize >= size) {
             bail!("B has no prompt, or tokens outside A's vocabulary, so it is another model's");
         }
         let pairs = a.logprobs.iter().flatten().zip(b.logprobs.iter().flatten()).take(shared);
         let drift = pairs.map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
         let prompt_cause = causes::prompt(engine.tokenizer(), &a.prompt_tokens, &b.prompt_tokens);
-        let (same_tokens, count) = (a.tokens == b.tokens, a.tokens.len());
+        let same_tokens = a.tokens == b.tokens;
+        let count = a.tokens.len();
         let same = prompt_cause.is_none() && same_tokens && drift <= TOLERANCE;
         if same {
             report(format!("same: {count} tokens, with log-probabilities within {drift:.6}"))?;
@@ -145,7 +146,8 @@ impl Comparison {
         })?;
         let agreed = steps.iter().filter(|step| step.has_same_best).count();
         let divergences: Vec<_> = steps.iter().map(|step| step.divergence).collect();
-        let (count, largest) = (tokens.len(), divergences.iter().copied().fold(0.0, f64::max));
+        let count = tokens.len();
+        let largest = divergences.iter().copied().fold(0.0, f64::max);
         report(format!(
             "top-1 agreement along A's output: {agreed} of {count} ({:.1}%)",
             100.0 * agreed as f64 / count as f64

@@ -120,7 +120,8 @@ fn bpe(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut Meta
     let mut scores = HashMap::new();
     if let Some(byte_level) = pipeline.find("ByteLevel") {
         pipeline.allow(&["NFC", "Digits", "Split", "ByteLevel"])?;
-        let (split, digits) = (pipeline.find("Split"), pipeline.find("Digits"));
+        let split = pipeline.find("Split");
+        let digits = pipeline.find("Digits");
         let pattern = split.map(|split| split["pattern"]["Regex"].as_str().unwrap_or("?"));
         let plain = byte_level["add_prefix_space"] != true
             && (byte_level["use_regex"] == false) == split.is_some()

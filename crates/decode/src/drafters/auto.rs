@@ -56,7 +56,8 @@ impl Auto {
     }
 
     fn offers(&self, parent: usize, context: &[Token], reach: f32) -> Vec<Offer> {
-        let (context, mut left) = (&context[context.len().saturating_sub(LONGEST_MATCH)..], 1.0f32);
+        let context = &context[context.len().saturating_sub(LONGEST_MATCH)..];
+        let mut left = 1.0f32;
         let offer = |(token, kind): (Token, usize)| {
             let rate = self.rates[kind].get().min(left);
             left -= rate;
@@ -73,8 +74,10 @@ impl Drafter for Auto {
             return Ok(());
         }
         // Taking the likeliest offer each time gives the best tree of every size.
-        let (mut offers, mut taken) = (self.offers(Draft::ROOT, history, 1.0), Vec::new());
-        let (mut expected, rows) = (1.0 + draft.others as f32, 1 + draft.others);
+        let mut offers = self.offers(Draft::ROOT, history, 1.0);
+        let mut taken = Vec::new();
+        let mut expected = 1.0 + draft.others as f32;
+        let rows = 1 + draft.others;
         let mut best = (expected / self.cost.of(rows), 0);
         while taken.len() < MAX_GUESSES
             && let Some(index) =

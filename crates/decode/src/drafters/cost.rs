@@ -28,7 +28,8 @@ impl Cost {
             let [count, _, total, ..] = self.sums;
             // A pass that was descheduled says nothing about width.
             let ceiling = if count > 0.0 { 1.5 * self.of(rows) * total / count } else { f32::MAX };
-            let (x, y) = (effort(rows), elapsed.as_secs_f32().min(ceiling));
+            let x = effort(rows);
+            let y = elapsed.as_secs_f32().min(ceiling);
             self.sums.iter_mut().zip([1.0, x, y, x * x, x * y]).for_each(|(sum, term)| *sum = 0.98 * *sum + term);
         }
     }
@@ -65,7 +66,8 @@ impl HitRate {
     }
 
     pub fn record(&mut self, hit: bool) {
-        (self.hits, self.tries) = (0.98 * self.hits + f32::from(hit), 0.98 * self.tries + 1.0);
+        self.hits = 0.98 * self.hits + f32::from(hit);
+        self.tries = 0.98 * self.tries + 1.0;
     }
 
     pub fn get(self) -> f32 {

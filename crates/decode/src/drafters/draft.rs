@@ -20,11 +20,13 @@ pub trait Drafter {
 pub struct Verdict<'a> {
     /// The decoder's tokens, with those that this pass added: one for each node of `path`.
     pub history: &'a [Token],
+    /// What was guessed.
     pub draft: &'a Draft,
     /// The root, and the guesses that were right.
     pub path: &'a [usize],
     /// The logits at a node of the draft, if it was read.
     pub logits: &'a dyn Fn(usize) -> Option<&'a [f32]>,
+    /// The time of the pass.
     pub elapsed: Duration,
 }
 
@@ -45,6 +47,7 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// The node of the newest token.
     pub const ROOT: usize = 0;
 
     pub(crate) fn new(max_depth: usize, others: usize) -> Self {

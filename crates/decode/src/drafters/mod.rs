@@ -18,6 +18,7 @@ use crate::Error;
 /// Where guesses come from.
 #[non_exhaustive]
 pub enum Speculation {
+    /// No guesses.
     None,
     /// The guesses that seem worth their cost, pass by pass; from the draft model if there is one.
     Auto,
@@ -25,12 +26,16 @@ pub enum Speculation {
     Lookup,
     /// Lookahead decoding (arXiv 2402.02057).
     Lookahead {
+        /// How many future tokens are iterated on.
         window: usize,
+        /// The length of the n-grams that are collected.
         ngram: usize,
+        /// The most n-grams that are guessed at once.
         candidates: usize,
     },
     /// The scheduler's draft model.
     DraftModel,
+    /// The caller's own guesser.
     Custom(Box<dyn Drafter>),
 }
 

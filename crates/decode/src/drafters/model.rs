@@ -35,8 +35,8 @@ pub(super) struct DraftModel {
 
 impl DraftModel {
     pub fn new(session: Rc<RefCell<Session>>, main: &Model, source: &[Token], may_pause: bool) -> Self {
-        let (tip, weights) =
-            (session.borrow().begin(&Adapters::default(), source), session.borrow().model().weight_bytes());
+        let tip = session.borrow().begin(&Adapters::default(), source);
+        let weights = session.borrow().model().weight_bytes();
         Self {
             session,
             tokens: Vec::new(),
@@ -86,7 +86,9 @@ impl Drafter for DraftModel {
         self.tokens.splice(shared.., history[shared..].iter().copied());
         self.sure = history.len();
 
-        let (mut parent, mut reach, mut expected) = (Draft::ROOT, 1.0, 1.0);
+        let mut parent = Draft::ROOT;
+        let mut reach = 1.0;
+        let mut expected = 1.0;
         for count in 0..MAX_GUESSES.min(draft.max_depth) {
             let hoped = expected + reach * self.overall.get();
             if count > 0

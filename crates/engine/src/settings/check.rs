@@ -53,7 +53,8 @@ impl Settings {
     }
 
     pub(super) fn check_combinations(&self) -> Result<(), Error> {
-        let (beams, groups) = (self.num_beams > 1, self.num_beam_groups > 1);
+        let beams = self.num_beams > 1;
+        let groups = self.num_beam_groups > 1;
         let constraints = [self.json_schema.is_some(), self.regex.is_some(), self.grammar.is_some()];
         let lacks = |stage| !self.samplers.value.contains(&stage);
         let penalised = (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) != (1.0, 0.0, 0.0);

@@ -35,7 +35,8 @@ fn a_graph_of_the_same_size_does_not_inherit_a_layout() {
 
 #[test]
 fn a_new_resident_is_not_mistaken_for_a_freed_one() {
-    let (mut executor, mut arena) = (Executor::new(None).unwrap(), Arena::new(cpu()));
+    let mut executor = Executor::new(None).unwrap();
+    let mut arena = Arena::new(cpu());
     for value in [1.0f32, 2.0, 3.0] {
         let [small, large] = [1, 2].map(|rows| Rc::new(arena.matrix(TensorType::F32, [1, rows]).unwrap()));
         small.write(0, &value.to_ne_bytes());

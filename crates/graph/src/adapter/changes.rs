@@ -43,19 +43,21 @@ impl Adapter {
 
 /// The adapters of one sequence, applied in order. Sets are equal if they hold the same loaded adapters.
 #[derive(Clone, Default)]
-pub struct Adapters(Arc<[Arc<Adapter>]>);
+pub struct Adapters {
+    list: Arc<[Arc<Adapter>]>,
+}
 
 impl Adapters {
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.list.len()
     }
 
     pub(crate) fn contains(&self, adapter: &Arc<Adapter>) -> bool {
-        self.0.iter().any(|own| Arc::ptr_eq(own, adapter))
+        self.list.iter().any(|own| Arc::ptr_eq(own, adapter))
     }
 
     pub(crate) fn update(&self, adapter: usize, target: &Target) -> Option<&Update> {
-        self.0[adapter].changes[target.id].as_ref()?.update.as_ref()
+        self.list[adapter].changes[target.id].as_ref()?.update.as_ref()
     }
 
     pub(crate) fn updates(&self, target: &Target) -> impl Iterator<Item = &Update> {
@@ -63,18 +65,18 @@ impl Adapters {
     }
 
     pub(crate) fn trained_tokens(&self, target: &Target) -> impl Iterator<Item = &TrainedTokens> {
-        self.0.iter().filter_map(|adapter| adapter.changes[target.id].as_ref()?.trained_tokens.as_ref())
+        self.list.iter().filter_map(|adapter| adapter.changes[target.id].as_ref()?.trained_tokens.as_ref())
     }
 }
 
 impl FromIterator<Arc<Adapter>> for Adapters {
     fn from_iter<I: IntoIterator<Item = Arc<Adapter>>>(adapters: I) -> Self {
-        Self(adapters.into_iter().collect())
+        Self { list: adapters.into_iter().collect() }
     }
 }
 
 impl PartialEq for Adapters {
     fn eq(&self, other: &Self) -> bool {
-        self.0.iter().map(Arc::as_ptr).eq(other.0.iter().map(Arc::as_ptr))
+        self.list.iter().map(Arc::as_ptr).eq(other.list.iter().map(Arc::as_ptr))
     }
 }

@@ -13,7 +13,9 @@ pub(super) fn adapted_matrix(tensor: &Tensor) -> Option<&str> {
 }
 
 /// A GGUF file that is known to hold an adapter.
-pub struct AdapterFile(Gguf);
+pub struct AdapterFile {
+    file: Gguf,
+}
 
 impl AdapterFile {
     /// Refuses a model, and a kind of adapter that cannot be applied.
@@ -26,7 +28,7 @@ impl AdapterFile {
             _ if file.metadata.get::<Vec<u32>>("adapter.alora.invocation_tokens")?.is_some() => {
                 "it is an activated LoRA (adapter.alora.invocation_tokens), which is not supported".into()
             }
-            "lora" | "lora-extended" => return Ok(Self(file)),
+            "lora" | "lora-extended" => return Ok(Self { file }),
             other => format!("its type is {other:?}, and only LoRA is supported"),
         };
         Err(Error::Adapter(problem))
@@ -34,16 +36,16 @@ impl AdapterFile {
 
     /// The file itself.
     pub fn gguf(&self) -> &Gguf {
-        &self.0
+        &self.file
     }
 
     /// The tensors that take the place of a model's own (PEFT's `modules_to_save`).
     pub fn replacements(&self) -> impl Iterator<Item = &Tensor> {
-        self.0.tensors().iter().filter(|tensor| adapted_matrix(tensor).is_none())
+        self.file.tensors().iter().filter(|tensor| adapted_matrix(tensor).is_none())
     }
 
     pub(crate) fn check_architecture(&self, model: &str) -> Result<(), Error> {
-        match self.0.metadata.require::<&str>("general.architecture")? {
+        match self.file.metadata.require::<&str>("general.architecture")? {
             own if own == model => Ok(()),
             own => Err(Error::Adapter(format!("the adapter is for a {own} model, and this is a {model} model"))),
         }

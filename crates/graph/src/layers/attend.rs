@@ -25,7 +25,8 @@ impl<'a> Pass<'a> {
             let indices = || slots.iter().map(|&slot| i64::from(slot)).collect();
             let indices = self.shared_input(slots, None, TensorType::I64, &[slots.len()], indices);
             for (side, rows) in [keys, values].into_iter().enumerate() {
-                let (table, rows) = (self.table_on_device(cache, side, cells_for(slots)), self.matrix_of(rows));
+                let table = self.table_on_device(cache, side, cells_for(slots));
+                let rows = self.matrix_of(rows);
                 self.graph.set_rows(table, rows, indices);
             }
         } else {
@@ -63,8 +64,9 @@ impl<'a> Pass<'a> {
         scale: f32,
         bias: Option<&'a PositionBias>,
     ) -> Tensor {
-        let (Heads { queries: count, keys, size }, rows, cells) =
-            (cache.heads, queries.rows(), cells_for(&sight.slots));
+        let Heads { queries: count, keys, size } = cache.heads;
+        let rows = queries.rows();
+        let cells = cells_for(&sight.slots);
         let is_flash = self.device_state().has_flash_attention(size)
             && cache.precisions == [Precision::F16; 2]
             && (bias.is_none() || count == keys);
@@ -80,7 +82,8 @@ impl<'a> Pass<'a> {
             let table = self.table_on_device(cache, side, cells);
             by_head(self, table, [cells, keys], keys * size, 0)
         });
-        let (planes, variant) = (if bias.is_some() { count } else { 1 }, bias.map(|bias| &bias.table[..]));
+        let planes = if bias.is_some() { count } else { 1 };
+        let variant = bias.map(|bias| &bias.table[..]);
         let [_, inner, outer] = axes(rows, planes);
         let shape = [cells, rows, inner, outer];
         let mut mixed = if is_flash {
@@ -141,8 +144,9 @@ fn mask<T: Pod>(
     bias: Option<&PositionBias>,
     convert: impl Fn(&[f32], &mut [T]),
 ) -> Vec<T> {
-    let (mut mask, mut row, mut seen) =
-        (vec![T::zeroed(); cells * sight.views.len() * planes], vec![0.0; cells], vec![]);
+    let mut mask = vec![T::zeroed(); cells * sight.views.len() * planes];
+    let mut row = vec![0.0; cells];
+    let mut seen = vec![];
     for (index, (out, view)) in mask.chunks_mut(cells).zip(sight.views.iter().cycle()).enumerate() {
         seen.clear();
         seen.resize(view.length, 0.0);

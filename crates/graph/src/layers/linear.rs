@@ -70,7 +70,9 @@ impl<'a> Pass<'a> {
 
     /// `x` times each weight. Neighbours of one type are a single matrix on the device, if it takes one so large.
     fn products_on_device(&mut self, x: &Value<'a>, linears: &[&Linear]) -> Vec<Value<'a>> {
-        let (input, alignment, mut products) = (self.matrix_of(x), self.device_state().alignment, Vec::new());
+        let input = self.matrix_of(x);
+        let alignment = self.device_state().alignment;
+        let mut products = Vec::new();
         let weights: Vec<_> = linears.iter().map(|linear| &linear.target.weight).collect();
         let can_follow = |above: &&Matrix, below: &&Matrix| {
             let offsets = [above.tensor.data().len(), above.rows() * size_of::<f32>()];
@@ -110,7 +112,8 @@ impl<'a> Pass<'a> {
     fn finish_on_device(&mut self, x: &Value<'a>, linear: &Linear, mut y: Value<'a>) -> Value<'a> {
         for (adapters, rows) in &x.owners.groups {
             for update in adapters.updates(&linear.target) {
-                let (input, before) = (self.matrix_of(x), self.matrix_of(&y));
+                let input = self.matrix_of(x);
+                let before = self.matrix_of(&y);
                 let [a, b] = [&update.a, &update.b].map(|factor| self.matrix_on_device(&[factor]));
                 let low = self.graph.mul_mat(a, input, true);
                 let low = self.graph.scale_bias(low, update.scale, 0.0);
@@ -133,7 +136,8 @@ impl<'a> Pass<'a> {
             }
         }
         let Some(bias) = &linear.bias else { return y };
-        let (before, bias) = (self.matrix_of(&y), self.floats_on_device(bias));
+        let before = self.matrix_of(&y);
+        let bias = self.floats_on_device(bias);
         y.with(self.graph.add(before, bias), y.width())
     }
 }
@@ -168,7 +172,9 @@ fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)],
     if updates.is_empty() {
         return;
     }
-    let (mut downs, mut ups, mut ranks) = (Vec::new(), Vec::new(), 0);
+    let mut downs = Vec::new();
+    let mut ups = Vec::new();
+    let mut ranks = 0;
     for &(update, column) in updates {
         downs.push(Product::new(update.a.for_kernels(), ranks));
         ups.push(Product {

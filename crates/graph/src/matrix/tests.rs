@@ -16,7 +16,8 @@ enum Values {
 
 fn random_matrix(random: &mut ChaCha8Rng, kind: TensorType, shape: [usize; 2], values: Values) -> Matrix {
     let info = TensorInfo { name: "w".into(), shape: shape.into(), kind };
-    let (codec, mut data) = (Codec::of(kind).unwrap(), vec![0u8; info.byte_size().unwrap()]);
+    let codec = Codec::of(kind).unwrap();
+    let mut data = vec![0u8; info.byte_size().unwrap()];
     if codec.can_encode() && (values == Values::Ordinary || !kind.is_quantized()) {
         codec.encode(&(0..shape[0] * shape[1]).map(|_| random.random_range(-1.0..1.0)).collect::<Vec<_>>(), &mut data);
     } else {
@@ -55,13 +56,15 @@ fn check(pool: &Pool, random: &mut ChaCha8Rng, kind: TensorType, values: Values)
     let width = random.random_range(1..=most / kind.block().0) * kind.block().0;
     // Quantising to the IQ types is slow.
     let most_rows = if format!("{kind}").starts_with("IQ") { 4 } else { 70 };
-    let (rows, tokens) = (random.random_range(1..most_rows), random.random_range(1..14));
+    let rows = random.random_range(1..most_rows);
+    let tokens = random.random_range(1..14);
     let matrix = random_matrix(random, kind, [width, rows], values);
     let sign = [1.0, -1.0][random.random_range(0..2)];
     let draw = |_| if values == Values::Extreme { sign * 3.0 } else { random.random_range(-2.0..2.0) };
     let input: Vec<f32> = (0..tokens * width).map(draw).collect();
 
-    let (together, decoded) = (product(pool, &matrix, &input), matrix.to_floats());
+    let together = product(pool, &matrix, &input);
+    let decoded = matrix.to_floats();
     let format = matrix.for_kernels().format.filter(|_| !kind.is_quantized() || Isa::best() != Isa::Portable);
     for (input, results) in input.chunks(width).zip(together.chunks(rows)) {
         assert_eq!(product(pool, &matrix, input), results, "{kind}: alone and in a batch");
@@ -71,7 +74,8 @@ fn check(pool: &Pool, random: &mut ChaCha8Rng, kind: TensorType, values: Values)
                 assert_eq!(result, reference::dot(format, stored, input), "{kind} {width}x{rows}: the reference");
             }
             let terms = weights.iter().zip(input).map(|(&weight, &value)| f64::from(weight) * f64::from(value));
-            let (exact, size): (f64, f64) = (terms.clone().sum(), terms.map(f64::abs).sum());
+            let exact: f64 = terms.clone().sum();
+            let size: f64 = terms.map(f64::abs).sum();
             let exact_inputs = values == Values::Extreme && format.is_some_and(|format| format != Format::Q8_0);
             let tolerance = if kind.is_quantized() && !exact_inputs { 1e-2 } else { 1e-4 };
             assert!(
@@ -84,7 +88,8 @@ fn check(pool: &Pool, random: &mut ChaCha8Rng, kind: TensorType, values: Values)
 
 #[test]
 fn every_type_that_ggml_computes_is_right_at_every_batch_size() {
-    let (pool, mut random) = (Pool::new(2, Isa::best()).unwrap(), ChaCha8Rng::seed_from_u64(1));
+    let pool = Pool::new(2, Isa::best()).unwrap();
+    let mut random = ChaCha8Rng::seed_from_u64(1);
     let kinds: Vec<_> = TensorType::ALL.iter().copied().filter(|&kind| Codec::of(kind).is_some()).collect();
     assert!(kinds.len() >= 27);
     for kind in kinds {
@@ -117,7 +122,8 @@ fn panels_give_the_bits_of_single_tokens_with_and_without_avx512() {
 
 #[test]
 fn portable_float_kernels_give_the_same_bits() {
-    let (pool, mut random) = (Pool::new(1, Isa::Portable).unwrap(), ChaCha8Rng::seed_from_u64(2));
+    let pool = Pool::new(1, Isa::Portable).unwrap();
+    let mut random = ChaCha8Rng::seed_from_u64(2);
     for kind in [TensorType::F32, TensorType::F16, TensorType::BF16].repeat(10) {
         check(&pool, &mut random, kind, Values::Ordinary);
     }
@@ -125,7 +131,8 @@ fn portable_float_kernels_give_the_same_bits() {
 
 #[test]
 fn an_input_that_is_not_finite_reaches_the_result() {
-    let (pool, mut random) = (Pool::new(1, Isa::best()).unwrap(), ChaCha8Rng::seed_from_u64(3));
+    let pool = Pool::new(1, Isa::best()).unwrap();
+    let mut random = ChaCha8Rng::seed_from_u64(3);
     for kind in [TensorType::Q8_0, TensorType::Q4_K, TensorType::Q3_K, TensorType::IQ4_NL] {
         for bad in [f32::NAN, f32::INFINITY] {
             let mut input = vec![1.0; 256];

@@ -47,7 +47,8 @@ impl<'a> Pass<'a> {
     ) -> Tensor {
         let tensors: Vec<_> = sources.iter().map(|source| source.tensor).collect();
         let layouts: Vec<_> = sources.iter().map(|source| (source.stride, source.columns.clone())).collect();
-        let (pool, interrupt) = (self.pool, self.interrupt);
+        let pool = self.pool;
+        let interrupt = self.interrupt;
         self.graph.custom(shape, tensors, move |sources, out| {
             if !interrupt.is_raised() {
                 let rows = sources

@@ -63,7 +63,8 @@ impl DeviceState {
 
     /// Whether the device takes the rows of all `parts`, which have one type and width, as one matrix.
     pub fn can_multiply(&mut self, parts: &[&Matrix]) -> bool {
-        let (kind, shape) = (parts[0].tensor.kind, [parts[0].width(), parts.iter().map(|part| part.rows()).sum()]);
+        let kind = parts[0].tensor.kind;
+        let shape = [parts[0].width(), parts.iter().map(|part| part.rows()).sum()];
         *self.multipliable.entry((kind, shape)).or_insert_with(|| self.device.can_multiply(kind, shape))
     }
 

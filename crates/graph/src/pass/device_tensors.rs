@@ -27,7 +27,8 @@ impl<'a> Pass<'a> {
         self.resident(|state| {
             state.copy_of(&originals, |arena| {
                 let rows = parts.iter().map(|part| part.rows()).sum();
-                let (resident, mut offset) = (arena.matrix(first.tensor.kind, [first.width(), rows])?, 0);
+                let resident = arena.matrix(first.tensor.kind, [first.width(), rows])?;
+                let mut offset = 0;
                 // The driver would fault the pages in one at a time.
                 kernels::touch(pool, parts.iter().map(|part| part.tensor.data()));
                 for data in parts.iter().map(|part| part.tensor.data()) {
@@ -114,7 +115,8 @@ impl<'a> Pass<'a> {
 
     /// Applies `op` to a view of `x` with one axis for the heads of `size` values and one for the rows.
     pub fn by_head(&mut self, x: &Value<'a>, size: usize, op: impl FnOnce(&mut Graph, Tensor) -> Tensor) -> Value<'a> {
-        let (shape, strides) = ([size, x.width() / size, x.rows(), 1], [size, x.stride, x.stride * x.rows()]);
+        let shape = [size, x.width() / size, x.rows(), 1];
+        let strides = [size, x.stride, x.stride * x.rows()];
         let heads = self.graph.view(x.tensor, shape, strides, x.columns.start);
         let result = op(&mut self.graph, heads);
         x.with(self.graph.matrix_view(result, [x.width(), x.rows()], x.width(), 0), x.width())

@@ -31,8 +31,10 @@ impl<'a> Pass<'a> {
     }
 
     fn activate_on_device(&mut self, activation: Activation, x: &Value, factor: Option<&Value>) -> Tensor {
-        let (x, factor) = (self.matrix_of(x), factor.map(|factor| self.matrix_of(factor)));
-        let (is_exact, graph) = (self.device_state().is_exact, &mut self.graph);
+        let x = self.matrix_of(x);
+        let factor = factor.map(|factor| self.matrix_of(factor));
+        let is_exact = self.device_state().is_exact;
+        let graph = &mut self.graph;
         let activated = match (activation, factor) {
             (Activation::Silu, Some(factor)) => return graph.swiglu(x, factor),
             (Activation::Gelu, Some(factor)) if !is_exact => return graph.geglu(x, factor),
@@ -55,7 +57,8 @@ impl<'a> Pass<'a> {
         if rows.len() == x.rows() {
             return x.clone();
         }
-        let (width, owners) = (x.width(), Owners::new(rows.iter().map(|&row| x.owners.of_row[row]).collect()));
+        let width = x.width();
+        let owners = Owners::new(rows.iter().map(|&row| x.owners.of_row[row]).collect());
         let tensor = if self.on_device {
             let indices: Vec<_> = rows.iter().map(|&row| row as i32).collect();
             let indices = self.graph.input(TensorType::I32, &[rows.len()], &indices);

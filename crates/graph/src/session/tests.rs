@@ -27,7 +27,8 @@ fn random_llama(window: u32) -> Arc<Model> {
     ];
     let info = |name, shape: &[usize]| TensorInfo { name, shape: shape.into(), kind: TensorType::F32 };
     let infos = kinds.iter().flat_map(|(names, shape)| names.iter().map(|name| info(format!("{name}.weight"), shape)));
-    let (infos, mut random) = (infos.collect::<Vec<_>>(), ChaCha8Rng::seed_from_u64(1));
+    let infos = infos.collect::<Vec<_>>();
+    let mut random = ChaCha8Rng::seed_from_u64(1);
     let mut writer = Writer::new(tempfile::tempfile().unwrap(), &metadata, &infos).unwrap();
     for info in &infos {
         let values: Vec<f32> = (0..info.shape.iter().product()).map(|_| random.random_range(-0.5..0.5)).collect();
@@ -38,7 +39,8 @@ fn random_llama(window: u32) -> Arc<Model> {
 
 /// Of a prompt and of one more token.
 fn logits(session: &mut Session) -> Vec<f32> {
-    let (prompt, mut logits) = (session.prompt(&Adapters::default(), &[3, 1, 4]), Vec::new());
+    let prompt = session.prompt(&Adapters::default(), &[3, 1, 4]);
+    let mut logits = Vec::new();
     for node in [prompt.clone(), prompt.child(5)] {
         let mut batch = Batch::default();
         let ticket = batch.read(&node);
@@ -50,7 +52,8 @@ fn logits(session: &mut Session) -> Vec<f32> {
 /// ggml's CPU back end takes every matrix, so the refusals are planted.
 #[test]
 fn a_refused_matrix_stays_on_the_cpu_and_a_refused_stack_goes_in_parts() {
-    let (model, pool) = (random_llama(0), Rc::new(Pool::new(1, Isa::best()).unwrap()));
+    let model = random_llama(0);
+    let pool = Rc::new(Pool::new(1, Isa::best()).unwrap());
     let session = |offload| Session::new(model.clone(), pool.clone(), Options { offload, ..Options::default() });
     let expected = logits(&mut session(None).unwrap());
     let offload = Offload { device: *Device::all().last().unwrap(), layers: 2 };

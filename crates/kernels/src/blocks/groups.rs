@@ -155,7 +155,8 @@ impl Group for Halved {
         // SAFETY: the first argument proves the features.
         unsafe {
             // A word ends with eight products of at most 32 * 127, which fit.
-            let (mut first, mut second) = ([[_mm256_setzero_si256(); P]; T], [[_mm256_setzero_si256(); P]; T]);
+            let mut first = [[_mm256_setzero_si256(); P]; T];
+            let mut second = [[_mm256_setzero_si256(); P]; T];
             for t in 0..T {
                 first[t] = [_mm256_set1_epi32(inputs[t].less_32[0]); P];
             }

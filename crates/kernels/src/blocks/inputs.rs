@@ -82,7 +82,8 @@ fn round<const PAIRS: bool>(_: Avx2, values: &[f32; 32]) -> (f32, [i32; 8], [[i1
     // SAFETY: the first argument proves the features.
     unsafe {
         // Compared as integers, a NaN is the largest magnitude, so it reaches the result.
-        let (mut top, no_sign) = (_mm256_setzero_si256(), _mm256_set1_epi32(i32::MAX));
+        let mut top = _mm256_setzero_si256();
+        let no_sign = _mm256_set1_epi32(i32::MAX);
         for vector in values {
             top = _mm256_max_epi32(top, _mm256_and_si256(cast(vector), no_sign));
             if PAIRS {

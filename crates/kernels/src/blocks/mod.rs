@@ -56,7 +56,8 @@ impl Inputs {
                 self.$form.take_if(|(quantized_columns, _)| *quantized_columns != columns);
                 let (_, inputs) =
                     self.$form.get_or_insert_with(|| (columns, Arc::new(quantize(avx2, pool, input, tokens))));
-                let (inputs, tokens) = (inputs.clone(), tokens.len());
+                let inputs = inputs.clone();
+                let tokens = tokens.len();
                 Box::new(move |rows| multiply_rows::<$layout, _, _>($tiles, matrix, rows, &inputs, tokens, sink))
             }};
         }
@@ -84,13 +85,15 @@ fn multiply_rows<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
 ) {
     let stride = matrix.width / 32 / F::GROUPS * F::BYTES;
     assert_eq!(matrix.data.len(), matrix.rows * stride);
-    let (mut data, padded) = (&matrix.data[rows.start * stride..rows.end * stride], rows.len().next_multiple_of(8 * E));
+    let mut data = &matrix.data[rows.start * stride..rows.end * stride];
+    let padded = rows.len().next_multiple_of(8 * E);
     let copy;
     if padded > rows.len() {
         copy = [data, &vec![0; (padded - rows.len()) * stride]].concat();
         data = &copy;
     }
-    let (task, avx2) = (Task { data, stride, rows, sink }, tiles.avx2());
+    let task = Task { data, stride, rows, sink };
+    let avx2 = tiles.avx2();
     match tokens {
         1 => streaming::multiply::<F, 1>(avx2, task, inputs),
         2 => streaming::multiply::<F, 2>(avx2, task, inputs),

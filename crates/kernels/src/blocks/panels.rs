@@ -109,8 +109,11 @@ fn multiply_panel<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
     unpacked: &mut Unpacked<F::Group, E>,
     sums: &mut [[__m256; E]],
 ) {
-    let (stride, per_stretch, next_panel) = (panel.len() / (8 * E), STRETCH / F::GROUPS, panel.as_ptr_range().end);
-    let (avx2, mut ahead) = (tiles.avx2(), Lookahead { next: next_panel, end: next_panel.wrapping_add(2048) });
+    let stride = panel.len() / (8 * E);
+    let per_stretch = STRETCH / F::GROUPS;
+    let next_panel = panel.as_ptr_range().end;
+    let avx2 = tiles.avx2();
+    let mut ahead = Lookahead { next: next_panel, end: next_panel.wrapping_add(2048) };
     // About a quarter of what a group of eight rows takes: the unpacking and two tiles fetch it all.
     let lines = (8 * F::BYTES / F::GROUPS).div_ceil(4 * 64);
     for (stretch, inputs) in inputs.chunks(sums.len()).enumerate() {

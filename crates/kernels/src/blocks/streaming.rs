@@ -12,8 +12,11 @@ use crate::lanes::{Avx2, Lanes};
 const EXTRA_LEAD: usize = 2048;
 
 pub(super) fn multiply<F: Layout, const T: usize>(avx2: Avx2, task: Task, inputs: &[Stretch<F>]) {
-    let (stride, stretches) = (task.stride, inputs.as_chunks::<T>().0);
-    let (blocks, per_stretch, group_bytes) = (stride / F::BYTES, STRETCH / F::GROUPS, 8 * F::BYTES / F::GROUPS);
+    let stride = task.stride;
+    let stretches = inputs.as_chunks::<T>().0;
+    let blocks = stride / F::BYTES;
+    let per_stretch = STRETCH / F::GROUPS;
+    let group_bytes = 8 * F::BYTES / F::GROUPS;
     avx2.run(
         #[inline(always)]
         |avx2| {

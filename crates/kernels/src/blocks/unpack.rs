@@ -60,8 +60,10 @@ impl<'a, F: Layout> Eight<'a, F> {
             let b = _mm256_set_m128i(self.read(5, at), self.read(1, at));
             let c = _mm256_set_m128i(self.read(6, at), self.read(2, at));
             let d = _mm256_set_m128i(self.read(7, at), self.read(3, at));
-            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
-            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            let ab_low = _mm256_unpacklo_epi32(a, b);
+            let ab_high = _mm256_unpackhi_epi32(a, b);
+            let cd_low = _mm256_unpacklo_epi32(c, d);
+            let cd_high = _mm256_unpackhi_epi32(c, d);
             [
                 _mm256_unpacklo_epi64(ab_low, cd_low),
                 _mm256_unpackhi_epi64(ab_low, cd_low),
@@ -93,7 +95,8 @@ impl<'a, F: Layout> Eight<'a, F> {
         let quads = self.quads(at);
         let mut out = [quads[0]; 8];
         for i in 0..4 {
-            (out[i], out[i + 4]) = (self.bits(quads[i], 0, 4), self.bits(quads[i], 4, 4));
+            out[i] = self.bits(quads[i], 0, 4);
+            out[i + 4] = self.bits(quads[i], 4, 4);
         }
         out
     }
@@ -101,7 +104,8 @@ impl<'a, F: Layout> Eight<'a, F> {
     /// [`Self::nibbles`], under the fifth bits that the four bytes before them hold.
     #[inline(always)]
     fn five_bits(self, at: usize) -> [__m256i; 8] {
-        let (mut out, fifths) = (self.nibbles(at + 4), self.quads(at)[0]);
+        let mut out = self.nibbles(at + 4);
+        let fifths = self.quads(at)[0];
         for i in 0..8 {
             // SAFETY: `blocks` took proof of the features.
             out[i] = unsafe {
@@ -270,7 +274,8 @@ layout!(Q4_K, 144, 8 x Narrow<0, true>, |block, emit| {
 });
 
 layout!(Q5_K, 176, 8 x Narrow<16, true>, |block, emit| {
-    let (scales, fifths) = (block.k_scales::<16>(), block.eight_quads(16));
+    let scales = block.k_scales::<16>();
+    let fifths = block.eight_quads(16);
     unrolled!(pair in 0 1 2 3 => {
         let lows = block.eight_quads(48 + 32 * pair);
         unrolled!(nibble in 0 1 => {
@@ -282,13 +287,16 @@ layout!(Q5_K, 176, 8 x Narrow<16, true>, |block, emit| {
 });
 
 layout!(Q6_K, 210, 8 x Halved, |block, emit| {
-    let (scale, factors) = (block.halves(208), block.quads(192));
+    let scale = block.halves(208);
+    let factors = block.quads(192);
     for part in 0..2 {
         let lows = [block.eight_quads(64 * part), block.eight_quads(64 * part + 32)];
         let highs = block.eight_quads(128 + 32 * part);
         unrolled!(index in 0 1 2 3 => {
-            let (bytes, first) = (factors[2 * part + index / 2], index % 2 * 2);
-            let (low, high) = (block.pick::<4>(bytes, first), block.pick::<4>(bytes, first + 1));
+            let bytes = factors[2 * part + index / 2];
+            let first = index % 2 * 2;
+            let low = block.pick::<4>(bytes, first);
+            let high = block.pick::<4>(bytes, first + 1);
             // SAFETY: an `Eight` proves the features.
             let factors = unsafe { [_mm256_srai_epi16::<8>(low), _mm256_srai_epi16::<8>(high)] };
             let quads = block.joined(&lows[index % 2], index / 2, &highs, 2 * index, 2);

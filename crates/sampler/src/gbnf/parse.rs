@@ -99,7 +99,8 @@ impl Parser<'_> {
             if matches!(self.peek(), None | Some('|' | ')')) || ahead.name().is_some() && ahead.eat("::=") {
                 return Ok(Term::Sequence(terms));
             }
-            let (mut term, mut depth) = (self.atom(depth)?, depth);
+            let mut term = self.atom(depth)?;
+            let mut depth = depth;
             while let Some((least, most)) = self.repeats()? {
                 depth = self.deeper(depth)?;
                 term = Term::Repeat(term.into(), least, most);
@@ -159,7 +160,8 @@ impl Parser<'_> {
     }
 
     fn class(&mut self) -> Result<Term, Error> {
-        let (negated, mut ranges) = (self.eat_here("^"), Vec::new());
+        let negated = self.eat_here("^");
+        let mut ranges = Vec::new();
         while !self.eat_here("]") {
             let first = self.character()?;
             let last = if !self.rest.starts_with("-]") && self.eat_here("-") { self.character()? } else { first };

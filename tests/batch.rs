@@ -22,11 +22,10 @@ fn without_timings(mut records: Vec<Value>) -> Vec<Value> {
 fn each_row_equals_its_solo_run_whatever_its_neighbours() {
     for name in ["llama", "t5"] {
         let model = converted(tiny::folder(name), "q4_k_m", None);
-        let (lora, dora) = (tiny::folder(&format!("{name}-lora")), tiny::folder(&format!("{name}-dora")));
-        let (lora_flag, both_flags) = (
-            format!("--lora={}", lora.display()),
-            format!("--lora={} --lora-scaled={}:0.5", dora.display(), lora.display()),
-        );
+        let lora = tiny::folder(&format!("{name}-lora"));
+        let dora = tiny::folder(&format!("{name}-dora"));
+        let lora_flag = format!("--lora={}", lora.display());
+        let both_flags = format!("--lora={} --lora-scaled={}:0.5", dora.display(), lora.display());
         let pairs = [
             (json!({"temp": 0}), "--temp 0".into()),
             (json!({"seed": 5, "lora": lora, "n_predict": 3}), format!("-s 5 -n 3 {lora_flag}")),
@@ -205,11 +204,13 @@ fn to_file(folder: &Path, flags: &str) -> Runner {
 #[test]
 fn a_resume_after_a_signal_or_half_a_line_loses_and_repeats_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    let (folder, out) = (folder.path(), folder.path().join("out.jsonl"));
+    let folder = folder.path();
+    let out = folder.join("out.jsonl");
     std::fs::write(folder.join("in.jsonl"), to_lines(&numbered(600))).unwrap();
     for (stop, code) in [(Signal::INT, Some(130)), (Signal::TERM, Some(130)), (Signal::KILL, None)] {
         let size = || out.metadata().map_or(0, |about| about.len());
-        let (before, mut child) = (size(), to_file(folder, "-np 1 --resume -t 1").command.spawn().unwrap());
+        let before = size();
+        let mut child = to_file(folder, "-np 1 --resume -t 1").command.spawn().unwrap();
         while size() <= before {
             assert!(child.try_wait().unwrap().is_none());
         }
@@ -235,8 +236,8 @@ fn a_resume_refuses_other_input_weights_or_settings() {
     let folder = folder.path();
     std::fs::write(folder.join("in.jsonl"), to_lines(&numbered(3))).unwrap();
     to_file(folder, "-s 1").succeeds();
-    let (before, mut weights) =
-        (std::fs::read(folder.join("out.jsonl")).unwrap(), std::fs::read(tiny::model("llama")).unwrap());
+    let before = std::fs::read(folder.join("out.jsonl")).unwrap();
+    let mut weights = std::fs::read(tiny::model("llama")).unwrap();
     std::fs::write(folder.join("moved.gguf"), &weights).unwrap();
     to_file(folder, "--resume -s 1").flag("-m", folder.join("moved.gguf")).fails(0, "resuming after 3 rows");
     to_file(folder, "--resume -s 1 --device CPU").fails(0, "resuming after 3 rows");

@@ -38,9 +38,11 @@ fn every_type_stays_near_f32() {
 
 #[test]
 fn a_sharded_folder_runs_directly_and_again_after_a_change() {
-    let (folder, home, tensors) =
-        (tiny::edited("qwen2", "config.json", json!({})), tempfile::tempdir().unwrap(), tiny::tensors("qwen2"));
-    let (path, mut index) = (folder.path(), Map::new());
+    let folder = tiny::edited("qwen2", "config.json", json!({}));
+    let home = tempfile::tempdir().unwrap();
+    let tensors = tiny::tensors("qwen2");
+    let path = folder.path();
+    let mut index = Map::new();
     std::fs::remove_file(path.join("model.safetensors")).unwrap();
     for (number, shard) in tensors.chunks(10).enumerate() {
         tiny::save(&path.join(format!("model-{number}.safetensors")), shard);
@@ -124,9 +126,9 @@ fn adapters_that_llama_cpp_would_misapply_have_a_type_that_it_refuses() {
 }
 
 #[test]
-fn an_adapter_that_changes_the_model_cannot_be_chosen_per_row() {
-    let row = json!({"prompt": "hi", "lora": tiny::folder("added")}).to_string();
-    on(tiny::model("mistral"), "--batch -").stdin(row).fails(3, "must be given with --lora");
+fn an_adapter_that_replaces_tensors_cannot_be_scaled() {
+    let row = json!({"prompt": "hi", "lora": {"path": tiny::folder("added"), "scale": 0.5}}).to_string();
+    on(tiny::model("mistral"), "--batch -").stdin(row).fails(3, "cannot be scaled");
 }
 
 #[test]

@@ -67,8 +67,8 @@ fn logits_that_are_not_finite_are_an_error() {
 
 #[test]
 fn an_adapter_is_applied_whole_or_refused() {
-    let (model, adapter) =
-        (tiny::model("llama"), converted(tiny::folder("llama-lora"), "f32", Some(&tiny::model("llama"))));
+    let model = tiny::model("llama");
+    let adapter = converted(tiny::folder("llama-lora"), "f32", Some(&tiny::model("llama")));
     let changes: [(fn(&mut Tensors), _); 4] = [
         (|tensors| tensors.clear(), "no tensors"),
         (|tensors| drop(tensors.remove(0)), "only one of the two factors"),

@@ -86,7 +86,8 @@ fn the_preset_is_a_bare_call_of_generate() {
 #[test]
 fn rope_flags_stand_for_metadata() {
     let start = || on(tiny::model("linear"), "-n 4 --temp 0").flag("-p", &article()[..200]);
-    let (stored, unscaled) = (start().record(), start().words("--rope-scaling none").record());
+    let stored = start().record();
+    let unscaled = start().words("--rope-scaling none").record();
     assert_ne!(bits(&unscaled), bits(&stored));
     assert_eq!(bits(&start().words("--rope-freq-scale 0.25").record()), bits(&stored));
     assert_eq!(bits(&start().words("--override-kv llama.rope.scaling.factor=float:1").record()), bits(&unscaled));

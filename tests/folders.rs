@@ -49,7 +49,8 @@ const REBUILD: &str = "torch._utils\n_rebuild_tensor_v2";
 
 #[test]
 fn pytorch_files_whole_and_in_shards() {
-    let (model, adapter) = (copy_of("v5-llama"), copy_of("v5-bias-lora"));
+    let model = copy_of("v5-llama");
+    let adapter = copy_of("v5-bias-lora");
     std::fs::remove_file(model.path().join("model.safetensors")).unwrap();
     std::fs::remove_file(adapter.path().join("adapter_model.safetensors")).unwrap();
     save_pickled(&adapter.path().join("adapter_model.bin"), &tiny::tensors("v5-bias-lora"), REBUILD);

@@ -64,9 +64,11 @@ fn sentinels_are_printed_only_with_special() {
 
 #[test]
 fn adapters_add_up_and_scale() {
-    let (adapter, start) = (tiny::folder("llama-lora"), || on(tiny::model("llama"), "-p hello -n 6 --temp 0"));
+    let adapter = tiny::folder("llama-lora");
+    let start = || on(tiny::model("llama"), "-p hello -n 6 --temp 0");
     let scaled = |command: Runner, scale: &str| command.flag("--lora-scaled", &adapter).arg(scale);
-    let (whole, halves) = (start().flag("--lora", &adapter).record(), scaled(scaled(start(), "0.5"), "0.5").record());
+    let whole = start().flag("--lora", &adapter).record();
+    let halves = scaled(scaled(start(), "0.5"), "0.5").record();
     assert_eq!(whole["tokens"], halves["tokens"]);
     assert!((whole["logprobs"][5].as_f64().unwrap() - halves["logprobs"][5].as_f64().unwrap()).abs() < 1e-4);
     assert_eq!(bits(&scaled(start(), "0").record()), bits(&start().record()));
@@ -140,6 +142,7 @@ fn an_adapter_on_quantised_weights_does_what_it_does_on_f32() {
         let command = on(converted(tiny::folder("llama"), kind, None), "-n 1 --regex a").flag("-p", &article()[..80]);
         command.flag("--lora-scaled", tiny::folder("llama-lora")).arg(scale).record()["logprobs"][0].as_f64().unwrap()
     };
-    let (exact, effect) = (first("f32", "1"), (first("f32", "1") - first("f32", "0")).abs());
+    let exact = first("f32", "1");
+    let effect = (first("f32", "1") - first("f32", "0")).abs();
     assert!((first("q8_0", "1") - exact).abs() < effect / 4.0, "{exact} {effect}");
 }

@@ -39,7 +39,8 @@ struct Hub {
 fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     let lines: Vec<_> =
         BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let (first, mut state) = (lines.first().cloned().unwrap_or_default(), state.lock().unwrap());
+    let first = lines.first().cloned().unwrap_or_default();
+    let mut state = state.lock().unwrap();
     state.requests.push(lines.join("\n"));
     let due = state.fault.as_mut().filter(|(text, _, times)| first.contains(text) && *times > 0);
     let fault = due.map(|(_, fault, times)| {
@@ -82,8 +83,8 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
 
 impl Hub {
     fn serving(files: Vec<(String, Vec<u8>)>) -> Self {
-        let (listener, state) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(State { files, ..State::default() })));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let state = Arc::new(Mutex::new(State { files, ..State::default() }));
         let hub = Self {
             state: state.clone(),
             endpoint: format!("http://{}", listener.local_addr().unwrap()),
@@ -151,7 +152,8 @@ fn a_gguf_is_chosen_by_its_type_and_an_adapter_by_its_id() {
     assert_eq!(bits(&hub.run("-hf o/r").record()), bits(&local("qwen2")));
     assert_eq!(bits(&hub.run("-hf o/r:f16").record()), bits(&local("mistral")));
     hub.run("-hf o/r:Q2_K").fails(1, "m-BF16.gguf, m-F16.gguf");
-    let (hub, model) = (Hub::with_folder(&tiny::folder("llama-lora")), tiny::model("llama"));
+    let hub = Hub::with_folder(&tiny::folder("llama-lora"));
+    let model = tiny::model("llama");
     let start = || hub.run("").flag("-m", &model);
     assert_eq!(
         bits(&start().words("--lora o/r").record()),

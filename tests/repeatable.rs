@@ -11,10 +11,11 @@ fn same_bits_every_way(name: &str) {
         let loaded = Loaded::tiny(name, kind);
         for (adapted, temperature) in [(false, 0.0), (false, 1.0), (true, 0.0), (true, 1.0)] {
             let run = |(threads, rows_per_graph, keep_cache)| {
-                let (mut options, mut request) =
-                    (Options::default(), loaded.request(&article(), 5, adapted, temperature));
-                (options.rows_per_graph, options.keep_cache, request.speculation) =
-                    (rows_per_graph, keep_cache, Speculation::None);
+                let mut options = Options::default();
+                let mut request = loaded.request(&article(), 5, adapted, temperature);
+                options.rows_per_graph = rows_per_graph;
+                options.keep_cache = keep_cache;
+                request.speculation = Speculation::None;
                 assert!(request.prompt.len() > 600);
                 loaded.scheduler(threads, options).complete(request).unwrap().outputs
             };

@@ -62,7 +62,8 @@ fn a_drafter_that_is_always_right_or_always_wrong_changes_nothing() {
 #[test]
 fn every_drafter_gives_the_bits_of_plain_decoding() {
     for name in ["llama", "t5"] {
-        let (model, draft) = (converted(tiny::folder(name), "q8_0", None), converted(tiny::folder(name), "q4_0", None));
+        let model = converted(tiny::folder(name), "q8_0", None);
+        let draft = converted(tiny::folder(name), "q4_0", None);
         let mut ways =
             vec!["--temp 0", "-s 3 --temp 0.5 --repeat-penalty 1.1", "-s 3 --mirostat 2", "--temp 0 --regex [a-e]{40}"];
         ways.extend((name == "llama").then_some("--temp 0 --dola-layers 1,2"));

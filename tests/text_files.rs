@@ -48,7 +48,8 @@ fn batch_files() {
                 .map(|record| [record["prompt_tokens"].clone(), record["tokens"].clone()])
                 .collect::<Vec<_>>()
         };
-        let (clean, spaced) = (outputs(text.as_bytes()), format!("\n{}", text.replace('\n', "\n \n")).into_bytes());
+        let clean = outputs(text.as_bytes());
+        let spaced = format!("\n{}", text.replace('\n', "\n \n")).into_bytes();
         assert_eq!(clean.len(), 2);
         variants(text).iter().chain([&spaced]).for_each(|variant| assert_eq!(outputs(variant), clean, "{name}"));
     }

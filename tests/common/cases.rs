@@ -22,7 +22,8 @@ pub fn hold_within(tolerance: f64, file: &str, prefix: &str, count: usize, extra
     let mut cases = read_lines(reference(file));
     cases.retain(|case| case["name"].as_str().unwrap().starts_with(prefix));
     assert_eq!(cases.len(), count);
-    let (mut largest, mut faults) = (0.0f64, Vec::new());
+    let mut largest = 0.0f64;
+    let mut faults = Vec::new();
     for case in cases {
         let got = run(&case, extra);
         let alternatives: Value =

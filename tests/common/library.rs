@@ -35,7 +35,9 @@ impl Loaded {
     pub fn request(&self, prompt: &str, tokens: usize, adapted: bool, temperature: f32) -> Request {
         let mut request = Request::new(self.tokenizer.encode(prompt, Encoding::PROMPT).unwrap(), tokens, &[]);
         request.adapters = adapted.then(|| self.adapter.clone()).into_iter().collect();
-        (request.sampling.temperature, request.sampling.seed, request.logprobs) = (temperature, 7, true);
+        request.sampling.temperature = temperature;
+        request.sampling.seed = 7;
+        request.logprobs = true;
         request
     }
 }

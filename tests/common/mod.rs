@@ -53,14 +53,16 @@ pub fn made_once(name: &str, make: impl FnOnce(&Path)) -> PathBuf {
         std::fs::create_dir(&folder).unwrap();
         (folder, lock)
     });
-    let (path, once) = (FOLDER.0.join(name), MADE.lock().unwrap().entry(name.into()).or_default().clone());
+    let path = FOLDER.0.join(name);
+    let once = MADE.lock().unwrap().entry(name.into()).or_default().clone();
     once.get_or_init(|| make(&path));
     path
 }
 
 /// `source` converted to `kind`; an adapter needs its `base`.
 pub fn converted(source: impl AsRef<OsStr>, kind: &str, base: Option<&Path>) -> PathBuf {
-    let (name, whole) = (Path::new(&source).file_name().unwrap().display(), source.as_ref().as_encoded_bytes());
+    let name = Path::new(&source).file_name().unwrap().display();
+    let whole = source.as_ref().as_encoded_bytes();
     made_once(&format!("{name}-{:x}-{kind}.gguf", xxhash_rust::xxh3::xxh3_64(whole)), |path| {
         let command = runner("convert --outtype").arg(kind).arg(&source).arg("-o").arg(path);
         base.iter().fold(command, |command, base| command.arg("--base").arg(base)).succeeds();

@@ -222,7 +222,9 @@ fn an_error_names_its_setting_and_each_front_end_spells_it() {
     let error = builder("llama").load().unwrap().complete(row).unwrap_err();
     assert!(matches!(&error, Error::Setting(message) if message.settings().eq([Setting::TopP])));
     on(tiny::model("llama"), "-p Once --top-p 2").fails(2, "--top-p is 2");
-    on(tiny::model("llama"), "--batch -").stdin(r#"{"prompt": "Once", "top_p": 2}"#).fails(3, "line 1: top_p is 2");
+    on(tiny::model("llama"), "--batch -")
+        .stdin(r#"{"prompt": "Once", "top_p": 2}"#)
+        .fails(3, "line 1: top_p (--top-p) is 2");
 }
 
 #[test]

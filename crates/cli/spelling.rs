@@ -10,8 +10,9 @@ pub fn as_flag(setting: Setting) -> String {
     }
 }
 
-pub fn as_key(setting: Setting) -> String {
-    setting.name().into()
+/// For a row, whose value may have come from either.
+pub fn as_key_and_flag(setting: Setting) -> String {
+    format!("{} ({})", setting.name(), as_flag(setting))
 }
 
 /// An error and its causes, in one line.

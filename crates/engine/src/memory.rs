@@ -25,8 +25,14 @@ fn available_in(system: System, mapped: usize) -> usize {
 
 /// An amount of memory as people write it.
 pub(crate) fn show(bytes: usize) -> String {
-    let mebibytes = bytes as f64 / f64::from(1 << 20);
-    if mebibytes < 1024.0 { format!("{mebibytes:.2} MiB") } else { format!("{:.2} GiB", mebibytes / 1024.0) }
+    let mut amount = bytes as f64 / 1024.0;
+    for unit in ["KiB", "MiB", "GiB"] {
+        if amount < 1024.0 {
+            return format!("{amount:.2} {unit}");
+        }
+        amount /= 1024.0;
+    }
+    format!("{amount:.2} TiB")
 }
 
 /// The number of cores that this process may use.

@@ -208,7 +208,7 @@ impl Batch<'_> {
             if let Some(error) = &record.error {
                 self.warn(error);
             } else if let Some(warning) = record.warning() {
-                self.warn(&format!("line {line}: {}", warning.spelled(spelling::as_key)));
+                self.warn(&format!("line {line}: {}", warning.spelled(spelling::as_key_and_flag)));
             }
             self.output.write(&record)?;
             self.tokens += record.tokens.len();

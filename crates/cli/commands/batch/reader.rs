@@ -71,7 +71,8 @@ impl Reader {
             let mut record = engine.blank_record();
             record.id = id;
             record.meta = meta;
-            record.error = Some(format!("line {}: {}", line.number, spelling::describe(&error, spelling::as_key)));
+            record.error =
+                Some(format!("line {}: {}", line.number, spelling::describe(&error, spelling::as_key_and_flag)));
             Entry::Failed(record.into())
         })
     }

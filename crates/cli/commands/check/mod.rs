@@ -89,7 +89,7 @@ pub fn run(args: &Args) -> Result<()> {
             _ if signals::is_interrupted() => return Err(Exit::Interrupted.into()),
             Ok(problems) if problems.is_empty() => (Verdict::Passed, "ok", String::new()),
             Ok(problems) => (Verdict::Failed, "FAILED", problems.join("\n")),
-            Err(error) => (Verdict::Error, "ERROR", spelling::describe(&error, spelling::as_key)),
+            Err(error) => (Verdict::Error, "ERROR", spelling::describe(&error, spelling::as_key_and_flag)),
         };
         let name = suite.cases[index].name.clone();
         files::report(format!(

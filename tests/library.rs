@@ -224,7 +224,7 @@ fn an_error_names_its_setting_and_each_front_end_spells_it() {
     on(tiny::model("llama"), "-p Once --top-p 2").fails(2, "--top-p is 2");
     on(tiny::model("llama"), "--batch -")
         .stdin(r#"{"prompt": "Once", "top_p": 2}"#)
-        .fails(3, "line 1: top_p (--top-p) is 2");
+        .fails(3, "line 1: top_p/--top-p is 2");
 }
 
 #[test]

@@ -12,7 +12,7 @@ pub fn as_flag(setting: Setting) -> String {
 
 /// For a row, whose value may have come from either.
 pub fn as_key_and_flag(setting: Setting) -> String {
-    format!("{} ({})", setting.name(), as_flag(setting))
+    format!("{}/{}", setting.name(), as_flag(setting))
 }
 
 /// An error and its causes, in one line.

@@ -9,7 +9,7 @@ use crate::Error;
 impl PartialSettings {
     /// Sets `setting` to a value in JSON, as a row gives it.
     pub fn set(&mut self, setting: Setting, value: &Value) -> Result<(), Error> {
-        self.parse(setting, value).map_err(|error| Error::Setting(Message::about(setting, format!(": {error}"))))
+        self.parse(setting, value).map_err(|error| Error::Setting(Message::about_key(setting, format!(": {error}"))))
     }
 
     /// The settings in an object, all of whose keys must stand for one.

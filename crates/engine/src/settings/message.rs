@@ -14,6 +14,8 @@ pub struct Message {
 enum Part {
     Text(String),
     Setting(Setting),
+    /// A setting that came as JSON, and so goes by its key in every front end.
+    Key(Setting),
 }
 
 impl Message {
@@ -35,10 +37,15 @@ impl Message {
         Self { parts: vec![Part::Setting(setting), Part::Text(text)] }
     }
 
+    /// The same, for a setting that came as JSON.
+    pub(crate) fn about_key(setting: Setting, text: String) -> Self {
+        Self { parts: vec![Part::Key(setting), Part::Text(text)] }
+    }
+
     /// The settings that it names, in order.
     pub fn settings(&self) -> impl Iterator<Item = Setting> {
         self.parts.iter().filter_map(|part| match part {
-            Part::Setting(setting) => Some(*setting),
+            Part::Setting(setting) | Part::Key(setting) => Some(*setting),
             Part::Text(_) => None,
         })
     }
@@ -48,6 +55,7 @@ impl Message {
         let text_of = |part: &Part| match part {
             Part::Text(text) => text.clone(),
             Part::Setting(setting) => spell(*setting),
+            Part::Key(setting) => setting.name().into(),
         };
         self.parts.iter().map(text_of).collect()
     }

@@ -111,7 +111,9 @@ impl Item {
             let mut row = vec![0.0; width];
             for (source, out) in source.chunks(from_bytes).zip(out.chunks_mut(to_bytes)) {
                 decoder.decode(source, &mut row);
-                row.iter_mut().for_each(|value| *value *= self.factor);
+                for value in row.iter_mut() {
+                    *value *= self.factor;
+                }
                 if let Some(value) = row.iter().find(|value| value.is_nan() || value.abs() > limit) {
                     return Err(Error::tensor(
                         name,

@@ -82,10 +82,15 @@ pub(crate) struct BeamSearch {
 
 impl BeamSearch {
     pub fn new(sequence: Sequence, tip: Node, settings: Beams, padding: Option<Token>) -> Self {
-        let first =
-            || sequence.finish.is_none().then(|| Beam { sequence: sequence.clone(), tip: tip.clone(), total: 0.0 });
-        let group = |_| Group { live: first().into_iter().collect(), tickets: Vec::new(), finished: Vec::new() };
-        Self { settings, groups: (0..settings.groups).map(group).collect(), padding, empty: sequence }
+        let mut groups = Vec::new();
+        for _ in 0..settings.groups {
+            let mut live = Vec::new();
+            if sequence.finish.is_none() {
+                live.push(Beam { sequence: sequence.clone(), tip: tip.clone(), total: 0.0 });
+            }
+            groups.push(Group { live, tickets: Vec::new(), finished: Vec::new() });
+        }
+        Self { settings, groups, padding, empty: sequence }
     }
 }
 
@@ -151,7 +156,9 @@ impl Group {
         if self.finished.get(width - 1).is_some_and(|(worst, _)| beaten(*worst)) {
             next.clear();
         } else if length == limit {
-            next.drain(..).for_each(|beam| self.offer(score(beam.total, length), beam.sequence, width));
+            for beam in next.drain(..) {
+                self.offer(score(beam.total, length), beam.sequence, width);
+            }
         }
         self.live = next;
         Ok(chosen)
@@ -190,7 +197,7 @@ impl Strategy for BeamSearch {
     fn finish(self: Box<Self>) -> (Vec<Output>, Option<Node>) {
         let returned = if self.is_done() { self.settings.returned } else { 0 };
         let mut finished: Vec<_> = self.groups.into_iter().flat_map(|group| group.finished).collect();
-        finished.sort_by(|a, b| b.0.total_cmp(&a.0));
+        finished.sort_by(|(a, _), (b, _)| b.total_cmp(a));
         let outputs: Vec<_> =
             finished.into_iter().take(returned).map(|(score, sequence)| sequence.into_output(Some(score))).collect();
         (if outputs.is_empty() { vec![self.empty.into_output(None)] } else { outputs }, None)

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use decode::Limits;
 use gguf::Gguf;
@@ -209,14 +210,13 @@ impl Builder {
         let EngineThread { commands, handle, started } = compute.spawn(models, observer)?;
 
         let mut description = describe(&file, &started);
-        let load_time = file.opened_at.elapsed();
         if self.records_hashes {
             let files: Vec<_> = defaults.iter().map(|(adapter, _)| adapter.file()).collect();
             let metadata = metadata_with(&file.gguf.metadata, &files);
             description.insert("model_hash".into(), hash(&file.gguf, &metadata, threads)?.into());
         }
         let choice = |(adapter, scale): (Adapter, f32)| AdapterChoice { adapter: adapter.into(), scale };
-        let loaded = Loaded {
+        let mut loaded = Loaded {
             file: file.gguf.into(),
             base,
             access: self.access,
@@ -227,9 +227,11 @@ impl Builder {
             records_hashes: self.records_hashes,
             memory: started.memory,
             bytes_per_token: started.bytes_per_token,
-            load_time,
+            load_time: Duration::ZERO,
         };
-        let engine = Engine::new(loaded, commands, handle)?;
+        let default_variant = loaded.choose(None)?.variant;
+        loaded.load_time = file.opened_at.elapsed();
+        let engine = Engine::new(loaded, default_variant, commands, handle);
         for (name, path) in &self.named_adapters {
             engine.load_adapter(name, path)?;
         }

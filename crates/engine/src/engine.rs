@@ -47,10 +47,14 @@ impl Drop for Shared {
 }
 
 impl Engine {
-    pub(crate) fn new(loaded: Loaded, commands: Sender<Command>, thread: JoinHandle<()>) -> Result<Self, Error> {
-        let default_variant = loaded.choose(None)?.variant;
+    pub(crate) fn new(
+        loaded: Loaded,
+        default_variant: Arc<Variant>,
+        commands: Sender<Command>,
+        thread: JoinHandle<()>,
+    ) -> Self {
         let shared = Shared { loaded, default_variant, commands, thread: Some(thread), rows_started: 0.into() };
-        Ok(Self { shared: shared.into() })
+        Self { shared: shared.into() }
     }
 
     /// Runs a row to its end.

@@ -68,7 +68,9 @@ impl Drop for Executor {
     fn drop(&mut self) {
         self.lanes.clear();
         // SAFETY: this is the only owner, and the schedulers that used the back ends are gone.
-        self.backends.iter().for_each(|&backend| unsafe { sys::ggml_backend_free(backend) });
+        for &backend in self.backends.iter() {
+            unsafe { sys::ggml_backend_free(backend) };
+        }
     }
 }
 

@@ -98,7 +98,9 @@ impl std::ops::Index<usize> for Strings {
 impl<S: AsRef<str>> FromIterator<S> for Strings {
     fn from_iter<I: IntoIterator<Item = S>>(items: I) -> Self {
         let mut strings = Self::default();
-        items.into_iter().for_each(|item| strings.push(item.as_ref()));
+        for item in items {
+            strings.push(item.as_ref());
+        }
         strings
     }
 }

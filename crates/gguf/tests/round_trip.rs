@@ -42,7 +42,9 @@ fn data(tensor: &TensorInfo) -> Vec<u8> {
 
 fn encode(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new(), metadata, tensors).unwrap();
-    tensors.iter().for_each(|tensor| writer.tensor(&data(tensor)).unwrap());
+    for tensor in tensors.iter() {
+        writer.tensor(&data(tensor)).unwrap();
+    }
     writer.finish().unwrap()
 }
 

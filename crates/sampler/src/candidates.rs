@@ -39,7 +39,9 @@ impl Candidates {
 
     pub fn write_back(&self, scores: &mut [f32]) {
         scores.fill(f32::NEG_INFINITY);
-        self.scored.iter().for_each(|&(token, score)| scores[token as usize] = score);
+        for &(token, score) in self.scored.iter() {
+            scores[token as usize] = score;
+        }
     }
 
     pub fn probabilities(&self) -> Vec<f64> {

@@ -14,7 +14,9 @@ pub(crate) fn repetition(settings: &Settings, history: &[Token], scores: &mut [f
         return;
     }
     let mut counts = FxHashMap::<Token, f32>::default();
-    last(history, settings.penalty_window).iter().for_each(|&token| *counts.entry(token).or_default() += 1.0);
+    for &token in last(history, settings.penalty_window).iter() {
+        *counts.entry(token).or_default() += 1.0;
+    }
     for (token, count) in counts {
         let score = &mut scores[token as usize];
         *score = penalised(*score, repeat_penalty) - (count * frequency_penalty + presence_penalty);

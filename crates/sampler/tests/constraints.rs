@@ -46,7 +46,9 @@ fn walk(constraint: &Constraint, seed: u64) -> Result<Option<String>, Error> {
     let mut logits = [0.0; 257];
     logits[128..256].fill(-2.0);
     for (bytes, logit) in [(&b"09"[..], 2.0), (b"-.,", 2.5), (b"\"]}", 3.5)] {
-        bytes.iter().for_each(|&byte| logits[usize::from(byte)] = logit);
+        for &byte in bytes.iter() {
+            logits[usize::from(byte)] = logit;
+        }
     }
     logits[END as usize] = (seed % 5) as f32;
     let mut sampler = sampler(constraint, 1.0, seed);

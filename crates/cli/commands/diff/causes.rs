@@ -126,12 +126,14 @@ pub fn adapter_scale(engine: &Engine, b: &Observed) -> Result<Option<String>> {
 
 /// The factor with the least `misfit`, and that misfit. It tries whole octaves, and then ever finer steps.
 fn best_factor(mut misfit: impl FnMut(f32) -> f32) -> (f32, f32) {
-    let mut best = (1.0, f32::INFINITY);
+    let mut best = 1.0;
+    let mut least = f32::INFINITY;
     let mut try_factors = |factors: &dyn Fn(f32) -> Vec<f32>| {
-        for factor in factors(best.0) {
+        for factor in factors(best) {
             let found = misfit(factor);
-            if found < best.1 {
-                best = (factor, found);
+            if found < least {
+                best = factor;
+                least = found;
             }
         }
     };
@@ -143,5 +145,5 @@ fn best_factor(mut misfit: impl FnMut(f32) -> f32) -> (f32, f32) {
     // People write round numbers, and on quantised weights only the exact one repeats the rounding.
     let round = |number: f32| (number * 100.0).round() / 100.0;
     try_factors(&|best| vec![round(best), round(best.recip()).recip()]);
-    best
+    (best, least)
 }

@@ -48,7 +48,7 @@ impl Auto {
             .map(|(rank, (length, rest))| (rest[0], if rank == 0 { length - 1 } else { SECOND_MATCH }))
             .collect();
         for (&token, kind) in self.predictions.get(&context[context.len() - 1]).into_iter().flatten().zip(PREDICTED..) {
-            if guesses.iter().all(|guess| guess.0 != token) {
+            if guesses.iter().all(|&(guessed, _)| guessed != token) {
                 guesses.push((token, kind));
             }
         }
@@ -78,7 +78,8 @@ impl Drafter for Auto {
         let mut taken = Vec::new();
         let mut expected = 1.0 + draft.others as f32;
         let rows = 1 + draft.others;
-        let mut best = (expected / self.cost.of(rows), 0);
+        let mut best_speed = expected / self.cost.of(rows);
+        let mut best_count = 0;
         while taken.len() < MAX_GUESSES
             && let Some(index) =
                 (0..offers.len()).max_by(|&a, &b| offers[a].probability.total_cmp(&offers[b].probability))
@@ -88,12 +89,13 @@ impl Drafter for Auto {
             offers.extend(self.offers(taken.len(), &offer.context, offer.probability));
             expected += offer.probability;
             let speed = expected / self.cost.of(rows + taken.len());
-            if speed > best.0 {
-                best = (speed, taken.len());
+            if speed > best_speed {
+                best_speed = speed;
+                best_count = taken.len();
             }
         }
         let mut nodes = vec![Some(Draft::ROOT)];
-        for &(parent, token) in &taken[..best.1] {
+        for &(parent, token) in &taken[..best_count] {
             nodes.push(nodes[parent].and_then(|parent| draft.add(parent, token)));
         }
         Ok(())

@@ -30,7 +30,9 @@ impl Cost {
             let ceiling = if count > 0.0 { 1.5 * self.of(rows) * total / count } else { f32::MAX };
             let x = effort(rows);
             let y = elapsed.as_secs_f32().min(ceiling);
-            self.sums.iter_mut().zip([1.0, x, y, x * x, x * y]).for_each(|(sum, term)| *sum = 0.98 * *sum + term);
+            for (sum, term) in self.sums.iter_mut().zip([1.0, x, y, x * x, x * y]) {
+                *sum = 0.98 * *sum + term;
+            }
         }
     }
 

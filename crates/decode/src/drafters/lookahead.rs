@@ -33,7 +33,9 @@ impl Lookahead {
             pool: FxHashMap::default(),
             pooled: 0,
         };
-        source.windows(ngram).for_each(|ngram| lookahead.remember(ngram));
+        for ngram in source.windows(ngram) {
+            lookahead.remember(ngram);
+        }
         lookahead
     }
 
@@ -49,12 +51,14 @@ impl Lookahead {
 
 impl Drafter for Lookahead {
     fn propose(&mut self, history: &[Token], draft: &mut Draft) -> Result<(), Error> {
-        history[self.pooled.saturating_sub(self.ngram - 1)..]
-            .windows(self.ngram)
-            .for_each(|ngram| self.remember(ngram));
+        for ngram in history[self.pooled.saturating_sub(self.ngram - 1)..].windows(self.ngram) {
+            self.remember(ngram);
+        }
         self.pooled = history.len();
         let newest = history[history.len() - 1];
-        self.pool.get(&newest).into_iter().flatten().for_each(|run| draft.add_chain(run));
+        for run in self.pool.get(&newest).into_iter().flatten() {
+            draft.add_chain(run);
+        }
 
         if self.window.is_empty() {
             // Any tokens will do to start from; the iteration replaces them.

@@ -154,7 +154,9 @@ fn mask<T: Pod>(
             bias.add(index / sight.views.len(), view.position, &mut seen);
         }
         row.fill(f32::NEG_INFINITY);
-        sight.slots[view.start..].iter().zip(&seen).for_each(|(&slot, &value)| row[slot as usize] = value);
+        for (&slot, &value) in sight.slots[view.start..].iter().zip(&seen) {
+            row[slot as usize] = value;
+        }
         convert(&row, out);
     }
     mask

@@ -162,7 +162,9 @@ fn project(pool: &Pool, input: Rows, linears: &[(&Linear, usize)], owners: &Owne
     let width = out.len() / input.count();
     for (bias, column) in linears.iter().filter_map(|(linear, column)| Some((linear.bias.as_ref()?, *column))) {
         for row in out.chunks_mut(width) {
-            row[column..].iter_mut().zip(bias.iter()).for_each(|(value, bias)| *value += bias);
+            for (value, bias) in row[column..].iter_mut().zip(bias.iter()) {
+                *value += bias;
+            }
         }
     }
 }
@@ -192,10 +194,14 @@ fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)],
         for row in rows {
             let values = &mut out[row * width + column..];
             if let Some(bias) = &update.bias {
-                values.iter_mut().zip(bias.iter()).for_each(|(value, bias)| *value += bias);
+                for (value, bias) in values.iter_mut().zip(bias.iter()) {
+                    *value += bias;
+                }
             }
             if let Some(rescale) = &update.rescale {
-                values.iter_mut().zip(rescale.iter()).for_each(|(value, factor)| *value *= factor);
+                for (value, factor) in values.iter_mut().zip(rescale.iter()) {
+                    *value *= factor;
+                }
             }
         }
     }

@@ -42,7 +42,9 @@ impl<'a> Pass<'a> {
         }
         self.map_rows(&[x], move |sources, row, out| {
             out.copy_from_slice(sources[0].row(row));
-            out.chunks_mut(size).for_each(|head| kernels::rms_norm(head, &norm.weights, norm.epsilon));
+            for head in out.chunks_mut(size) {
+                kernels::rms_norm(head, &norm.weights, norm.epsilon);
+            }
         })
     }
 }

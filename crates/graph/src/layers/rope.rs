@@ -42,10 +42,9 @@ impl Rope {
             "yarn" => {
                 magnitude *= yarn_magnitude(loader, factor)?;
                 let ramp = yarn_ramp(loader, size, base)?;
-                divisors
-                    .iter_mut()
-                    .zip(ramp)
-                    .for_each(|(divisor, slowed)| *divisor /= slowed / factor + (1.0 - slowed));
+                for (divisor, slowed) in divisors.iter_mut().zip(ramp) {
+                    *divisor /= slowed / factor + (1.0 - slowed);
+                }
             }
             other => {
                 return Err(loader

@@ -15,7 +15,9 @@ impl<'a> Pass<'a> {
         }
         self.map_rows(&[a, b], |sources, row, out| {
             let sums = sources[0].row(row).iter().zip(sources[1].row(row)).map(|(a, b)| a + b);
-            out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum);
+            for (out, sum) in out.iter_mut().zip(sums) {
+                *out = sum;
+            }
         })
     }
 
@@ -67,7 +69,9 @@ impl<'a> Pass<'a> {
         } else {
             let rows = rows.to_vec();
             self.kernel([width, rows.len()], &[x], move |_, sources, out| {
-                out.chunks_mut(width).zip(&rows).for_each(|(out, &row)| out.copy_from_slice(sources[0].row(row)));
+                for (out, &row) in out.chunks_mut(width).zip(&rows) {
+                    out.copy_from_slice(sources[0].row(row));
+                }
             })
         };
         Value::new(tensor, width, owners)

@@ -85,6 +85,8 @@ fn a_vocabulary_with_its_merges() {
         std::fs::write(path("vocab.json"), pipeline["model"]["vocab"].to_string()).unwrap();
         std::fs::remove_file(path("tokenizer.json")).unwrap();
         hold_one(&case("tiny5/cases.jsonl", name), on_folder(&folder, ""));
+        std::fs::write(path("merges.txt"), format!("#version: 0.2\r{}", merges.replace(line_end, "\r"))).unwrap();
+        on_folder(&folder, "-p hi").fails(1, "no merges");
     }
 }
 

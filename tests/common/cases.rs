@@ -25,20 +25,10 @@ pub fn hold_within(tolerance: f64, file: &str, prefix: &str, count: usize, extra
     let mut largest = 0.0f64;
     let mut faults = Vec::new();
     for case in cases {
-        let got = run(&case, extra);
-        let alternatives: Value =
-            got["alternatives"].as_array().unwrap().iter().map(|other| other["tokens"].clone()).collect();
-        let tokens = [&got["tokens"], &alternatives, &got["prompt_tokens"]].map(Value::to_string);
-        let expected = [&case["tokens"], &case["alternatives"], &case["prompt_tokens"]].map(Value::to_string);
-        if tokens != expected {
-            faults.push(format!("{}: {tokens:?} is not {expected:?}", case["name"]));
-            continue;
-        }
-        let distance = logprob_distance(&got, &case);
-        if distance > tolerance {
-            faults.push(format!("{}: a log-probability is {distance} away", case["name"]));
-        } else {
-            largest = largest.max(distance);
+        match distance_to(&case, &run(&case, extra)) {
+            Ok(distance) if distance <= tolerance => largest = largest.max(distance),
+            Ok(distance) => faults.push(format!("{}: a log-probability is {distance} away", case["name"])),
+            Err(difference) => faults.push(format!("{}: {difference}", case["name"])),
         }
     }
     println!("{} of {count} in {file} ({prefix}* {extra}) within {largest:.5}", count - faults.len());
@@ -73,12 +63,18 @@ pub fn case(file: &str, name: &str) -> Value {
 pub fn hold_one(case: &Value, command: Runner) {
     let arguments = case["args"].as_array().into_iter().flatten().map(|word| word.as_str().unwrap());
     let got = arguments.fold(command, Runner::arg).flag("-p", case["prompt"].as_str().unwrap()).record();
+    let distance = distance_to(case, &got).unwrap();
+    assert!(distance <= TOLERANCE, "{got} and {case}");
+}
+
+/// How far the log-probabilities of `got` are from those of `case`, if all its tokens are the same.
+fn distance_to(case: &Value, got: &Value) -> Result<f64, String> {
     let alternatives: Value =
         got["alternatives"].as_array().unwrap().iter().map(|other| other["tokens"].clone()).collect();
-    for (field, value) in
-        [("prompt_tokens", &got["prompt_tokens"]), ("tokens", &got["tokens"]), ("alternatives", &alternatives)]
-    {
-        assert_eq!(*value, case[field], "{field} of {case}");
+    let fields =
+        [("prompt_tokens", &got["prompt_tokens"]), ("tokens", &got["tokens"]), ("alternatives", &alternatives)];
+    match fields.into_iter().find(|(field, value)| **value != case[field]) {
+        Some((field, value)) => Err(format!("{field} is {value}, not {}", case[field])),
+        None => Ok(logprob_distance(got, case)),
     }
-    assert!(logprob_distance(&got, case) <= TOLERANCE, "{got} and {case}");
 }

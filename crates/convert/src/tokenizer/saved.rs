@@ -141,6 +141,9 @@ impl Saved {
                 _ => return Err(Error::file(&path, format!("line {number} is not two tokens with a space between"))),
             }
         }
+        if merges.is_empty() {
+            return Err(Error::file(&path, "it has no merges; it needs one on each line, with LF or CRLF line ends"));
+        }
         let vocabulary = Json::required(&self.folder, "vocab.json")?;
         let mut pipeline = Json { path: vocabulary.path, ..Json::default() };
         pipeline.fields.insert("model".into(), json!({"type": "BPE", "vocab": vocabulary.fields, "merges": merges}));

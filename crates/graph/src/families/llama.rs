@@ -20,7 +20,7 @@ pub(super) const LLAMA: Family = Family {
     model_types: &["llama", "mistral"],
     has_encoder: false,
     rope_pairing: Some(Pairing::Adjacent),
-    read_config: |json, checkpoint| read_config(json, checkpoint, None),
+    read_config: |json, checkpoint| read_config(json, checkpoint, DEFAULTS),
     tensor_name,
     build: |loader| build(loader, Pairing::Adjacent),
 };
@@ -28,15 +28,32 @@ pub(super) const LLAMA: Family = Family {
 const MAX_HEAD_SIZE: u32 = 1 << 12;
 const MISTRAL_WINDOW: u32 = 4096;
 
-/// Without `head_dim`, heads have the size `usual_head_size`, or else they share the width.
-pub(super) fn read_config(
-    json: &ConfigJson,
-    checkpoint: &mut Checkpoint,
-    usual_head_size: Option<u32>,
-) -> Result<(), Error> {
+/// What a family's configuration class in transformers gives for the keys that config.json lacks.
+#[derive(Clone, Copy)]
+pub(super) struct Defaults {
+    /// `None` divides the width among the heads.
+    pub head_size: Option<u32>,
+    /// `None` is one for each query head.
+    pub key_heads: Option<u32>,
+    pub context: u32,
+    pub rope_base: f32,
+    pub norm_epsilon: f32,
+    pub is_tied: bool,
+}
+
+pub(super) const DEFAULTS: Defaults = Defaults {
+    head_size: None,
+    key_heads: None,
+    context: 2048,
+    rope_base: 10_000.0,
+    norm_epsilon: 1e-6,
+    is_tied: false,
+};
+
+pub(super) fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint, defaults: Defaults) -> Result<(), Error> {
     let width: u32 = json.require("hidden_size")?;
     let heads: NonZeroU32 = json.require("num_attention_heads")?;
-    let head_size = json.get("head_dim")?.or(usual_head_size).unwrap_or(width / heads);
+    let head_size = json.get("head_dim")?.or(defaults.head_size).unwrap_or(width / heads);
     if head_size > MAX_HEAD_SIZE {
         return Err(json.unsupported("head_dim"));
     }
@@ -51,21 +68,22 @@ pub(super) fn read_config(
         return Err(json.unsupported("layer_types"));
     }
 
-    checkpoint.is_tied = json.get("tie_word_embeddings")?.unwrap_or(false);
+    checkpoint.is_tied = json.get("tie_word_embeddings")?.unwrap_or(defaults.is_tied);
     let counts = [
         ("vocab_size", "vocab_size", None),
-        ("context_length", "max_position_embeddings", Some(2048)),
+        ("context_length", "max_position_embeddings", Some(defaults.context)),
         ("embedding_length", "hidden_size", None),
         ("feed_forward_length", "intermediate_size", None),
         ("block_count", "num_hidden_layers", None),
         ("attention.head_count", "num_attention_heads", None),
-        ("attention.head_count_kv", "num_key_value_heads", Some(heads.get())),
+        ("attention.head_count_kv", "num_key_value_heads", defaults.key_heads.or(Some(heads.get()))),
     ];
     checkpoint.copy(json, &counts)?;
     for key in ["attention.key_length", "attention.value_length", "rope.dimension_count"] {
         checkpoint.set(key, head_size);
     }
-    checkpoint.set("attention.layer_norm_rms_epsilon", json.get::<f32>("rms_norm_eps")?.unwrap_or(1e-6));
+    checkpoint
+        .set("attention.layer_norm_rms_epsilon", json.get::<f32>("rms_norm_eps")?.unwrap_or(defaults.norm_epsilon));
     if json.get("model_type")? == Some("mistral") {
         // An explicit null turns the window off; an absent key does not.
         let window =
@@ -74,7 +92,7 @@ pub(super) fn read_config(
             checkpoint.set("attention.sliding_window", window);
         }
     }
-    read_rope(json, checkpoint, head_size)
+    read_rope(json, checkpoint, head_size, defaults.rope_base)
 }
 
 const OUTSIDE_BLOCKS: &[(&str, &str)] =

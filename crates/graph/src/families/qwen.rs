@@ -3,18 +3,20 @@
 use kernels::Pairing;
 
 use super::family::Family;
-use super::llama;
+use super::llama::{self, Defaults};
 use crate::Error;
 use crate::layers::{HeadNorms, Norm};
 use crate::loader::Loader;
 use crate::network::Network;
+
+const DEFAULTS: Defaults = Defaults { context: 32_768, ..llama::DEFAULTS };
 
 pub(super) const QWEN2: Family = Family {
     architecture: "qwen2",
     model_types: &["qwen2"],
     has_encoder: false,
     rope_pairing: Some(Pairing::Halves),
-    read_config: |json, checkpoint| llama::read_config(json, checkpoint, None),
+    read_config: |json, checkpoint| llama::read_config(json, checkpoint, DEFAULTS),
     tensor_name: llama::tensor_name,
     build: |loader| llama::build(loader, Pairing::Halves),
 };
@@ -22,7 +24,7 @@ pub(super) const QWEN2: Family = Family {
 pub(super) const QWEN3: Family = Family {
     architecture: "qwen3",
     model_types: &["qwen3"],
-    read_config: |json, checkpoint| llama::read_config(json, checkpoint, Some(128)),
+    read_config: |json, checkpoint| llama::read_config(json, checkpoint, Defaults { head_size: Some(128), ..DEFAULTS }),
     build: build_qwen3,
     ..QWEN2
 };

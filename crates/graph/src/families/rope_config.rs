@@ -7,7 +7,12 @@ use super::config_json::ConfigJson;
 use crate::Error;
 
 /// Stores the base frequency and the scaling, or refuses a kind of scaling that `Rope` does not have.
-pub(super) fn read_rope(json: &ConfigJson, checkpoint: &mut Checkpoint, head_size: u32) -> Result<(), Error> {
+pub(super) fn read_rope(
+    json: &ConfigJson,
+    checkpoint: &mut Checkpoint,
+    head_size: u32,
+    default_base: f32,
+) -> Result<(), Error> {
     // transformers 5 renamed the section, and moved the base into it.
     let section = if json.is_set("rope_parameters") { "rope_parameters" } else { "rope_scaling" };
     let rope = json.section(section)?;
@@ -16,7 +21,7 @@ pub(super) fn read_rope(json: &ConfigJson, checkpoint: &mut Checkpoint, head_siz
             return Err(place.unsupported("partial_rotary_factor"));
         }
     }
-    let base: f32 = rope.get("rope_theta")?.or(json.get("rope_theta")?).unwrap_or(10_000.0);
+    let base: f32 = rope.get("rope_theta")?.or(json.get("rope_theta")?).unwrap_or(default_base);
     checkpoint.set("rope.freq_base", base);
     match rope.get("rope_type")?.or(rope.get("type")?).unwrap_or("default") {
         "default" => {}

@@ -42,7 +42,18 @@ impl Executor {
     ///
     /// Each `lane` has memory of its own and remembers its last graph. One with the same steps runs without being
     /// planned again, and CUDA replays it in a single launch.
-    pub fn run(&mut self, lane: usize, mut graph: Graph, output: Option<Tensor>) -> Result<Vec<f32>, Error> {
+    pub fn run(&mut self, lane: usize, graph: Graph, output: Option<Tensor>) -> Result<Vec<f32>, Error> {
+        self.run_reusing(lane, graph, output, Vec::new())
+    }
+
+    /// The same, but the result takes the memory of `spare` if its size suits.
+    pub fn run_reusing(
+        &mut self,
+        lane: usize,
+        mut graph: Graph,
+        output: Option<Tensor>,
+        spare: Vec<f32>,
+    ) -> Result<Vec<f32>, Error> {
         let lane = self.lanes.entry(lane).or_default();
         if !lane.plan.as_ref().is_some_and(|plan| plan.serves(&graph, output)) {
             lane.replan(&mut self.backends, &mut graph, output)?;
@@ -53,7 +64,7 @@ impl Executor {
         let values = unsafe {
             plan.load(&graph);
             match sys::ggml_backend_sched_graph_compute(lane.scheduler, plan.raw) {
-                sys::GGML_STATUS_SUCCESS => plan.read_output(),
+                sys::GGML_STATUS_SUCCESS => plan.read_output(spare),
                 status => return Err(Error::Compute(status)),
             }
         };

@@ -121,13 +121,15 @@ impl Plan {
 
     /// # Safety
     /// The plan must have run, and still have its memory.
-    pub unsafe fn read_output(&self) -> Vec<f32> {
+    pub unsafe fn read_output(&self, mut values: Vec<f32>) -> Vec<f32> {
         let Some(output) = self.output.map(|output| self.tensors[output.0]) else { return Vec::new() };
         // SAFETY: the caller's promise. The vector has room for the tensor, which fills it.
         unsafe {
             assert!(is_plain_f32(output));
             let length = sys::ggml_nelements(output) as usize;
-            let mut values = Vec::<f32>::with_capacity(length);
+            if !(length..=2 * length).contains(&values.capacity()) {
+                values = Vec::with_capacity(length);
+            }
             sys::ggml_backend_tensor_get(output, values.as_mut_ptr().cast(), 0, 4 * length);
             values.set_len(length);
             values

@@ -1,8 +1,13 @@
 //! The logits of a pass, found by ticket.
 
+use std::sync::{Arc, Mutex};
+
 use crate::batch::Row;
 use crate::pass::{EarlyRead, Lowered};
 use crate::{Batch, Error, Ticket};
+
+/// The memory of the last pass's logits. With hundreds of rows, fresh pages would cost a third of a pass.
+pub(crate) type SpareLogits = Arc<Mutex<Vec<Vec<f32>>>>;
 
 /// The logits that a pass computed.
 pub struct Outputs {
@@ -10,6 +15,15 @@ pub struct Outputs {
     matrices: Vec<Logits>,
     /// One for each ticket.
     places: Vec<Place>,
+    spare: SpareLogits,
+}
+
+impl Drop for Outputs {
+    fn drop(&mut self) {
+        if let Ok(mut spare) = self.spare.lock() {
+            *spare = self.matrices.drain(..).map(|logits| logits.values).collect();
+        }
+    }
 }
 
 struct Logits {
@@ -25,8 +39,8 @@ struct Place {
 }
 
 impl Outputs {
-    pub(crate) fn new(batch: &Batch) -> Self {
-        Self { matrices: Vec::new(), places: vec![Place::default(); batch.ticket_count()] }
+    pub(crate) fn new(batch: &Batch, spare: &SpareLogits) -> Self {
+        Self { matrices: Vec::new(), places: vec![Place::default(); batch.ticket_count()], spare: spare.clone() }
     }
 
     /// Takes a graph's logits: a row for each of its `outputs`, then for each of its `early_outputs`.
@@ -44,11 +58,11 @@ impl Outputs {
     }
 
     /// Adds the results of the next tickets.
-    pub(crate) fn append(&mut self, later: Self) {
-        for place in later.places {
+    pub(crate) fn append(&mut self, mut later: Self) {
+        for place in later.places.drain(..) {
             self.places.push(Place { matrix: self.matrices.len() + place.matrix, ..place });
         }
-        self.matrices.extend(later.matrices);
+        self.matrices.append(&mut later.matrices);
     }
 
     pub(crate) fn are_finite(&self) -> bool {

@@ -11,6 +11,7 @@ use crate::batch::Row;
 use crate::lowering::{decoder_rows, encoder_rows};
 use crate::network::State;
 use crate::node::{Root, Storage};
+use crate::outputs::SpareLogits;
 use crate::pass::{DeviceState, Interrupt, Lowered, Pass};
 use crate::window::Window;
 use crate::{Adapters, Batch, Error, Model, Node, Offload, Outputs, Token};
@@ -53,6 +54,7 @@ pub struct Session {
     window: Option<Window>,
     device: Option<DeviceState>,
     executor: Executor,
+    spare_logits: SpareLogits,
     rows_computed: usize,
 }
 
@@ -78,6 +80,7 @@ impl Session {
             executor: Executor::new(options.offload.map(|offload| offload.device))?,
             storage: Rc::new(Storage { window: widest_window, ..Storage::default() }),
             window: widest_window.map(Window::new),
+            spare_logits: SpareLogits::default(),
             rows_computed: 0,
             model,
             options,
@@ -148,7 +151,7 @@ impl Session {
         if together.are_finite() {
             return Ok(together);
         }
-        let mut outputs = Outputs::new(&Batch::default());
+        let mut outputs = Outputs::new(&Batch::default(), &self.spare_logits);
         for alone in batch.one_by_one() {
             outputs.append(self.compute_or_forget(&alone)?);
         }
@@ -172,7 +175,7 @@ impl Session {
         for row in &rows {
             row.node.link.set_settled(false);
         }
-        let mut outputs = Outputs::new(batch);
+        let mut outputs = Outputs::new(batch, &self.spare_logits);
         for (model, rows) in self.by_model(rows) {
             self.encode_new_sources(&model, &rows)?;
             // Equal parts, so that the last graph is not a small and inefficient one.
@@ -271,7 +274,8 @@ impl Session {
         if let Some(failure) = pass.device.and_then(|device| device.failure) {
             return Err(failure.into());
         }
-        let logits = self.executor.run(lane, pass.graph, logits.map(|logits| logits.tensor))?;
+        let spare = self.spare_logits.lock().ok().and_then(|mut spare| spare.pop()).unwrap_or_default();
+        let logits = self.executor.run_reusing(lane, pass.graph, logits.map(|logits| logits.tensor), spare)?;
         self.rows_computed += rows.tokens.len();
         if interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(logits) }
     }

@@ -78,8 +78,8 @@ impl Executor {
 impl Drop for Executor {
     fn drop(&mut self) {
         self.lanes.clear();
-        // SAFETY: this is the only owner, and the schedulers that used the back ends are gone.
-        for &backend in self.backends.iter() {
+        for &backend in &self.backends {
+            // SAFETY: this is the only owner, and the schedulers that used the back ends are gone.
             unsafe { sys::ggml_backend_free(backend) };
         }
     }

@@ -16,11 +16,13 @@ mod tokenizer;
 use std::path::PathBuf;
 
 pub use adapter::{Base, plan_adapter};
-pub use gguf::names::GENERATION_CONFIG;
 pub use mix::OutType;
 pub use model::{plan_model, plan_requantization};
 pub use peft::base_model_name;
 pub use plan::Plan;
+
+/// The key under which a converted model keeps its generation_config.json.
+pub const GENERATION_CONFIG: &str = gguf::names::GENERATION_CONFIG;
 
 /// Why a conversion failed.
 #[derive(Debug, thiserror::Error)]

@@ -11,6 +11,7 @@ use safetensors::{Dtype, SafeTensors};
 
 use crate::Error;
 use crate::json::Json;
+use crate::names::TextFilter;
 
 /// The names that the weights may have, in the order in which transformers and PEFT look for them.
 pub(crate) const MODEL: [&str; 2] = ["model.safetensors", "pytorch_model.bin"];
@@ -47,7 +48,7 @@ impl Stored {
         let unsupported =
             |kind| Error::tensor(name, format!("is {kind}; only F32, F16 and BF16 checkpoints can be converted"));
         let kind = kind.map_err(unsupported)?;
-        if !(1..=2).contains(&shape.len()) || shape.contains(&0) {
+        if !(1..=3).contains(&shape.len()) || shape.contains(&0) {
             return Err(Error::tensor(name, format!("has the shape {shape:?}, which no supported model has")));
         }
         Ok(Self { shape: shape.iter().rev().copied().collect(), kind, path: path.into(), place })
@@ -74,21 +75,25 @@ impl Stored {
     }
 }
 
-/// The tensors of the first of `names` that is in `folder`, whole or as the shards that its index lists.
-pub(crate) fn open(folder: &Path, names: [&str; 2]) -> Result<BTreeMap<String, Stored>, Error> {
+/// The tensors that `filter` keeps, of the first of `names` that is in `folder`, whole or as the shards that its index lists.
+pub(crate) fn open(
+    folder: &Path,
+    names: [&str; 2],
+    filter: &mut TextFilter,
+) -> Result<BTreeMap<String, Stored>, Error> {
     for name in names {
         if folder.join(name).exists() {
-            return open_file(&folder.join(name));
+            return open_file(&folder.join(name), filter);
         }
         let index = Json::optional(folder, &format!("{name}.index.json"))?;
         if !index.fields.is_empty() {
-            return open_shards(folder, &index);
+            return open_shards(folder, &index, filter);
         }
     }
     Err(Error::file(folder, format!("there is no {}", names.join(" or "))))
 }
 
-fn open_shards(folder: &Path, index: &Json) -> Result<BTreeMap<String, Stored>, Error> {
+fn open_shards(folder: &Path, index: &Json, filter: &mut TextFilter) -> Result<BTreeMap<String, Stored>, Error> {
     let listed: BTreeMap<String, String> = index.require("weight_map")?;
     let shards: BTreeSet<&String> = listed.values().collect();
     let stays_inside = |name: &str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
@@ -97,36 +102,36 @@ fn open_shards(folder: &Path, index: &Json) -> Result<BTreeMap<String, Stored>, 
     }
     let mut tensors = BTreeMap::new();
     for shard in shards {
-        for (name, stored) in open_file(&folder.join(shard))? {
+        for (name, stored) in open_file(&folder.join(shard), filter)? {
             if tensors.insert(name.clone(), stored).is_some() {
                 return Err(Error::tensor(&name, "is in two shards"));
             }
         }
     }
-    match listed.keys().find(|name| !tensors.contains_key(*name)) {
+    match listed.keys().find(|name| !tensors.contains_key(*name) && filter.keeps(name)) {
         Some(name) => Err(Error::tensor(name, "is in the index, but in no shard")),
         None => Ok(tensors),
     }
 }
 
-fn open_file(path: &Path) -> Result<BTreeMap<String, Stored>, Error> {
+fn open_file(path: &Path, filter: &mut TextFilter) -> Result<BTreeMap<String, Stored>, Error> {
     let map = File::open(path).and_then(|file| gguf::map_file(&file)).map_err(|error| Error::file(path, error))?;
     if map.starts_with(b"version https://git-lfs") {
         return Err(Error::file(path, "it is a Git LFS pointer; run `git lfs pull` to fetch the weights"));
     }
     if path.extension().is_some_and(|ending| ending == "bin") {
-        open_pickle(path)
+        open_pickle(path, filter)
     } else {
-        open_safetensors(path, &map)
+        open_safetensors(path, &map, filter)
     }
 }
 
-fn open_safetensors(path: &Path, bytes: &[u8]) -> Result<BTreeMap<String, Stored>, Error> {
+fn open_safetensors(path: &Path, bytes: &[u8], filter: &mut TextFilter) -> Result<BTreeMap<String, Stored>, Error> {
     let (header_bytes, header) = SafeTensors::read_metadata(bytes).map_err(|error| {
         Error::file(path, format!("it is cut off or not a safetensors file ({error}); download it again"))
     })?;
     let mut tensors = BTreeMap::new();
-    for (name, info) in header.tensors() {
+    for (name, info) in header.tensors().into_iter().filter(|(name, _)| filter.keeps(name)) {
         let kind = match info.dtype {
             Dtype::F32 => Ok(TensorType::F32),
             Dtype::F16 => Ok(TensorType::F16),
@@ -151,9 +156,11 @@ fn parse_pickle(path: &Path) -> Result<ParsedPth, Error> {
     })
 }
 
-fn open_pickle(path: &Path) -> Result<BTreeMap<String, Stored>, Error> {
+fn open_pickle(path: &Path, filter: &mut TextFilter) -> Result<BTreeMap<String, Stored>, Error> {
     let mut tensors = BTreeMap::new();
-    for (index, info) in parse_pickle(path)?.tensor_info().into_iter().enumerate() {
+    for (index, info) in
+        parse_pickle(path)?.tensor_info().into_iter().enumerate().filter(|(_, info)| filter.keeps(&info.name))
+    {
         let kind = match info.dtype {
             PthDtype::F32 => Ok(TensorType::F32),
             PthDtype::F16 => Ok(TensorType::F16),

@@ -6,12 +6,15 @@ use crate::Error;
 use crate::json::Json;
 
 pub(crate) fn read(json: &Json) -> Result<(&'static Family, Checkpoint), Error> {
-    let model_type = json.require("model_type")?;
-    let Some(family) = Family::of_model_type(model_type) else {
-        let known: Vec<_> = Family::all().iter().flat_map(Family::model_types).copied().collect();
-        let known = known.join(", ");
-        return Err(json.error(format!("the architecture {model_type:?} is not supported; runner converts {known}")));
-    };
-    let checkpoint = family.read_config(&json.view()).map_err(|error| json.error(error))?;
-    Ok((family, checkpoint))
+    Family::of_checkpoint(&json.fields).map_err(|error| json.error(error))
+}
+
+/// A model with towers may keep its token ids and generation settings in `text_config`. This brings them out.
+pub(crate) fn with_text_config(mut json: Json) -> Result<Json, Error> {
+    for (key, value) in json.section("text_config")?.fields {
+        if json.fields.get(&key).is_none_or(serde_json::Value::is_null) {
+            json.fields.insert(key, value);
+        }
+    }
+    Ok(json)
 }

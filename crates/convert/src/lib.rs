@@ -3,22 +3,23 @@
 //! Everything is checked while a [`Plan`] is made. Writing it then takes one tensor of memory at a time.
 
 mod adapter;
+mod arranged;
 mod checkpoint;
 mod config;
 mod generation;
 mod json;
+mod layout;
 mod mix;
 mod model;
-mod peft;
+mod names;
 mod plan;
 mod tokenizer;
 
 use std::path::PathBuf;
 
-pub use adapter::{Base, plan_adapter};
+pub use adapter::{Base, base_model_name, plan_adapter};
 pub use mix::OutType;
 pub use model::{plan_model, plan_requantization};
-pub use peft::base_model_name;
 pub use plan::Plan;
 
 /// The key under which a converted model keeps its generation_config.json.

@@ -3,7 +3,18 @@
 use std::fmt;
 use std::str::FromStr;
 
-use gguf::{Metadata, TensorType};
+use gguf::{Metadata, TensorInfo, TensorType};
+use graph::Treatment;
+
+/// Small matrices that every type leaves in F32: position tables, routers and convolutions.
+const ALWAYS_F32: [&str; 6] = [
+    "rel_b.weight",
+    "position_embd.weight",
+    "ffn_gate_inp.weight",
+    "ffn_gate_inp_shexp.weight",
+    "ssm_conv1d.weight",
+    "shortconv.conv.weight",
+];
 
 /// The type of a converted file, under llama.cpp's name.
 #[allow(non_camel_case_types)]
@@ -57,26 +68,25 @@ impl OutType {
         metadata.set("general.quantization_version", 2u32);
     }
 
-    /// The type for the tensor `name`, now stored as `source`, in a model of `blocks` blocks.
+    /// The type for a tensor that is now stored as `info` says, in a model of `blocks` blocks.
     pub(crate) fn for_tensor(
         self,
-        name: &str,
-        shape: &[usize],
-        source: TensorType,
+        info: &TensorInfo,
+        treatment: Treatment,
         is_head: bool,
         blocks: usize,
     ) -> TensorType {
         use TensorType::*;
-        let is_t5 = name.starts_with("enc.") || name.starts_with("dec.");
+        let TensorInfo { name, shape, kind: source } = info;
         let block = gguf::names::block_of(name).unwrap_or(0);
         // The "M" mixes spend more bits on values and down projections, in the outer blocks and every third between.
-        let sensitive = (name.ends_with("attn_v.weight") || name.ends_with("ffn_down.weight"))
-            && (block < blocks / 8 || block >= 7 * blocks / 8 || (block - blocks / 8) % 3 == 2);
+        let sensitive =
+            ["attn_v.weight", "ffn_down.weight", "ffn_down_exps.weight"].iter().any(|end| name.ends_with(end))
+                && (block < blocks / 8 || block >= 7 * blocks / 8 || (block - blocks / 8) % 3 == 2);
         let wanted = match self {
-            _ if shape.len() < 2 || name.ends_with("rel_b.weight") => F32,
-            // Other runners round the input of an F16 matrix to F16, and T5's overflows here.
-            Self::F16 if is_t5 && name.ends_with("ffn_down.weight") => F32,
-            Self::Auto => source,
+            _ if shape.len() < 2 || ALWAYS_F32.iter().any(|ending| name.ends_with(ending)) => F32,
+            Self::F16 if treatment == Treatment::WideInputs => F32,
+            Self::Auto => *source,
             Self::F32 => F32,
             Self::F16 => F16,
             Self::BF16 => BF16,

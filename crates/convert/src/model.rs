@@ -3,78 +3,114 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use gguf::Gguf;
 use gguf::names::{EMBEDDING, HEAD, block_of};
-use gguf::{Gguf, Metadata, TensorType};
-use graph::Checkpoint;
+use graph::{Checkpoint, Family, Treatment};
 
-use crate::checkpoint::{self, Stored};
+use crate::arranged::Arranged;
 use crate::json::Json;
+use crate::layout::{self, Layout};
+use crate::names::{Located, TextFilter, locate_tensor};
 use crate::plan::{Item, Plan, Source};
-use crate::{Error, OutType, config, generation, tokenizer};
+use crate::{Error, OutType, checkpoint, config, generation, tokenizer};
 
 /// Plans the conversion of a folder that transformers saved.
 pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
     let json = Json::required(folder, "config.json")?;
+    let (family, checkpoint) = config::read(&json)?;
     if json.is_set("quantization_config") {
         return Err(json.error("it has a quantization_config; convert the unquantised checkpoint instead"));
     }
-    let (family, Checkpoint { mut metadata, vocabulary, is_tied, rope_divisors, .. }) = config::read(&json)?;
-    let architecture = family.architecture();
-    let mut tensors = BTreeMap::<String, (String, Stored)>::new();
-    for (original, stored) in checkpoint::open(folder, checkpoint::MODEL)? {
-        let (module, suffix) = original.rsplit_once('.').unwrap_or_default();
-        match family.tensor_name(module).filter(|_| matches!(suffix, "weight" | "bias")) {
-            // T5's embeddings are listed for each stack too, all as one tensor.
-            Some(module) if module.ends_with(".token_embd") => {
-                tensors.entry(EMBEDDING.into()).or_insert((module, stored));
-            }
-            Some(module) => _ = tensors.insert(format!("{module}.{suffix}"), (module, stored)),
-            None if suffix == "inv_freq" => {}
-            None => return Err(Error::tensor(&original, format!("is not part of a {architecture} language model"))),
-        }
+    let layout = Layout { family, settings: &checkpoint.metadata };
+    let mut filter = TextFilter::default();
+    let mut tensors = read_tensors(folder, &layout, &mut filter)?;
+    settle_embeddings(&json, &checkpoint, &mut tensors)?;
+    let mut items = Vec::new();
+    for (name, values) in &checkpoint.tensors {
+        items.push(layout::vector((*name).into(), values.clone()));
     }
-    let embedding =
-        &tensors.get(EMBEDDING).ok_or_else(|| Error::file(folder, "the checkpoint has no token embeddings"))?.1;
-    if embedding.shape.get(1) != Some(&vocabulary) {
-        return Err(
-            json.error(format!("vocab_size is {vocabulary}, but the embeddings have the shape {:?}", embedding.shape))
-        );
+    for (name, tensor) in tensors {
+        items.extend(layout.whole(&name, tensor)?);
     }
-    match tensors.get(HEAD) {
-        // transformers 5 calls every T5 tied, so only a true copy is dropped.
-        Some((_, head)) if is_tied && head.read()? == embedding.read()? => _ = tensors.remove(HEAD),
-        None if !is_tied => return Err(json.error("tie_word_embeddings is false, but the checkpoint has no lm_head")),
-        _ => {}
-    }
+    choose_types(&mut items, out_type, layout.count("block_count")?);
+    // In the order in which a pass reads them.
+    items.sort_by_cached_key(|item| (item.info.name.starts_with("dec."), block_of(&item.info.name)));
 
+    let Checkpoint { mut metadata, vocabulary, .. } = checkpoint;
+    let json = config::with_text_config(json)?;
     let generation = generation::read(folder)?;
     metadata.set("general.type", "model");
     metadata.set("general.name", name);
+    filter.store(&mut metadata);
     out_type.label(&mut metadata);
     for (key, value) in tokenizer::convert(folder, &json, &generation, vocabulary)?.verified()?.iter() {
         metadata.set(key, value.clone());
     }
     generation::store(&generation, &json, &mut metadata)?;
     if let Some(start) = generation.get::<u32>("decoder_start_token_id")?.filter(|_| family.has_encoder()) {
-        metadata.set(format!("{architecture}.decoder_start_token_id"), start);
+        metadata.set(format!("{}.decoder_start_token_id", family.architecture()), start);
     }
-
-    let head = if tensors.contains_key(HEAD) { HEAD } else { EMBEDDING };
-    let blocks = block_count(&metadata)?;
-    let divisors = rope_divisors.map(|values| {
-        Item::new("rope_freqs.weight".into(), vec![values.len()], TensorType::F32, Source::Values(values))
-    });
-    let mut items = Vec::from_iter(divisors);
-    for (name, (module, stored)) in tensors {
-        let kind = out_type.for_tensor(&name, &stored.shape, stored.kind, name == head, blocks);
-        items.push(
-            Item::new(name, stored.shape.clone(), kind, Source::Checkpoint(stored))
-                .interleaved(family.interleaved_heads(&metadata, &module)?)?,
-        );
-    }
-    // In the order in which a pass reads them.
-    items.sort_by_cached_key(|item| (item.info.name.starts_with("dec."), block_of(&item.info.name)));
     Ok(Plan { metadata, items })
+}
+
+/// The tensors under their names in GGUF, with each layer's experts stacked.
+fn read_tensors(folder: &Path, layout: &Layout, filter: &mut TextFilter) -> Result<BTreeMap<String, Arranged>, Error> {
+    let mut tensors = BTreeMap::new();
+    let mut stacks = BTreeMap::<String, Vec<_>>::new();
+    for (original, stored) in checkpoint::open(folder, checkpoint::MODEL, filter)? {
+        match locate_tensor(layout.family, &original) {
+            Some(Located { name, expert: Some(expert) }) => stacks.entry(name).or_default().push((expert, stored)),
+            Some(Located { name, expert: None }) => _ = tensors.insert(name, stored.into()),
+            None => {
+                let problem = format!("is not part of a {} language model", layout.family.architecture());
+                return Err(Error::tensor(&original, problem));
+            }
+        }
+    }
+    for (name, experts) in stacks {
+        let stack = Arranged::stack(&name, experts, layout.count("expert_count")?)?;
+        tensors.insert(name, stack);
+    }
+    Ok(tensors)
+}
+
+/// Leaves one table of embeddings, and a head or a stack's own table only if it is no copy of that.
+fn settle_embeddings(
+    json: &Json,
+    checkpoint: &Checkpoint,
+    tensors: &mut BTreeMap<String, Arranged>,
+) -> Result<(), Error> {
+    let of_stacks = ["dec", "enc"].map(|stack| format!("{stack}.{EMBEDDING}"));
+    let found = tensors.get(EMBEDDING).or(of_stacks.iter().find_map(|name| tensors.get(name))).cloned();
+    let embedding = found.ok_or_else(|| json.error("the checkpoint has no token embeddings"))?;
+    let Checkpoint { vocabulary, is_tied, .. } = *checkpoint;
+    if embedding.shape.get(1) != Some(&vocabulary) {
+        let shape = &embedding.shape;
+        return Err(json.error(format!("vocab_size is {vocabulary}, but the embeddings have the shape {shape:?}")));
+    }
+    if !is_tied && !tensors.contains_key(HEAD) {
+        return Err(json.error("tie_word_embeddings is false, but the checkpoint has no lm_head"));
+    }
+    let is_copy = |tensor: &Arranged| Ok::<_, Error>(tensor.read()? == embedding.read()?);
+    // transformers 5 calls every T5 tied, so only a true copy is dropped.
+    if is_tied && tensors.get(HEAD).map(is_copy).transpose()? == Some(true) {
+        tensors.remove(HEAD);
+    }
+    for name in of_stacks {
+        // Before version 5, the stacks always shared one module.
+        if !json.is_from_transformers_5() || tensors.get(&name).map(is_copy).transpose()? == Some(true) {
+            tensors.remove(&name);
+        }
+    }
+    tensors.insert(EMBEDDING.into(), embedding);
+    Ok(())
+}
+
+fn choose_types(items: &mut [Item], out_type: OutType, blocks: usize) {
+    let head = if items.iter().any(|item| item.info.name == HEAD) { HEAD } else { EMBEDDING };
+    for item in items {
+        item.info.kind = out_type.for_tensor(&item.info, item.treatment, item.info.name == head, blocks);
+    }
 }
 
 /// Plans a copy of `model` with other tensor types.
@@ -84,15 +120,17 @@ pub fn plan_requantization(model: &Gguf, out_type: OutType) -> Result<Plan, Erro
         metadata.remove(key);
     }
     out_type.label(&mut metadata);
-    let head = if model.tensor(HEAD).is_some() { HEAD } else { EMBEDDING };
-    let blocks = block_count(&metadata)?;
-    let item = |tensor: &gguf::Tensor| {
-        let kind = out_type.for_tensor(&tensor.name, &tensor.shape, tensor.kind, tensor.name == head, blocks);
-        Item::new(tensor.name.clone(), tensor.shape.clone(), kind, Source::Gguf(tensor.clone()))
-    };
-    Ok(Plan { metadata, items: model.tensors().iter().map(item).collect() })
-}
-
-fn block_count(metadata: &Metadata) -> Result<usize, Error> {
-    Ok(metadata.get(&format!("{}.block_count", metadata.require::<&str>("general.architecture")?))?.unwrap_or(0))
+    let architecture: &str = metadata.require("general.architecture")?;
+    let family = Family::of_architecture(architecture);
+    let mut items = Vec::new();
+    for tensor in model.tensors() {
+        let mut item = Item::new(tensor.name.clone(), tensor.shape.clone(), tensor.kind, Source::Gguf(tensor.clone()));
+        // The other treatments have been applied already.
+        if family.and_then(|family| family.treatment(&metadata, &tensor.name).ok()) == Some(Treatment::WideInputs) {
+            item.treatment = Treatment::WideInputs;
+        }
+        items.push(item);
+    }
+    choose_types(&mut items, out_type, metadata.get(&format!("{architecture}.block_count"))?.unwrap_or(0));
+    Ok(Plan { metadata, items })
 }

@@ -5,12 +5,13 @@ use std::io::Write;
 
 use ggml::Codec;
 use gguf::{Metadata, Tensor, TensorInfo, TensorType, Writer};
+use graph::Treatment;
 
 use crate::Error;
-use crate::checkpoint::Stored;
+use crate::arranged::Arranged;
 
 pub(crate) enum Source {
-    Checkpoint(Stored),
+    Checkpoint(Arranged),
     Gguf(Tensor),
     Values(Vec<f32>),
 }
@@ -18,9 +19,8 @@ pub(crate) enum Source {
 pub(crate) struct Item {
     pub info: TensorInfo,
     pub source: Source,
-    /// Reorders the outputs of this many heads so that rotary partners are adjacent.
-    pub interleave: Option<usize>,
-    pub transpose: bool,
+    /// Of these, only the ones that change values are still to be applied.
+    pub treatment: Treatment,
     pub factor: f32,
 }
 
@@ -34,6 +34,11 @@ impl Plan {
     /// The size of the tensor data.
     pub fn bytes(&self) -> usize {
         self.items.iter().filter_map(|item| item.info.byte_size()).sum()
+    }
+
+    /// What the file will lack of its source, such as `vision tower`.
+    pub fn omitted_parts(&self) -> Option<&str> {
+        self.metadata.get(gguf::names::OMITTED_PARTS).ok().flatten()
     }
 
     /// Writes the file. `progress` hears of the bytes done, often, and stops the work by returning false.
@@ -57,46 +62,43 @@ impl Plan {
 
 impl Item {
     pub fn new(name: String, shape: Vec<usize>, kind: TensorType, source: Source) -> Self {
-        Self { info: TensorInfo { name, shape, kind }, source, interleave: None, transpose: false, factor: 1.0 }
+        Self { info: TensorInfo { name, shape, kind }, source, treatment: Treatment::Plain, factor: 1.0 }
     }
 
-    pub fn interleaved(self, heads: Option<usize>) -> Result<Self, Error> {
-        let outputs = self.info.shape[self.info.shape.len() - 1];
-        match heads {
-            Some(heads) if heads == 0 || !outputs.is_multiple_of(2 * heads) => Err(Error::tensor(
-                &self.info.name,
-                format!("has {outputs} outputs, which do not fit the model's {heads} heads"),
-            )),
-            _ => Ok(Self { interleave: heads, ..self }),
+    /// The checkpoint's tensor, if its values are written as they are.
+    pub fn plain_source(&self) -> Option<&Arranged> {
+        match &self.source {
+            Source::Checkpoint(tensor) if !self.changes_values() => Some(tensor),
+            _ => None,
+        }
+    }
+
+    fn changes_values(&self) -> bool {
+        self.factor != 1.0 || matches!(self.treatment, Treatment::PlusOne | Treatment::NegatedExp)
+    }
+
+    fn change(&self, row: &mut [f32]) {
+        match self.treatment {
+            Treatment::PlusOne => row.iter_mut().for_each(|value| *value += 1.0),
+            Treatment::NegatedExp => row.iter_mut().for_each(|value| *value = -libm::expf(*value)),
+            _ => row.iter_mut().for_each(|value| *value *= self.factor),
         }
     }
 
     /// The source's bytes in the order of the output, and their type.
-    fn arranged(&self) -> Result<(Cow<'_, [u8]>, TensorType), Error> {
-        let (data, kind): (Cow<[u8]>, _) = match &self.source {
-            Source::Checkpoint(stored) => (stored.read()?.into(), stored.kind),
+    fn read(&self) -> Result<(Cow<'_, [u8]>, TensorType), Error> {
+        Ok(match &self.source {
+            Source::Checkpoint(tensor) => (tensor.read()?.into(), tensor.kind),
             Source::Gguf(tensor) => (tensor.data().into(), tensor.kind),
             Source::Values(values) => (bytemuck::cast_slice(values).into(), TensorType::F32),
-        };
-        let width = self.info.shape[0];
-        let outputs = self.info.shape[self.info.shape.len() - 1];
-        let gather = |count: usize, from: &dyn Fn(usize) -> usize| {
-            let size = data.len() / count;
-            (0..count).map(|index| &data[from(index) * size..][..size]).collect::<Vec<_>>().concat().into()
-        };
-        let data = match self.interleave.map(|heads| outputs / heads) {
-            Some(size) => gather(outputs, &|output| output / size * size + output % 2 * size / 2 + output % size / 2),
-            None if self.transpose => gather(width * outputs, &|index| index % width * outputs + index / width),
-            None => data,
-        };
-        Ok((data, kind))
+        })
     }
 
     fn encode(&self, threads: usize, progress: &(dyn Fn(usize) -> bool + Sync)) -> Result<Vec<u8>, Error> {
         let name = &self.info.name;
         let width = self.info.shape[0];
         let target = self.info.kind;
-        let (data, kind) = self.arranged()?;
+        let (data, kind) = self.read()?;
         let codec = |kind| {
             Codec::of(kind)
                 .filter(|_| kind.row_bytes(width).is_some())
@@ -111,16 +113,14 @@ impl Item {
             let mut row = vec![0.0; width];
             for (source, out) in source.chunks(from_bytes).zip(out.chunks_mut(to_bytes)) {
                 decoder.decode(source, &mut row);
-                for value in row.iter_mut() {
-                    *value *= self.factor;
-                }
+                self.change(&mut row);
                 if let Some(value) = row.iter().find(|value| value.is_nan() || value.abs() > limit) {
                     return Err(Error::tensor(
                         name,
                         format!("holds the value {value}, which {target} weights cannot be"),
                     ));
                 }
-                if kind == target && self.factor == 1.0 {
+                if kind == target && !self.changes_values() {
                     out.copy_from_slice(source)
                 } else {
                     encoder.encode(&row, out)

@@ -60,7 +60,7 @@ impl Batch {
     ///
     /// An encoder's input cannot be split, so it is taken whole if the budget is above zero.
     pub fn prefill(&mut self, node: &Node, budget: usize) -> Prefill {
-        let is_missing = |node: &&Node| !node.link.is_cached() && !self.counted.contains(&node.link.slot);
+        let is_missing = |node: &&Node| !node.link.can_be_continued() && !self.counted.contains(&node.link.slot);
         let mut missing: Vec<_> = node.history().take_while(is_missing).collect();
         missing.reverse();
         for node in &missing {
@@ -120,7 +120,7 @@ fn missing_for(wanted: &Node, is_planned: impl Fn(&Node) -> bool) -> Vec<&Node> 
     let mut missing = Vec::new();
     let mut cached_in_a_row = 0;
     for node in wanted.history().take_while(|node| !is_planned(node)) {
-        if missing.is_empty() || !node.link.is_cached() {
+        if missing.is_empty() || !node.link.can_be_continued() {
             missing.push(node);
             cached_in_a_row = 0;
         } else {

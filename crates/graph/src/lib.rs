@@ -5,6 +5,7 @@
 
 mod adapter;
 mod batch;
+mod block;
 mod error;
 mod families;
 mod layers;
@@ -16,14 +17,16 @@ mod network;
 mod node;
 mod outputs;
 mod pass;
+mod recurrence;
 mod session;
 mod stack;
+mod storage;
 mod window;
 
 pub use adapter::{Adapter, AdapterFile, Adapters};
 pub use batch::{Batch, Prefill, Ticket};
 pub use error::Error;
-pub use families::{Checkpoint, ConfigJson, Family};
+pub use families::{Checkpoint, ConfigJson, Family, Side, Treatment};
 pub use kernels::{Isa, Pool, Precision};
 pub use model::Model;
 pub use node::Node;

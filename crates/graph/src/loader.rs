@@ -1,10 +1,30 @@
 //! Hands out a file's settings and tensors, checked, and notices the tensors that nobody asked for.
 
-use gguf::{FromValue, Gguf, Tensor};
+use gguf::{FromValue, Gguf, Tensor, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::matrix::{Floats, Matrix, Target};
+use crate::matrix::{Floats, Matrix, Role, Target};
 use crate::{AdapterFile, Error};
+
+const MAX_SIZE: usize = 1 << 24;
+
+/// A number or a flag that a file gives once for all blocks, or as a list with one for each.
+pub(crate) enum ByBlock {
+    All(usize),
+    Each(Vec<usize>),
+}
+
+impl FromValue<'_> for ByBlock {
+    const EXPECTED: &'static str = "a whole number, or a list of whole numbers or flags";
+
+    fn from_value(value: &Value) -> Option<Self> {
+        let number = |item: Value| bool::from_value(&item).map(usize::from).or(usize::from_value(&item));
+        match value.items() {
+            Some(items) => items.map(number).collect::<Option<_>>().map(Self::Each),
+            None => usize::from_value(value).map(Self::All),
+        }
+    }
+}
 
 pub(crate) struct Loader<'a> {
     pub file: &'a Gguf,
@@ -44,11 +64,31 @@ impl<'a> Loader<'a> {
 
     /// A count or a length. Without a default it is required.
     pub fn size(&self, key: &str, default: Option<usize>) -> Result<usize, Error> {
-        const LIMIT: usize = 1 << 24;
-        match self.setting(key)?.or(default) {
-            Some(size @ 1..=LIMIT) => Ok(size),
-            Some(size) => Err(self.bad_setting(key, format!("is {size}, but must be from 1 to {LIMIT}"))),
+        self.checked_size(key, self.setting(key)?.or(default))
+    }
+
+    /// The same, for a setting that may differ from block to block.
+    pub fn size_in_block(&self, key: &str, block: usize, default: Option<usize>) -> Result<usize, Error> {
+        self.checked_size(key, self.setting_in_block(key, block)?.or(default))
+    }
+
+    fn checked_size(&self, key: &str, size: Option<usize>) -> Result<usize, Error> {
+        match size {
+            Some(size @ 1..=MAX_SIZE) => Ok(size),
+            Some(size) => Err(self.bad_setting(key, format!("is {size}, but must be from 1 to {MAX_SIZE}"))),
             None => Err(gguf::Error::MissingKey(format!("{}.{key}", self.architecture)).into()),
+        }
+    }
+
+    /// One block's value of a setting that may differ from block to block. A flag is 0 or 1.
+    pub fn setting_in_block(&self, key: &str, block: usize) -> Result<Option<usize>, Error> {
+        match self.setting(key)? {
+            None => Ok(None),
+            Some(ByBlock::All(value)) => Ok(Some(value)),
+            Some(ByBlock::Each(values)) => match values.get(block) {
+                Some(&value) => Ok(Some(value)),
+                None => Err(self.bad_setting(key, format!("has no entry for block {block}"))),
+            },
         }
     }
 
@@ -68,6 +108,12 @@ impl<'a> Loader<'a> {
         let tensor = self.replacements.get(name).copied().or(self.parts.get(name)).or(self.file.tensor(name))?.clone();
         self.used.insert(name.into());
         Some(tensor)
+    }
+
+    /// Counts the tensors whose names begin with `prefix` as used.
+    pub fn pass_over(&mut self, prefix: &str) {
+        let names = self.file.tensors().iter().map(|tensor| &tensor.name);
+        self.used.extend(names.filter(|name| name.starts_with(prefix)).cloned());
     }
 
     pub fn require(&mut self, name: &str) -> Result<Tensor, Error> {
@@ -101,7 +147,13 @@ impl<'a> Loader<'a> {
     }
 
     /// Registers `tensor` as the matrix that adapters know as `name`.
-    pub fn target(&mut self, name: &str, tensor: &Tensor, shape: [usize; 2]) -> Result<Target, Error> {
+    pub fn target<const N: usize>(
+        &mut self,
+        name: &str,
+        tensor: &Tensor,
+        shape: [usize; N],
+        role: Role,
+    ) -> Result<Target, Error> {
         let mut weight = Matrix::new(tensor, shape)?;
         // A variant shares the matrices that it does not replace, and so does a GPU's memory.
         if let Some(known) = self.base.and_then(|targets| targets.get(name))
@@ -109,7 +161,7 @@ impl<'a> Loader<'a> {
         {
             weight = known.weight.clone();
         }
-        let target = Target { id: self.targets.len(), weight };
+        let target = Target { id: self.targets.len(), weight, role };
         self.targets.insert(name.into(), target.clone());
         Ok(target)
     }
@@ -118,6 +170,11 @@ impl<'a> Loader<'a> {
     pub fn floats(&mut self, name: &str, shape: [usize; 2]) -> Result<Option<Floats>, Error> {
         let Some(tensor) = self.find(name) else { return Ok(None) };
         Ok(Some(Matrix::new(&tensor, shape)?.to_floats().into()))
+    }
+
+    /// The same, for one that must be there.
+    pub fn require_floats(&mut self, name: &str, shape: [usize; 2]) -> Result<Floats, Error> {
+        self.floats(name, shape)?.ok_or_else(|| Error::MissingTensor(name.into()))
     }
 
     /// The matrices that adapters may change. A tensor that nobody asked for is an error.

@@ -11,10 +11,20 @@ use crate::pass::{EarlyRead, Lowered, OwnTokens, Sight};
 
 /// Rows of a decoder whose layers have these `windows`. Each row sees itself and its ancestors.
 pub(crate) fn decoder_rows<'a>(rows: &[Row<'a>], windows: &[Option<usize>]) -> Lowered<'a> {
+    let mut lowered = lower(&rows.iter().collect::<Vec<_>>(), windows);
+    if lowered.outputs.len() < rows.len() {
+        let read: Vec<_> = rows.iter().filter(|row| !row.reads.is_empty()).collect();
+        lowered.of_outputs = Some(lower(&read, windows).into());
+    }
+    lowered
+}
+
+fn lower<'a>(rows: &[&Row<'a>], windows: &[Option<usize>]) -> Lowered<'a> {
     let mut lowered = Lowered::default();
     for (index, row) in rows.iter().enumerate() {
         lowered.tokens.push(row.node.link.token);
         lowered.positions.push(row.node.depth() - 1);
+        lowered.are_long.push(row.node.link.is_long);
         lowered.adapters.push(&row.node.link.root.adapters);
         if !row.reads.is_empty() {
             lowered.outputs.push(index);
@@ -26,19 +36,18 @@ pub(crate) fn decoder_rows<'a>(rows: &[Row<'a>], windows: &[Option<usize>]) -> L
     lowered.early_outputs.sort_unstable();
     lowered.early_outputs.dedup();
     lowered.own = windows.iter().map(|&window| own_tokens(rows, window)).collect();
-    lowered.source = source_sight(rows.iter());
-    lowered.source_of_outputs = source_sight(rows.iter().filter(|row| !row.reads.is_empty()));
+    lowered.source = source_sight(rows);
     lowered
 }
 
-fn own_tokens(rows: &[Row], window: Option<usize>) -> OwnTokens {
+fn own_tokens(rows: &[&Row], window: Option<usize>) -> OwnTokens {
     let slot_of = |node: &Node| match window {
         Some(_) => node.link.window_slot.get().expect("a token in sight is cached or has just been admitted"),
         None => node.link.slot,
     };
     let mut sight = Sight::default();
     let mut previous = None;
-    for &Row { node, .. } in rows {
+    for &&Row { node, .. } in rows {
         let length = node.depth().min(window.unwrap_or(usize::MAX));
         // A chain shares one list of slots.
         if previous.is_some_and(|previous| node.is_child_of(previous)) {
@@ -54,10 +63,10 @@ fn own_tokens(rows: &[Row], window: Option<usize>) -> OwnTokens {
     OwnTokens { window, slots: rows.iter().map(|row| slot_of(row.node)).collect(), sight }
 }
 
-fn source_sight<'a>(rows: impl Iterator<Item = &'a Row<'a>>) -> Sight {
+fn source_sight(rows: &[&Row]) -> Sight {
     let mut sight = Sight::default();
     let mut previous = None;
-    for root in rows.map(|row| &row.node.link.root) {
+    for root in rows.iter().map(|row| &row.node.link.root) {
         if !previous.is_some_and(|previous| Rc::ptr_eq(previous, root)) {
             sight.slots.extend(&root.source_slots);
         }
@@ -88,6 +97,7 @@ pub(crate) fn encoder_rows<'a>(roots: &[&'a Root]) -> Lowered<'a> {
     own.slots = (0..lowered.tokens.len() as u32).collect();
     own.sight.slots = own.slots.clone();
     lowered.own = vec![own];
+    lowered.are_long = vec![false; lowered.tokens.len()];
     lowered.outputs = (0..lowered.tokens.len()).collect();
     lowered
 }

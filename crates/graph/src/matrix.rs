@@ -18,8 +18,60 @@ pub(crate) type Floats = Arc<[f32]>;
 pub(crate) struct Target {
     pub id: usize,
     pub weight: Matrix,
+    pub role: Role,
 }
 
+/// How a model uses a matrix.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// It multiplies by all of it.
+    Projection,
+    /// It looks rows up.
+    Table,
+    /// It multiplies by the matrices of some experts.
+    Experts(ExpertRows),
+}
+
+/// Where each expert's matrix is in a tensor that stacks them.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ExpertRows {
+    pub experts: usize,
+    /// How many of them a token uses.
+    pub used: usize,
+    /// The rows of one expert's matrix, and how many rows of its layer of the stack come before them.
+    pub rows: usize,
+    pub skipped: usize,
+}
+
+impl Target {
+    /// The number of outputs, of one expert if it has any.
+    pub fn outputs(&self) -> usize {
+        match self.role {
+            Role::Experts(layout) => layout.rows,
+            Role::Projection | Role::Table => self.weight.rows(),
+        }
+    }
+
+    /// The matrix of `expert`. One that has no experts counts as expert 0.
+    pub fn for_kernels(&self, expert: usize) -> kernels::Matrix<'_> {
+        let skipped = match self.role {
+            Role::Experts(layout) => layout.skipped,
+            Role::Projection | Role::Table => 0,
+        };
+        self.weight.rows_for_kernels(expert * self.weight.rows() + skipped, self.outputs())
+    }
+
+    /// The size of what one token is multiplied by.
+    pub fn bytes_per_token(&self) -> usize {
+        match self.role {
+            Role::Projection => self.weight.tensor.data().len(),
+            Role::Table => 0,
+            Role::Experts(layout) => layout.used * self.for_kernels(0).data.len(),
+        }
+    }
+}
+
+/// A matrix, or a stack of them along a third axis.
 #[derive(Clone)]
 pub(crate) struct Matrix {
     /// A device keeps its copy under this address, hence the `Arc`.
@@ -31,7 +83,7 @@ pub(crate) struct Matrix {
 
 impl Matrix {
     /// Checks that `tensor` has `shape`, trailing ones aside, and a type that can be computed with.
-    pub fn new(tensor: &Tensor, shape: [usize; 2]) -> Result<Self, Error> {
+    pub fn new<const N: usize>(tensor: &Tensor, shape: [usize; N]) -> Result<Self, Error> {
         let name = || tensor.name.clone();
         if !(0..4).all(|axis| tensor.shape.get(axis).unwrap_or(&1) == shape.get(axis).unwrap_or(&1)) {
             return Err(Error::Shape { name: name(), found: tensor.shape.clone(), expected: shape.into() });
@@ -79,6 +131,16 @@ impl Matrix {
     }
 
     pub fn for_kernels(&self) -> kernels::Matrix<'_> {
+        self.layer_for_kernels(0)
+    }
+
+    /// One matrix of a stack.
+    pub fn layer_for_kernels(&self, layer: usize) -> kernels::Matrix<'_> {
+        self.rows_for_kernels(layer * self.rows(), self.rows())
+    }
+
+    /// `rows` rows from `first` on, counted through the whole stack.
+    fn rows_for_kernels(&self, first: usize, rows: usize) -> kernels::Matrix<'_> {
         let format = match self.tensor.kind {
             TensorType::F32 => Some(Format::F32),
             TensorType::F16 => Some(Format::F16),
@@ -97,7 +159,9 @@ impl Matrix {
             Some(halves) => (Some(Format::F16), bytemuck::cast_slice(halves)),
             None => (format, self.tensor.data()),
         };
-        kernels::Matrix { format, fallback: self, data, width: self.width(), rows: self.rows() }
+        let row_bytes = data.len() / self.tensor.shape[1..].iter().product::<usize>();
+        let data = &data[first * row_bytes..][..rows * row_bytes];
+        kernels::Matrix { format, fallback: self, data, width: self.width(), rows }
     }
 }
 

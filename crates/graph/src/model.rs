@@ -1,15 +1,15 @@
 //! A loaded model, and what callers can ask about it.
 
 use ggml::Device;
-use gguf::names::{EMBEDDING, block_of};
+use gguf::names::{OMITTED_PARTS, block_of};
 use gguf::{Gguf, Tensor, TensorType};
 use kernels::Precision;
 use rustc_hash::FxHashMap;
 
+use crate::block::Block;
 use crate::loader::Loader;
-use crate::matrix::{Matrix, Target};
-use crate::network::Network;
-use crate::stack::Block;
+use crate::matrix::{Matrix, Role, Target};
+use crate::network::{Context, Network};
 use crate::{AdapterFile, Error, Family, Offload, Token};
 
 /// A model's configuration and mapped weights. Immutable, so threads can share it.
@@ -41,12 +41,15 @@ impl Model {
         for adapter in adapters {
             adapter.check_architecture(architecture)?;
         }
-        let family = Family::of_architecture(architecture).ok_or_else(|| Error::Architecture(architecture.into()))?;
+        let family = Family::require(architecture)?;
         let mut loader = Loader::new(file, architecture, adapters);
         loader.base = base.map(|base| &base.targets);
         let network = (family.build)(&mut loader)?;
         let replacements = adapters.iter().flat_map(|adapter| adapter.replacements()).cloned().collect();
-        let notes = std::mem::take(&mut loader.notes);
+        let mut notes = std::mem::take(&mut loader.notes);
+        if let Some(parts) = file.metadata.get::<&str>(OMITTED_PARTS)? {
+            notes.push(format!("this model runs as text only; the checkpoint's {parts} is left out"));
+        }
         Ok(Self { network, targets: loader.finish()?, architecture: family.architecture, replacements, notes })
     }
 
@@ -67,7 +70,30 @@ impl Model {
 
     /// The context that the model was trained for. T5's relative positions have no such limit.
     pub fn trained_context(&self) -> Option<usize> {
-        self.network.context
+        match self.network.context {
+            Context::Unlimited => None,
+            Context::Trained(tokens) | Context::Limited(tokens) => Some(tokens),
+        }
+    }
+
+    /// The most tokens in a sequence, if the model has a table of positions that ends there.
+    pub fn position_limit(&self) -> Option<usize> {
+        if let Context::Limited(tokens) = self.network.context { Some(tokens) } else { None }
+    }
+
+    /// Refuses a sequence of more tokens than the model has positions for.
+    pub fn check_length(&self, tokens: usize) -> Result<(), Error> {
+        match self.position_limit() {
+            Some(limit) if tokens > limit => {
+                Err(Error::Config(format!("this needs {tokens} positions, and the model has only {limit}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What this model has that keeps it on the CPU, such as `experts`. `None` if a GPU can run it.
+    pub fn cpu_only_part(&self) -> Option<&'static str> {
+        self.network.cpu_only_part()
     }
 
     /// Whether the prompt goes to an encoder.
@@ -83,6 +109,11 @@ impl Model {
     /// The first token of the output of an encoder-decoder model; `None` for a decoder-only one.
     pub fn decoder_start(&self) -> Option<Token> {
         self.network.encoder.as_ref().map(|encoder| encoder.decoder_start)
+    }
+
+    /// The token that every output of this model begins with, if it has one.
+    pub fn forced_first_token(&self) -> Option<Token> {
+        self.network.encoder.as_ref()?.forced_first
     }
 
     /// The number of blocks in the decoder.
@@ -110,7 +141,7 @@ impl Model {
     pub fn weight_bytes(&self) -> usize {
         let once_per_prompt =
             |name: &str| name.starts_with("enc.") || name.contains("cross_attn_k") || name.contains("cross_attn_v");
-        self.matrices().filter(|(name, _)| !once_per_prompt(name)).map(|(_, matrix)| matrix.tensor.data().len()).sum()
+        self.targets.iter().filter(|(name, _)| !once_per_prompt(name)).map(|(_, target)| target.bytes_per_token()).sum()
     }
 
     /// The size of each layer's matrices, less those that `device` refuses.
@@ -136,23 +167,38 @@ impl Model {
     }
 
     fn matrices(&self) -> impl Iterator<Item = (&str, &Matrix)> {
-        let multiplied = self.targets.iter().filter(|(name, _)| !name.ends_with(EMBEDDING));
+        let multiplied = self.targets.iter().filter(|(_, target)| target.role != Role::Table);
         multiplied.map(|(name, target)| (name.as_str(), &target.weight))
     }
 
-    /// The cache that one token takes, in the prompt or the output.
+    /// The cache that one token takes, in the prompt or the output, with its share of the snapshots along a sequence.
     pub fn cache_bytes_per_token(&self, precisions: [Precision; 2]) -> usize {
-        let heads = self.network.decoder.blocks.iter().map(|block| block.attention.projections.heads);
-        let values: usize = heads.map(|heads| heads.keys * heads.size).sum();
-        values * (precisions[0].bytes() + precisions[1].bytes())
+        let keys_and_values = self.cached_values() * (precisions[0].bytes() + precisions[1].bytes());
+        keys_and_values + self.snapshot_bytes().div_ceil(self.snapshot_interval())
+    }
+
+    /// The number of keys that one token has in all layers, which is also that of its values.
+    fn cached_values(&self) -> usize {
+        let heads = self.network.decoder.blocks.iter().filter_map(|block| block.state_shape().own);
+        heads.map(|heads| heads.keys * heads.size).sum()
+    }
+
+    /// The size of the state of all recurrent layers, which is kept at each end and fork of a sequence. Most models
+    /// have none.
+    pub fn snapshot_bytes(&self) -> usize {
+        self.network.decoder.blocks.iter().map(|block| block.state_shape().snapshot).sum::<usize>() * size_of::<f32>()
+    }
+
+    /// The tokens between two snapshots along a sequence. The larger a snapshot is beside a token's keys, the more.
+    pub(crate) fn snapshot_interval(&self) -> usize {
+        (self.snapshot_bytes() / (16 * self.cached_values()).max(1)).next_power_of_two().clamp(16, 512)
     }
 
     /// Whether a KV cache that was made for `other` suits this model.
     pub(crate) fn can_share_cache_of(&self, other: &Self) -> bool {
         let layout = |model: &Self| {
             let encoder = model.network.encoder.iter().flat_map(|encoder| &encoder.stack.blocks);
-            let describe = |block: &Block| (block.cache_shapes(), block.attention.window);
-            encoder.chain(&model.network.decoder.blocks).map(describe).collect::<Vec<_>>()
+            encoder.chain(&model.network.decoder.blocks).map(Block::state_shape).collect::<Vec<_>>()
         };
         layout(self) == layout(other)
     }

@@ -3,22 +3,36 @@
 use kernels::Precision;
 
 use crate::Token;
-use crate::layers::Linear;
+use crate::block::{Block, BlockState, FeedForward};
+use crate::layers::Head;
 use crate::pass::{Lowered, Pass, Value};
-use crate::stack::{BlockState, Stack};
+use crate::stack::Stack;
 
 pub(crate) struct Encoder {
     pub stack: Stack,
     /// The decoder's first token.
     pub decoder_start: Token,
+    /// The token that always follows that one.
+    pub forced_first: Option<Token>,
+}
+
+/// How many tokens a sequence can have.
+#[derive(Clone, Copy)]
+pub(crate) enum Context {
+    Unlimited,
+    /// The model was trained on this many, and can compute more.
+    Trained(usize),
+    /// The model has no position beyond this many.
+    Limited(usize),
 }
 
 pub(crate) struct Network {
     pub encoder: Option<Encoder>,
     pub decoder: Stack,
-    pub head: Linear,
-    /// The number of tokens that it was trained on, if positions have such a limit.
-    pub context: Option<usize>,
+    pub head: Head,
+    pub context: Context,
+    /// With LongRoPE, the most tokens that a sequence has while it uses the short factors.
+    pub short_context: Option<usize>,
     pub has_tied_embeddings: bool,
     /// Whether activations can exceed F16's range, so that a GPU must sum in F32.
     pub overflows_f16: bool,
@@ -50,6 +64,18 @@ impl Network {
         self.encoder.as_ref().map_or(0, |encoder| encoder.stack.blocks.len())
     }
 
+    /// What it has that has no lowering for a GPU.
+    pub fn cpu_only_part(&self) -> Option<&'static str> {
+        let blocks = || self.decoder.blocks.iter();
+        let parts = [
+            (blocks().any(|block| block.attention().is_none()), "recurrent layers"),
+            (blocks().any(|block| matches!(block.feed_forward.layer, FeedForward::Experts(_))), "experts"),
+            (blocks().any(Block::has_layer_norm), "LayerNorm"),
+            (self.short_context.is_some(), "LongRoPE"),
+        ];
+        parts.into_iter().find(|(is_found, _)| *is_found).map(|(_, part)| part)
+    }
+
     pub fn new_state(&self, precisions: [Precision; 2]) -> State {
         State {
             encoder: self.encoder.as_ref().map_or(Vec::new(), |encoder| encoder.stack.passing_state(precisions)),
@@ -75,6 +101,6 @@ impl Network {
         for early in &states.early {
             all = pass.stack(&all, early);
         }
-        Some(pass.linear(&all, &self.head))
+        Some(self.head.forward(pass, &all, rows.outputs.len()))
     }
 }

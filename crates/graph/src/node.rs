@@ -1,56 +1,11 @@
 //! The tree of cached tokens.
 
 use std::cell::{Cell, RefCell};
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use crate::storage::Storage;
 use crate::{Adapter, Adapters, Model, Token};
-
-/// Hands out slots of a KV cache, lowest first, so that the cache stays as small as the tokens in use.
-#[derive(Default)]
-pub(crate) struct Slots {
-    free: RefCell<BinaryHeap<Reverse<u32>>>,
-    end: Cell<u32>,
-}
-
-impl Slots {
-    pub fn take(&self) -> u32 {
-        match self.free.borrow_mut().pop() {
-            Some(Reverse(slot)) => slot,
-            None => self.end.replace(self.end.get() + 1),
-        }
-    }
-
-    fn give_back(&self, slot: u32) {
-        self.free.borrow_mut().push(Reverse(slot));
-    }
-
-    #[cfg(test)]
-    pub fn in_use(&self) -> usize {
-        self.end.get() as usize - self.free.borrow().len()
-    }
-
-    /// The most that have been in use at once.
-    #[cfg(test)]
-    pub fn peak(&self) -> usize {
-        self.end.get() as usize
-    }
-}
-
-/// A session's slots.
-#[derive(Default)]
-pub(crate) struct Storage {
-    /// For layers that see every token, for those with a window, and for the encoder's output.
-    pub tokens: Slots,
-    pub windowed_tokens: Slots,
-    pub sources: Slots,
-    /// The widest window of any layer.
-    pub window: Option<usize>,
-    /// What was computed in an earlier epoch counts as not computed.
-    pub epoch: Cell<u64>,
-}
 
 /// What all the sequences of one tree share.
 pub(crate) struct Root {
@@ -91,6 +46,15 @@ pub(crate) struct Link {
     pub slot: u32,
     /// Held only while the token is in sight of some sequence's end.
     pub window_slot: Cell<Option<u32>>,
+    /// Where recurrent layers keep their state after this token, and whether a pass has finished writing it.
+    pub snapshot_slot: Cell<Option<u32>>,
+    pub has_snapshot: Cell<bool>,
+    /// Whether it is rotated with LongRoPE's long factors.
+    pub is_long: bool,
+    /// For a short token, the same token in a sequence that has outgrown the short context.
+    long_twin: RefCell<Weak<Link>>,
+    /// For the first token past the short context, the short twin of its parent.
+    short_parent: Option<Node>,
     cached_in: Cell<Option<u64>>,
     /// Whether it has been computed, and no pass is about to compute it again.
     is_settled: Cell<bool>,
@@ -101,11 +65,16 @@ impl Link {
     fn new(root: Rc<Root>, parent: Option<Node>, token: Token, slot: u32) -> Self {
         Self {
             depth: parent.as_ref().map_or(0, |parent| parent.depth() + 1),
+            is_long: parent.as_ref().is_some_and(|parent| parent.link.is_long),
             root,
             parent,
             token,
             slot,
             window_slot: Cell::new(None),
+            snapshot_slot: Cell::new(None),
+            has_snapshot: Cell::new(false),
+            long_twin: RefCell::default(),
+            short_parent: None,
             cached_in: Cell::new(None),
             is_settled: Cell::new(false),
             settled_children: Cell::new(0),
@@ -115,6 +84,11 @@ impl Link {
     /// Whether every layer has this token's keys and values.
     pub fn is_cached(&self) -> bool {
         self.cached_in.get() == Some(self.root.storage.epoch.get())
+    }
+
+    /// Whether a child can be computed without computing this token again.
+    pub fn can_be_continued(&self) -> bool {
+        self.is_cached() && (self.has_snapshot.get() || !self.root.storage.is_recurrent)
     }
 
     pub fn mark_cached(&self) {
@@ -136,6 +110,13 @@ impl Link {
             self.cached_in.set(None);
         }
     }
+
+    pub fn drop_snapshot(&self) {
+        self.has_snapshot.set(false);
+        if let Some(slot) = self.snapshot_slot.take() {
+            self.root.storage.snapshots.give_back(slot);
+        }
+    }
 }
 
 impl Drop for Link {
@@ -144,6 +125,7 @@ impl Drop for Link {
             self.root.storage.tokens.give_back(self.slot);
         }
         self.leave_window();
+        self.drop_snapshot();
         self.set_settled(false);
         // A loop, because dropping a long chain by recursion would overflow the stack.
         let mut next = self.parent.take();
@@ -177,9 +159,35 @@ impl Node {
     /// This sequence followed by `token`.
     #[must_use]
     pub fn child(&self, token: Token) -> Self {
+        if self.link.root.storage.short_context != Some(self.depth()) {
+            return Self { link: Rc::new(self.link_below(token)) };
+        }
+        let mut link = self.long_twin().link_below(token);
+        link.short_parent = Some(self.clone());
+        Self { link: Rc::new(link) }
+    }
+
+    fn link_below(&self, token: Token) -> Link {
         let root = self.link.root.clone();
         let slot = root.storage.tokens.take();
-        Self { link: Rc::new(Link::new(root, Some(self.clone()), token, slot)) }
+        Link::new(root, Some(self.clone()), token, slot)
+    }
+
+    /// When a sequence outgrows LongRoPE's short context, transformers computes all of it again with the long factors.
+    /// This is the same sequence, in nodes that will be computed so.
+    fn long_twin(&self) -> Self {
+        let twin_of = |node: &Self| node.link.long_twin.borrow().upgrade().map(|link| Self { link });
+        let without_twin: Vec<_> = self.history().take_while(|node| twin_of(node).is_none()).collect();
+        let known = self.truncated(self.depth() - without_twin.len());
+        // Both kinds of sequence hang from the one start.
+        let mut twin = twin_of(&known).unwrap_or(known);
+        for short in without_twin.into_iter().rev() {
+            let mut link = twin.link_below(short.link.token);
+            link.is_long = true;
+            twin = Self { link: Rc::new(link) };
+            short.link.long_twin.replace(Rc::downgrade(&twin.link));
+        }
+        twin
     }
 
     /// The end of a chain of `tokens` that hangs from this node.
@@ -201,7 +209,11 @@ impl Node {
     /// The node for the first `depth` tokens of this sequence.
     #[must_use]
     pub fn truncated(&self, depth: usize) -> Self {
-        self.ancestry().find(|node| node.depth() <= depth).expect("the start has depth 0").clone()
+        let mut node = self;
+        while node.depth() > depth {
+            node = node.link.short_parent.as_ref().or(node.parent()).expect("only the start has no parent");
+        }
+        node.clone()
     }
 
     /// Whether this sequence began with these adapters and this encoder input.
@@ -214,17 +226,16 @@ impl Node {
         self.link.root.adapters.contains(adapter)
     }
 
-    /// This node, its parent, and so on to the start.
-    fn ancestry(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |node| node.link.parent.as_ref())
+    pub(crate) fn parent(&self) -> Option<&Self> {
+        self.link.parent.as_ref()
     }
 
     /// The tokens' nodes, newest first.
     pub(crate) fn history(&self) -> impl Iterator<Item = &Self> {
-        self.ancestry().take(self.depth())
+        std::iter::successors(Some(self), |node| node.parent()).take(self.depth())
     }
 
     pub(crate) fn is_child_of(&self, other: &Self) -> bool {
-        self.link.parent.as_ref().is_some_and(|parent| Rc::ptr_eq(&parent.link, &other.link))
+        self.parent().is_some_and(|parent| Rc::ptr_eq(&parent.link, &other.link))
     }
 }

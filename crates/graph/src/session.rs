@@ -10,9 +10,11 @@ use kernels::{Pool, Precision};
 use crate::batch::Row;
 use crate::lowering::{decoder_rows, encoder_rows};
 use crate::network::State;
-use crate::node::{Root, Storage};
+use crate::node::Root;
 use crate::outputs::SpareLogits;
 use crate::pass::{DeviceState, Interrupt, Lowered, Pass};
+use crate::recurrence::{self, Recurrence};
+use crate::storage::Storage;
 use crate::window::Window;
 use crate::{Adapters, Batch, Error, Model, Node, Offload, Outputs, Token};
 
@@ -29,7 +31,7 @@ pub struct Options {
     pub keep_cache: bool,
     /// Of keys and of values; by default, the model's own.
     pub precisions: [Option<Precision>; 2],
-    /// The layers that run on a GPU.
+    /// The layers that run on a GPU. A model with a [`Model::cpu_only_part`] refuses any.
     pub offload: Option<Offload>,
     /// While this is set, passes end early with [`Error::Interrupted`].
     pub interrupt: Arc<AtomicBool>,
@@ -52,6 +54,7 @@ pub struct Session {
     /// The distinct windows of the decoder's layers, and what frees their tokens if any has one.
     windows: Vec<Option<usize>>,
     window: Option<Window>,
+    recurrence: Option<Recurrence>,
     device: Option<DeviceState>,
     executor: Executor,
     spare_logits: SpareLogits,
@@ -67,6 +70,9 @@ enum Side {
 impl Session {
     /// Sessions that take turns, such as a model and its draft model, should share a pool.
     pub fn new(model: Arc<Model>, pool: Rc<Pool>, options: Options) -> Result<Self, Error> {
+        if let Some(part) = model.cpu_only_part().filter(|_| options.offload.is_some()) {
+            return Err(Error::Config(format!("this model has {part}, which only the CPU computes")));
+        }
         let precisions = options.precisions.map(|chosen| chosen.unwrap_or_else(|| model.default_precision()));
         let windows = model.network.decoder.windows();
         let widest_window = windows.iter().copied().flatten().max();
@@ -75,10 +81,13 @@ impl Session {
             device.is_exact = model.default_precision() == Precision::F32;
             device.overflows_f16 = model.network.overflows_f16;
         }
+        let is_recurrent = model.snapshot_bytes() > 0;
+        let short_context = model.network.short_context;
         Ok(Self {
             state: model.network.new_state(precisions),
             executor: Executor::new(options.offload.map(|offload| offload.device))?,
-            storage: Rc::new(Storage { window: widest_window, ..Storage::default() }),
+            storage: Rc::new(Storage { window: widest_window, is_recurrent, short_context, ..Storage::default() }),
+            recurrence: is_recurrent.then(|| Recurrence::new(model.snapshot_interval())),
             window: widest_window.map(Window::new),
             spare_logits: SpareLogits::default(),
             rows_computed: 0,
@@ -243,8 +252,12 @@ impl Session {
         if let Some(window) = &mut self.window {
             window.admit(rows);
         }
-        let lowered = decoder_rows(rows, &self.windows);
+        let mut lowered = decoder_rows(rows, &self.windows);
+        if let Some(recurrence) = &mut self.recurrence {
+            lowered.runs = recurrence.admit(rows);
+        }
         let logits = self.run(model, &lowered, Side::Decoder)?;
+        recurrence::mark_written(rows, &lowered.runs);
         outputs.add(rows, &lowered, logits, model.vocabulary_size());
         for Row { node, .. } in rows {
             node.link.set_settled(true);
@@ -261,6 +274,7 @@ impl Session {
         if let Some(&token) = rows.tokens.iter().find(|&&token| token as usize >= size) {
             return Err(Error::Token { token, size });
         }
+        model.check_length(rows.positions.iter().max().map_or(0, |last| last + 1))?;
         let lane = if self.device.is_some() && rows.tokens.len() <= NARROW_ROWS { rows.tokens.len() } else { 0 };
         let interrupt = Interrupt::new(&self.options.interrupt);
         let mut pass = Pass::new(&self.pool, &interrupt, self.device.as_mut());

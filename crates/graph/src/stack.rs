@@ -4,48 +4,18 @@ use std::rc::Rc;
 
 use kernels::Precision;
 
-use crate::layers::{CrossAttention, Embedding, FeedForward, Heads, KvCache, Norm, SelfAttention};
-use crate::pass::{Lowered, Pass, Value};
-
-/// A pre-norm transformer block. Each layer's output is added to its input.
-pub(crate) struct Block {
-    pub attention_norm: Norm,
-    pub attention: SelfAttention,
-    pub cross_attention: Option<CrossAttention>,
-    pub feed_forward_norm: Norm,
-    pub feed_forward: FeedForward,
-}
-
-/// What a block's layers keep between passes.
-pub(crate) struct BlockState {
-    own: Rc<KvCache>,
-    source: Option<KvCache>,
-}
-
-impl BlockState {
-    pub fn forget_own_tokens(&self) {
-        self.own.clear();
-    }
-
-    pub fn clear(&self) {
-        self.own.clear();
-        if let Some(source) = &self.source {
-            source.clear();
-        }
-    }
-}
-
-impl Block {
-    /// The shapes of its caches: of its own tokens, and of the encoder's output.
-    pub fn cache_shapes(&self) -> (Heads, Option<Heads>) {
-        (self.attention.projections.heads, self.cross_attention.as_ref().map(|cross| cross.projections.heads))
-    }
-}
+use crate::block::{Block, BlockState};
+use crate::layers::{Embedding, Norm, PerLayerEmbedding, Positions, SelfAttention};
+use crate::pass::{Lowered, Owners, Pass, Value};
 
 pub(crate) struct Stack {
     pub embedding: Embedding,
+    pub positions: Option<Positions>,
+    /// Of the sum of those two.
+    pub embedding_norm: Option<Norm>,
+    pub per_layer_embedding: Option<PerLayerEmbedding>,
     pub blocks: Vec<Block>,
-    pub final_norm: Norm,
+    pub final_norm: Option<Norm>,
 }
 
 /// What a stack computed.
@@ -57,13 +27,19 @@ pub(crate) struct States<'a> {
 }
 
 impl Stack {
+    pub fn new(embedding: Embedding, blocks: Vec<Block>, final_norm: Option<Norm>) -> Self {
+        Self { embedding, positions: None, embedding_norm: None, per_layer_embedding: None, blocks, final_norm }
+    }
+
     /// A decoder's state: caches for each block.
     pub fn lasting_state(&self, precisions: [Precision; 2]) -> Vec<BlockState> {
-        let mut states = Vec::new();
+        let mut states: Vec<BlockState> = Vec::new();
         for block in &self.blocks {
-            let (own, source) = block.cache_shapes();
-            let own = Rc::new(KvCache::new(own, precisions));
-            states.push(BlockState { own, source: source.map(|heads| KvCache::new(heads, precisions)) });
+            let mut state = BlockState::new(&block.state_shape(), precisions);
+            if let Some(lender) = block.attention().and_then(SelfAttention::lender) {
+                state.own = states[lender].own.clone();
+            }
+            states.push(state);
         }
         states
     }
@@ -72,16 +48,16 @@ impl Stack {
     pub fn passing_state(&self, precisions: [Precision; 2]) -> Vec<BlockState> {
         let mut states = self.lasting_state(precisions);
         for index in 1..states.len() {
-            if states[index].own.heads == states[index - 1].own.heads {
+            if self.blocks[index].state_shape() == self.blocks[index - 1].state_shape() {
                 states[index].own = states[index - 1].own.clone();
             }
         }
         states
     }
 
-    /// The distinct windows of its blocks.
+    /// The distinct windows of its attention layers.
     pub fn windows(&self) -> Vec<Option<usize>> {
-        let mut windows: Vec<_> = self.blocks.iter().map(|block| block.attention.window).collect();
+        let mut windows: Vec<_> = self.blocks.iter().filter_map(|block| Some(block.attention()?.window)).collect();
         windows.sort_unstable();
         windows.dedup();
         windows
@@ -93,11 +69,13 @@ impl Stack {
         pass: &mut Pass<'a>,
         first_layer: usize,
         states: &'a [BlockState],
-        rows: &'a Lowered<'a>,
+        mut rows: &'a Lowered<'a>,
     ) -> Option<States<'a>> {
-        let mut x = pass.embed(&self.embedding, rows);
+        let mut x = self.embed(pass, rows);
+        let mut per_layer = self.per_layer_embedding.as_ref().map(|embedding| embedding.forward(pass, &x, rows));
+        let keeps_state = |block: &Block| block.attention().is_none_or(|attention| attention.lender().is_none());
+        let last_with_state = self.blocks.iter().rposition(keeps_state);
         let mut early = Vec::new();
-        let mut source = &rows.source;
         for (index, (block, state)) in self.blocks.iter().zip(states).enumerate() {
             pass.enter(first_layer + index);
             let reads = rows.early_outputs.iter().filter(|read| read.layer == index);
@@ -106,30 +84,33 @@ impl Stack {
                 early.push(pass.select(&x, &read_rows));
             }
 
-            let normed = pass.norm(&x, &block.attention_norm);
-            let mut mixed = block.attention.mix(pass, &normed, &state.own, rows);
-            // Past the last keys and values, only the rows that are read matter.
-            if index + 1 == self.blocks.len() {
+            let mut mixed = block.mix(pass, &x, state, rows);
+            // Past the last state that is kept, only the rows that are read matter.
+            if Some(index) == last_with_state {
                 if rows.outputs.is_empty() {
                     return None;
                 }
                 x = pass.select(&x, &rows.outputs);
                 mixed = pass.select(&mixed, &rows.outputs);
-                source = &rows.source_of_outputs;
+                per_layer = per_layer.map(|inputs| pass.select(&inputs, &rows.outputs));
+                rows = rows.only_outputs();
             }
-            let change = block.attention.project(pass, &mixed);
-            x = pass.add(&x, &change);
-
-            if let (Some(cross_attention), Some(cache)) = (&block.cross_attention, &state.source) {
-                let change = cross_attention.forward(pass, &x, cache, source);
-                x = pass.add(&x, &change);
+            x = block.finish(pass, [&x, &mixed], state, rows);
+            if let (Some(gate), Some(inputs)) = (&block.per_layer_gate, &per_layer) {
+                let change = gate.layer.forward(pass, &x, inputs, index);
+                x = gate.add(pass, &x, &change);
             }
-
-            let normed = pass.norm(&x, &block.feed_forward_norm);
-            let change = block.feed_forward.forward(pass, &normed);
-            x = pass.add(&x, &change);
+            x = pass.scale(&x, block.scale);
         }
-        Some(States { last: pass.norm(&x, &self.final_norm), early })
+        Some(States { last: pass.norm_if(&x, self.final_norm.as_ref()), early })
+    }
+
+    fn embed<'a>(&'a self, pass: &mut Pass<'a>, rows: &'a Lowered<'a>) -> Value<'a> {
+        let mut x = pass.embed(&self.embedding, rows.tokens.clone(), &Rc::new(Owners::new(rows.adapters.clone())));
+        if let Some(positions) = &self.positions {
+            x = positions.add_to(pass, &x, rows);
+        }
+        pass.norm_if(&x, self.embedding_norm.as_ref())
     }
 
     /// Gives each block's cross-attention the keys and values of the encoder's output.
@@ -144,7 +125,7 @@ impl Stack {
         for (index, (block, state)) in self.blocks.iter().zip(states).enumerate() {
             if let (Some(cross_attention), Some(cache)) = (&block.cross_attention, &state.source) {
                 pass.enter(first_layer + index);
-                cross_attention.store(pass, encoded, cache, slots);
+                cross_attention.layer.store(pass, encoded, cache, slots);
             }
         }
     }

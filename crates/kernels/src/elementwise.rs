@@ -60,6 +60,64 @@ pub fn rms_norm(row: &mut [f32], weights: &[f32], epsilon: f32) {
     })
 }
 
+/// Shifts `row` to a mean of zero and scales it to a variance of one, then applies `weights` and `biases`.
+pub fn layer_norm(row: &mut [f32], weights: &[f32], biases: &[f32], epsilon: f32) {
+    with_lanes!(Isa::best(), |lanes| {
+        let mean = sum::<_, false>(lanes, row) / row.len() as f32;
+        for value in row.iter_mut() {
+            *value -= mean;
+        }
+        let scale = 1.0 / (sum::<_, true>(lanes, row) / row.len() as f32 + epsilon).sqrt();
+        for ((value, weight), bias) in row.iter_mut().zip(weights).zip(biases) {
+            *value = *value * scale * weight + bias;
+        }
+    })
+}
+
+#[inline(always)]
+pub(crate) fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+#[inline(always)]
+pub(crate) fn silu(x: f32) -> f32 {
+    x / (1.0 + exp(-x))
+}
+
+/// Multiplies each value by the sigmoid of its gate.
+pub fn sigmoid_gate(values: &mut [f32], gates: &[f32]) {
+    with_lanes!(Isa::best(), |_| {
+        for (value, &gate) in values.iter_mut().zip(gates) {
+            *value *= sigmoid(gate);
+        }
+    })
+}
+
+/// Replaces each `x` by `cap * tanh(x / cap)`.
+pub fn soft_cap(values: &mut [f32], cap: f32) {
+    with_lanes!(Isa::best(), |_| {
+        for value in values {
+            *value = cap - 2.0 * cap / (1.0 + exp(2.0 / cap * *value));
+        }
+    })
+}
+
+/// GELU by the error function, which is formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7.
+pub fn exact_gelu(values: &mut [f32]) {
+    with_lanes!(Isa::best(), |_| {
+        for value in values {
+            let x = *value;
+            let t = 1.0 / (0.327_591_1 * std::f32::consts::FRAC_1_SQRT_2).mul_add(x.abs(), 1.0);
+            let mut series = 1.061_405_4f32;
+            for coefficient in [-1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6] {
+                series = series.mul_add(t, coefficient);
+            }
+            let tail = 0.5 * series * t * exp(-0.5 * x * x);
+            *value = x * if x < 0.0 { tail } else { 1.0 - tail };
+        }
+    })
+}
+
 /// A feed-forward block's non-linearity.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
@@ -85,7 +143,7 @@ impl Activation {
             }
             match self {
                 Self::Relu => each!(|x| if x < 0.0 { 0.0 } else { x }),
-                Self::Silu => each!(|x| x / (1.0 + exp(-x))),
+                Self::Silu => each!(|x| silu(x)),
                 // (1 + tanh y) / 2 is the logistic function of 2y.
                 Self::Gelu => each!(|x| x / (1.0 + exp(-1.595_769_2 * (0.044_715 * x * x).mul_add(x, x)))),
             }
@@ -131,6 +189,20 @@ mod tests {
         }
         assert_eq!((exp(0.0), exp(f32::NEG_INFINITY), exp(-1e30)), (1.0, 0.0, 0.0));
         assert!(exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn exact_gelu_and_the_soft_cap_follow_their_formulas() {
+        let inputs: Vec<_> = (-2000..=2000).map(|step| step as f32 / 100.0).chain([1e5, -1e5]).collect();
+        let mut activated = inputs.clone();
+        let mut capped = inputs.clone();
+        exact_gelu(&mut activated);
+        soft_cap(&mut capped, 30.0);
+        for (index, x) in inputs.into_iter().map(f64::from).enumerate() {
+            let gelu = 0.5 * x * (1.0 + libm::erf(x / 2f64.sqrt()));
+            assert!((f64::from(activated[index]) - gelu).abs() <= 5e-7 * (1.0 + gelu.abs()), "{x}");
+            assert!((f64::from(capped[index]) - 30.0 * (x / 30.0).tanh()).abs() <= 1e-5, "{x}");
+        }
     }
 
     #[test]

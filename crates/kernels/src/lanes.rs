@@ -83,6 +83,7 @@ pub(crate) trait Lanes: Copy {
     /// Adds up each vector's lanes in the order of [`sum_lanes`].
     fn sums(self, vectors: [Self::Vector; 4]) -> [f32; 4];
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a` where it is greater, and else `b`.
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Makes the compiler finish `vector` here. A full register tile spills if later loads are moved ahead of it.
@@ -171,6 +172,11 @@ impl Lanes for Portable {
     #[inline(always)]
     fn add(self, a: [f32; 8], b: [f32; 8]) -> [f32; 8] {
         std::array::from_fn(|lane| a[lane] + b[lane])
+    }
+
+    #[inline(always)]
+    fn mul(self, a: [f32; 8], b: [f32; 8]) -> [f32; 8] {
+        std::array::from_fn(|lane| a[lane] * b[lane])
     }
 
     #[inline(always)]
@@ -285,6 +291,12 @@ mod x86 {
         fn add(self, a: __m256, b: __m256) -> __m256 {
             // SAFETY: `self` proves the features.
             unsafe { _mm256_add_ps(a, b) }
+        }
+
+        #[inline(always)]
+        fn mul(self, a: __m256, b: __m256) -> __m256 {
+            // SAFETY: `self` proves the features.
+            unsafe { _mm256_mul_ps(a, b) }
         }
 
         #[inline(always)]

@@ -10,6 +10,8 @@
 mod attention;
 #[cfg(target_arch = "x86_64")]
 mod blocks;
+mod convolution;
+mod delta_rule;
 mod elementwise;
 mod floats;
 mod kv;
@@ -19,16 +21,22 @@ mod matmul;
 mod pool;
 mod product;
 pub mod reference;
+mod routing;
 mod rows;
+mod snapshots;
 mod touch;
 
 pub use attention::{Attention, PositionBias, View};
-pub use elementwise::{Activation, Pairing, rms_norm, rotate};
+pub use convolution::Convolution;
+pub use delta_rule::DeltaRule;
+pub use elementwise::{Activation, Pairing, exact_gelu, layer_norm, rms_norm, rotate, sigmoid_gate, soft_cap};
 pub use kv::{KvStore, Precision};
 pub use lanes::Isa;
 pub use logits::{all_finite, argmax, log_sum_exp, reverse_divergence, top_k};
 pub use matmul::multiply;
 pub use pool::Pool;
 pub use product::{Format, Matrix, Product, RowDot};
+pub use routing::choose_experts;
 pub use rows::Rows;
+pub use snapshots::{Run, Snapshots};
 pub use touch::touch;

@@ -103,14 +103,18 @@ pub struct Pool {
 impl Pool {
     /// `threads` counts the caller, and may exceed the number of cores.
     pub fn new(threads: usize, isa: Isa) -> std::io::Result<Self> {
-        let queues = (0..threads.max(1)).map(|_| Padded::default()).collect();
-        let shared = Arc::new(Shared { queues, ..Shared::default() });
-        let mut pool = Self { shared, workers: Vec::new(), isa, is_in_loop: Cell::new(false) };
+        let mut pool = Self::without_workers(threads.max(1), isa);
         for thread in 1..threads {
             let shared = pool.shared.clone();
             pool.workers.push(thread::Builder::new().spawn(move || shared.serve(thread))?);
         }
         Ok(pool)
+    }
+
+    fn without_workers(threads: usize, isa: Isa) -> Self {
+        let queues = (0..threads).map(|_| Padded::default()).collect();
+        let shared = Arc::new(Shared { queues, ..Shared::default() });
+        Self { shared, workers: Vec::new(), isa, is_in_loop: Cell::new(false) }
     }
 
     /// The number of threads, the caller's included.
@@ -154,6 +158,16 @@ impl Pool {
     /// Calls `job` with the number of each item and the item, which stands for about `bytes` of work.
     pub fn for_each<T: Send>(&self, items: &mut [T], bytes: usize, job: impl Fn(usize, &mut T) + Sync) {
         self.split(items, 1, bytes, |index, item| job(index, &mut item[0]));
+    }
+
+    /// Does `job` for each item, with a pool for the loops inside it. If there are enough items to keep the threads
+    /// busy, each thread takes whole items, which spares the waits between those loops.
+    pub fn for_each_with_loops<T: Send>(&self, items: &mut [T], job: impl Fn(&Self, &mut T) + Sync) {
+        if items.len() < 2 * self.threads() {
+            return items.iter_mut().for_each(|item| job(self, item));
+        }
+        let isa = self.isa;
+        self.for_each(items, usize::MAX, |_, item| job(&Self::without_workers(1, isa), item));
     }
 
     fn split<T: Send>(&self, items: &mut [T], length: usize, chunk_bytes: usize, job: impl Fn(usize, &mut [T]) + Sync) {

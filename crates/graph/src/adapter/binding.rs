@@ -1,12 +1,11 @@
 //! Binds an adapter to a model, with every tensor accounted for.
 
 use gguf::Gguf;
-use gguf::names::EMBEDDING;
 
 use super::changes::{Adapter, Change, Update};
 use super::file::{AdapterFile, FACTORS, adapted_matrix};
 use super::trained_tokens::TrainedTokens;
-use crate::matrix::{Floats, Matrix, Target};
+use crate::matrix::{Floats, Matrix, Role, Target};
 use crate::{Error, Model};
 
 impl Adapter {
@@ -48,15 +47,18 @@ impl Update {
             [Some(a), Some(b), magnitude, bias] => (a, b, magnitude, bias),
             _ => return Err(Error::Adapter(format!("it has only one of the two factors for {name}"))),
         };
-        let is_embedding = name.ends_with(EMBEDDING);
-        if is_embedding && magnitude.or(bias).is_some() {
-            return Err(Error::Adapter("DoRA or a bias on the embeddings is not supported".into()));
+        let is_embedding = target.role == Role::Table;
+        if target.role != Role::Projection && magnitude.or(bias).is_some() {
+            return Err(Error::Adapter("DoRA or a bias on the embeddings or on experts is not supported".into()));
         }
         let rank = b.shape[0];
         let width = target.weight.width();
-        let rows = target.weight.rows();
-        let [a_shape, b_shape] =
-            if is_embedding { [[rank, rows], [rank, width]] } else { [[width, rank], [rank, rows]] };
+        let rows = target.outputs();
+        let [a_shape, b_shape] = match target.role {
+            Role::Projection => [[width, rank, 1], [rank, rows, 1]],
+            Role::Table => [[rank, rows, 1], [rank, width, 1]],
+            Role::Experts(layout) => [[width, rank, layout.experts], [rank, rows, layout.experts]],
+        };
         let factor = |tensor, shape| {
             Matrix::new(tensor, shape)
                 .map_err(|error| Error::Adapter(format!("it was made for another model: {error}")))
@@ -64,10 +66,10 @@ impl Update {
         let scale = if alpha == 0.0 { strength } else { strength * alpha / rank as f32 };
         let mut update = Self { a: factor(a, a_shape)?, b: factor(b, b_shape)?, scale, bias: None, rescale: None };
         if let Some(bias) = bias {
-            update.bias = Some(factor(bias, [rows, 1])?.to_floats().into_iter().map(|bias| scale * bias).collect());
+            update.bias = Some(factor(bias, [rows, 1, 1])?.to_floats().into_iter().map(|bias| scale * bias).collect());
         }
         if let Some(magnitude) = magnitude {
-            update.rescale = Some(update.over_row_norms(&target.weight, &factor(magnitude, [rows, 1])?.to_floats()));
+            update.rescale = Some(update.over_row_norms(&target.weight, &factor(magnitude, [rows, 1, 1])?.to_floats()));
         }
         // Beside weights of eight bits or fewer, the rounding is lost in the noise, and decoding reads half as much.
         if target.weight.tensor.kind.is_quantized() && !is_embedding {

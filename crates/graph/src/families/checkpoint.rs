@@ -1,23 +1,24 @@
 //! What a checkpoint's config.json becomes in GGUF.
 
-use gguf::{Metadata, Value};
+use gguf::{Metadata, Scalar, Value};
 
 use super::config_json::ConfigJson;
 use crate::Error;
+use crate::layers::Activation;
 
 const MAX_VOCABULARY: usize = 1 << 21;
 
 /// What a checkpoint's config.json says, in GGUF's terms.
 #[non_exhaustive]
 pub struct Checkpoint {
-    /// The architecture and its settings. Stored outputs hold a hash of these, so their order must not change.
+    /// The architecture and its settings. Stored outputs hold a hash of these, so a released family's must not change.
     pub metadata: Metadata,
     /// The number of rows of the embeddings.
     pub vocabulary: usize,
     /// Whether the output head is the embeddings.
     pub is_tied: bool,
-    /// Llama 3's scaling, as a divisor for each rotary frequency.
-    pub rope_divisors: Option<Vec<f32>>,
+    /// The names and values of the vectors that GGUF holds as tensors, such as a divisor for each rotary frequency.
+    pub tensors: Vec<(&'static str, Vec<f32>)>,
     architecture: &'static str,
 }
 
@@ -29,7 +30,8 @@ impl Checkpoint {
         }
         let mut metadata = Metadata::default();
         metadata.set("general.architecture", architecture);
-        Ok(Self { metadata, vocabulary, is_tied: false, rope_divisors: None, architecture })
+        let is_tied = json.get("tie_word_embeddings")?.unwrap_or(false);
+        Ok(Self { metadata, vocabulary, is_tied, tensors: Vec::new(), architecture })
     }
 
     /// Stores a setting, which `Loader::setting` gives back under the same `key`.
@@ -37,14 +39,29 @@ impl Checkpoint {
         self.metadata.set(format!("{}.{key}", self.architecture), value);
     }
 
-    /// Copies whole numbers: GGUF's key, transformers' key, and the default if it has one.
-    pub(super) fn copy(&mut self, json: &ConfigJson, keys: &[(&str, &str, Option<u32>)]) -> Result<(), Error> {
-        for &(ours, theirs, default) in keys {
-            match json.get(theirs)?.or(default) {
-                Some(number) => self.set(ours, number),
-                None => self.set(ours, json.require::<u32>(theirs)?),
-            }
+    /// Stores a flag for each block, which `Loader::setting_in_block` gives back.
+    pub(super) fn set_flags(&mut self, key: &str, flags: &[bool]) {
+        self.set(key, Value::Scalars(Scalar::Bool, flags.iter().map(|&flag| flag.into()).collect()));
+    }
+
+    /// `suffix` follows the keys, as in `Heads::load`.
+    pub(super) fn set_head_size(&mut self, suffix: &str, size: u32) {
+        self.set(&format!("attention.key_length{suffix}"), size);
+        self.set(&format!("attention.value_length{suffix}"), size);
+    }
+
+    /// Copies whole numbers, each given by GGUF's key and transformers' key.
+    pub(super) fn copy(&mut self, json: &ConfigJson, keys: &[(&str, &str)]) -> Result<(), Error> {
+        for &(ours, theirs) in keys {
+            self.set(ours, json.require::<u32>(theirs)?);
         }
+        Ok(())
+    }
+
+    /// Copies the activation that `key` names.
+    pub(super) fn copy_activation(&mut self, json: &ConfigJson, key: &str) -> Result<(), Error> {
+        let name = Activation::stored_name(json.require(key)?).ok_or_else(|| json.unsupported(key))?;
+        self.set(Activation::KEY, name);
         Ok(())
     }
 }

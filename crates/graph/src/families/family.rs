@@ -1,6 +1,6 @@
 //! All that runner knows about a family of models.
 
-use gguf::Metadata;
+use gguf::{FromValue, Metadata};
 use kernels::Pairing;
 
 use super::checkpoint::Checkpoint;
@@ -15,16 +15,69 @@ pub struct Family {
     pub(crate) architecture: &'static str,
     /// Its names under config.json's `model_type`.
     pub(crate) model_types: &'static [&'static str],
+    /// A JSON object with what transformers' configuration class gives for the keys that config.json lacks.
+    pub(crate) defaults: &'static str,
     pub(crate) has_encoder: bool,
     /// Which values of a head RoPE rotates together in the GGUF file; `None` without RoPE. transformers pairs the two
     /// halves of a head, so for `Adjacent` the converter reorders the rows of Q and K.
     pub(crate) rope_pairing: Option<Pairing>,
     /// Turns config.json into GGUF's settings. It must refuse any that changes the result and that `build` cannot follow.
     pub(crate) read_config: fn(&ConfigJson, &mut Checkpoint) -> Result<(), Error>,
-    /// From a module's path in transformers to its name in GGUF, both without `.weight` or `.bias`.
+    /// From a module's path in transformers to its name in GGUF, both without `.weight` or `.bias`. A parameter that
+    /// has neither ending maps to its whole name.
     pub(crate) tensor_name: fn(&str) -> Option<String>,
+    /// What becomes of the values of the tensor that GGUF calls this.
+    pub(crate) treatment: fn(&Settings, &str) -> Result<Treatment, Error>,
+    /// See [`Family::order`]. RoPE's reordering needs none of this.
+    pub(crate) reorder: Option<Reorder>,
     /// Builds the network from a GGUF file's settings and tensors.
     pub(crate) build: fn(&mut Loader) -> Result<Network, Error>,
+}
+
+type Reorder = fn(&Settings, &str, Side, usize) -> Result<Option<Vec<usize>>, Error>;
+
+/// How GGUF holds one of a checkpoint's tensors.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Treatment {
+    /// As it is.
+    Plain,
+    /// As it is, and never in F16, to which other runners would round its inputs although they overflow there.
+    WideInputs,
+    /// With one added, for a norm that multiplies by `1 + weight`.
+    PlusOne,
+    /// As `-exp(value)`.
+    NegatedExp,
+    /// Transposed, because the checkpoint has a row for each input.
+    Transposed,
+    /// Not at all, because the model never reads it.
+    Unused,
+}
+
+/// An axis of a matrix.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    /// Its columns.
+    Inputs,
+    /// Its rows, or the values of a vector.
+    Outputs,
+}
+
+/// A family's settings in a GGUF file that may not be written yet.
+pub(crate) struct Settings<'a> {
+    metadata: &'a Metadata,
+    architecture: &'static str,
+}
+
+impl<'a> Settings<'a> {
+    pub fn get<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>, Error> {
+        Ok(self.metadata.get(&format!("{}.{key}", self.architecture))?)
+    }
+
+    /// A count, or 0 if there is none.
+    pub fn count(&self, key: &str) -> Result<usize, Error> {
+        Ok(self.get(key)?.unwrap_or(0))
+    }
 }
 
 impl Family {
@@ -48,30 +101,40 @@ impl Family {
         self.rope_pairing.is_some()
     }
 
-    /// What a checkpoint with this config.json becomes in GGUF.
-    pub fn read_config(&self, json: &ConfigJson) -> Result<Checkpoint, Error> {
-        let mut checkpoint = Checkpoint::new(self.architecture, json)?;
-        (self.read_config)(json, &mut checkpoint)?;
-        Ok(checkpoint)
-    }
-
-    /// The GGUF name of one of transformers' modules, both without `.weight`.
+    /// The GGUF name of one of transformers' modules, both without `.weight`. An expert's number is spelled `*`.
     pub fn tensor_name(&self, module: &str) -> Option<String> {
         (self.tensor_name)(module)
     }
 
-    /// If GGUF stores the outputs of the module `name` with rotary partners adjacent, the number of their heads.
-    pub fn interleaved_heads(&self, metadata: &Metadata, name: &str) -> Result<Option<usize>, gguf::Error> {
-        if self.rope_pairing != Some(Pairing::Adjacent) {
+    /// How a model with this `metadata` holds the tensor that GGUF calls `name`.
+    pub fn treatment(&self, metadata: &Metadata, name: &str) -> Result<Treatment, Error> {
+        (self.treatment)(&Settings { metadata, architecture: self.architecture }, name)
+    }
+
+    /// If GGUF reorders the `count` inputs or outputs of the module `name`, the checkpoint's index for each of its own.
+    pub fn order(
+        &self,
+        metadata: &Metadata,
+        name: &str,
+        side: Side,
+        count: usize,
+    ) -> Result<Option<Vec<usize>>, Error> {
+        let settings = Settings { metadata, architecture: self.architecture };
+        if let Some(reorder) = self.reorder {
+            return reorder(&settings, name, side, count);
+        }
+        let is_rotated = name.ends_with(".attn_q") || name.ends_with(".attn_k");
+        if self.rope_pairing != Some(Pairing::Adjacent) || side == Side::Inputs || !is_rotated {
             return Ok(None);
         }
-        let queries = metadata.get(&format!("{}.attention.head_count", self.architecture))?;
-        let keys = metadata.get(&format!("{}.attention.head_count_kv", self.architecture))?;
-        Ok(match name.rsplit('.').next() {
-            Some("attn_q") => queries,
-            Some("attn_k") => keys.or(queries),
-            _ => None,
-        })
+        let heads = settings.count("attention.head_count")?;
+        let usual_size = settings.count("embedding_length")?.checked_div(heads).unwrap_or(0);
+        let size = settings.get("attention.key_length")?.unwrap_or(usual_size);
+        if size % 2 != 0 || !count.is_multiple_of(size) {
+            return Err(Error::Config(format!("has {count} outputs, which do not fit the model's heads of {size}")));
+        }
+        let partner_first = |output: usize| output / size * size + output % 2 * size / 2 + output % size / 2;
+        Ok(Some((0..count).map(partner_first).collect()))
     }
 }
 

@@ -2,18 +2,75 @@
 
 mod checkpoint;
 mod config_json;
+mod decoder;
+mod decoder_config;
 mod family;
 mod rope_config;
 
 pub use checkpoint::Checkpoint;
 pub use config_json::ConfigJson;
-pub use family::Family;
+pub use family::{Family, Side, Treatment};
 
+mod bart;
+mod gemma3;
+mod gemma4;
+mod gemma4_config;
+mod gpt2;
+mod granite;
+mod lfm2;
 mod llama;
+mod ministral3;
+mod olmo2;
+mod phi3;
 mod qwen;
+mod qwen35;
+mod smollm3;
 mod t5;
 
-const FAMILIES: &[Family] = &[llama::LLAMA, qwen::QWEN2, qwen::QWEN3, t5::T5];
+use serde_json::{Map, Value};
+
+use crate::Error;
+
+/// Of several with one architecture, the first runs the GGUF files.
+const FAMILIES: &[Family] = &[
+    llama::LLAMA,
+    llama::MISTRAL,
+    llama::MIXTRAL,
+    ministral3::MINISTRAL3,
+    qwen::QWEN2,
+    qwen::QWEN3,
+    qwen::QWEN3_MOE,
+    qwen35::QWEN35,
+    qwen35::QWEN35_MOE,
+    gemma3::GEMMA3,
+    gemma4::GEMMA4,
+    granite::GRANITE,
+    granite::GRANITE4,
+    granite::GRANITE_MOE,
+    phi3::PHI3,
+    smollm3::SMOLLM3,
+    olmo2::OLMO2,
+    gpt2::GPT2,
+    lfm2::LFM2,
+    t5::T5,
+    bart::BART,
+    bart::MARIAN,
+    bart::M2M100,
+];
+
+/// The model types that hold a language model beside a vision or audio tower, each with that model's usual type.
+const WITH_TOWERS: &[(&str, &str)] = &[
+    ("gemma3", "gemma3_text"),
+    ("gemma4", "gemma4_text"),
+    ("lfm2_vl", "lfm2"),
+    ("mistral3", "mistral"),
+    ("qwen3_5", "qwen3_5_text"),
+    ("qwen3_5_moe", "qwen3_5_moe_text"),
+];
+
+/// Model types and architectures, as config.json and GGUF spell them.
+const WITH_MAMBA_LAYERS: &str =
+    "bamba falcon_h1 falcon-h1 falcon_mamba granitehybrid jamba mamba mamba2 nemotron_h nemotron_h_moe zamba zamba2";
 
 impl Family {
     /// Every family that can be converted and run.
@@ -26,8 +83,49 @@ impl Family {
         FAMILIES.iter().find(|family| family.architecture == architecture)
     }
 
-    /// The family of a checkpoint whose config.json has this `model_type`.
-    pub fn of_model_type(model_type: &str) -> Option<&'static Self> {
-        FAMILIES.iter().find(|family| family.model_types.contains(&model_type))
+    pub(crate) fn require(architecture: &str) -> Result<&'static Self, Error> {
+        refuse_mamba(architecture)?;
+        Self::of_architecture(architecture).ok_or_else(|| Error::Architecture(architecture.into()))
     }
+
+    /// The family of a checkpoint whose config.json has these `fields`, and what the checkpoint becomes in GGUF.
+    pub fn of_checkpoint(fields: &Map<String, Value>) -> Result<(&'static Self, Checkpoint), Error> {
+        let mut fields = language_model_of(fields)?;
+        let model_type: String = ConfigJson::new(&fields).require("model_type")?;
+        refuse_mamba(&model_type)?;
+        let Some(family) = FAMILIES.iter().find(|family| family.model_types.contains(&model_type.as_str())) else {
+            let known = FAMILIES.iter().flat_map(|family| family.model_types).copied().collect::<Vec<_>>().join(", ");
+            let problem = format!("the architecture {model_type:?} is not supported; runner converts {known}");
+            return Err(Error::Config(problem));
+        };
+        let defaults: Map<_, _> = serde_json::from_str(family.defaults).expect("a family's defaults are a JSON object");
+        for (key, value) in defaults {
+            fields.entry(key).or_insert(value);
+        }
+        let json = ConfigJson::new(&fields);
+        let mut checkpoint = Checkpoint::new(family.architecture, &json)?;
+        (family.read_config)(&json, &mut checkpoint)?;
+        Ok((family, checkpoint))
+    }
+}
+
+fn refuse_mamba(name: &str) -> Result<(), Error> {
+    if WITH_MAMBA_LAYERS.split(' ').any(|known| known == name) {
+        return Err(Error::Config(format!("the architecture {name:?} has Mamba layers, which are not supported")));
+    }
+    Ok(())
+}
+
+/// The configuration of a checkpoint's language model, which is all of it unless it has towers.
+fn language_model_of(fields: &Map<String, Value>) -> Result<Map<String, Value>, Error> {
+    const TIED: &str = "tie_word_embeddings";
+    let outer = ConfigJson::new(fields);
+    let Some(text_type) = family::renamed(WITH_TOWERS, outer.require("model_type")?) else { return Ok(fields.clone()) };
+    let mut inner: Map<String, Value> = outer.require("text_config")?;
+    inner.entry("model_type").or_insert(text_type.into());
+    // Either level may say so. A head that the checkpoint holds is used in any case.
+    if outer.get(TIED)? != Some(false) {
+        inner.insert(TIED.into(), true.into());
+    }
+    Ok(inner)
 }

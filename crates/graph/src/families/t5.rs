@@ -2,45 +2,47 @@
 
 use std::sync::Arc;
 
-use kernels::Activation;
-
 use super::checkpoint::Checkpoint;
 use super::config_json::ConfigJson;
-use super::family::{Family, renamed};
+use super::family::{Family, Treatment, renamed};
+use crate::block::{Block, FeedForward, Mixer, Residual};
 use crate::layers::{
-    CrossAttention, Embedding, FeedForward, Heads, Norm, Projections, SelfAttention, load_position_bias,
+    Activation, CrossAttention, Embedding, Head, Heads, Inputs, Linear, Mlp, MlpTensors, Norm, SelfAttention,
+    load_position_bias,
 };
 use crate::loader::Loader;
-use crate::network::{Encoder, Network};
-use crate::stack::{Block, Stack};
+use crate::network::{Context, Encoder, Network};
+use crate::stack::Stack;
 use crate::{Error, Token};
 
 pub(super) const T5: Family = Family {
     architecture: "t5",
     model_types: &["t5", "mt5", "umt5"],
+    defaults: r#"{"n_positions": 512, "relative_attention_num_buckets": 32, "relative_attention_max_distance": 128}"#,
     has_encoder: true,
     rope_pairing: None,
     read_config,
     tensor_name,
+    treatment: |_, name| Ok(if name.ends_with("ffn_down.weight") { Treatment::WideInputs } else { Treatment::Plain }),
+    reorder: None,
     build,
 };
 
 fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Error> {
     read_activation(json, checkpoint)?;
     let counts = [
-        ("context_length", "n_positions", Some(512)),
-        ("embedding_length", "d_model", None),
-        ("feed_forward_length", "d_ff", None),
-        ("block_count", "num_layers", None),
-        ("decoder_block_count", "num_decoder_layers", json.get("num_layers")?),
-        ("attention.head_count", "num_heads", None),
-        ("attention.key_length", "d_kv", None),
-        ("attention.value_length", "d_kv", None),
-        ("attention.relative_buckets_count", "relative_attention_num_buckets", Some(32)),
-        ("attention.relative_max_distance", "relative_attention_max_distance", Some(128)),
-        ("decoder_start_token_id", "decoder_start_token_id", Some(0)),
+        ("context_length", "n_positions"),
+        ("embedding_length", "d_model"),
+        ("feed_forward_length", "d_ff"),
+        ("block_count", "num_layers"),
+        ("decoder_block_count", if json.is_set("num_decoder_layers") { "num_decoder_layers" } else { "num_layers" }),
+        ("attention.head_count", "num_heads"),
+        ("attention.relative_buckets_count", "relative_attention_num_buckets"),
+        ("attention.relative_max_distance", "relative_attention_max_distance"),
     ];
     checkpoint.copy(json, &counts)?;
+    checkpoint.set_head_size("", json.require("d_kv")?);
+    checkpoint.set("decoder_start_token_id", json.get::<u32>("decoder_start_token_id")?.unwrap_or(0));
     for key in ["attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon"] {
         checkpoint.set(key, json.get::<f32>("layer_norm_epsilon")?.unwrap_or(1e-6));
     }
@@ -63,14 +65,9 @@ fn read_activation(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(),
         None if projection == "gated-gelu" => ("feed_forward_proj", "gelu_new"),
         None => ("feed_forward_proj", projection.trim_start_matches("gated-")),
     };
-    let activation = match name {
-        "relu" => "relu",
-        "gelu_new" | "gelu_pytorch_tanh" => "gelu",
-        "silu" | "swish" => "silu",
-        _ => return Err(json.unsupported(key)),
-    };
+    let activation = Activation::stored_name(name).ok_or_else(|| json.unsupported(key))?;
     if activation != if is_gated { "gelu" } else { "relu" } {
-        checkpoint.set("feed_forward_activation", activation);
+        checkpoint.set(Activation::KEY, activation);
     }
     Ok(())
 }
@@ -116,13 +113,15 @@ fn build(loader: &mut Loader) -> Result<Network, Error> {
 
     let is_tied = Embedding::is_tied(loader);
     if loader.setting("scale_decoder_outputs")?.unwrap_or(is_tied) {
-        decoder.final_norm = decoder.final_norm.divided_by((width as f32).sqrt());
+        decoder.final_norm = decoder.final_norm.map(|norm| norm.divided_by((width as f32).sqrt()));
     }
+    let decoder_start = decoder_start(loader, shared.vocabulary())?;
     Ok(Network {
-        encoder: Some(Encoder { stack: encoder, decoder_start: decoder_start(loader, shared.vocabulary())? }),
+        encoder: Some(Encoder { stack: encoder, decoder_start, forced_first: None }),
         decoder,
-        head,
-        context: None,
+        head: Head::new(head),
+        context: Context::Unlimited,
+        short_context: None,
         has_tied_embeddings: is_tied,
         overflows_f16: true,
     })
@@ -131,58 +130,52 @@ fn build(loader: &mut Loader) -> Result<Network, Error> {
 fn build_stack(loader: &mut Loader, stack: &str, depth: usize, shared: &Embedding) -> Result<Stack, Error> {
     let is_encoder = stack == "enc";
     let width = loader.size("embedding_length", None)?;
-    let heads = Heads::load(loader, width)?;
+    let heads = Heads::load(loader, width, 0, "")?;
     let epsilon = loader.positive("attention.layer_norm_rms_epsilon", 1e-6)?;
 
-    let mut blocks: Vec<Block> = Vec::new();
+    let mut blocks = Vec::new();
+    let mut first_bias = None;
     for index in 0..depth {
         let name = |part: &str| format!("{stack}.blk.{index}.{part}");
         let bias_name = name("attn_rel_b.weight");
-        let position_bias = match load_position_bias(loader, &bias_name, heads.queries, is_encoder)? {
-            Some(own) => Some(Arc::new(own)),
-            None => blocks.first().ok_or(Error::MissingTensor(bias_name))?.attention.position_bias.clone(),
+        let own_bias = load_position_bias(loader, &bias_name, heads.queries, is_encoder)?.map(Arc::new);
+        let position_bias = own_bias.or(first_bias.clone()).ok_or(Error::MissingTensor(bias_name))?;
+        first_bias.get_or_insert_with(|| position_bias.clone());
+        let inputs = Inputs::separate(loader, &name("attn"), width, heads)?;
+        let output = Linear::load(loader, &name("attn_o"), heads.queries * heads.size, width)?;
+        let attention = SelfAttention {
+            position_bias: Some(position_bias),
+            scale: 1.0,
+            ..SelfAttention::new(heads, inputs, output)
         };
-        let mut cross_attention = None;
+        let mlp = FeedForward::Dense(feed_forward(loader, name("ffn"), width)?);
+        let mut block = Block::new(
+            Residual::pre_norm(Norm::load(loader, &name("attn_norm"), width, epsilon)?, Mixer::Attention(attention)),
+            Residual::pre_norm(Norm::load(loader, &name("ffn_norm"), width, epsilon)?, mlp),
+        );
         if !is_encoder {
             // Some checkpoints carry this table, and transformers ignores it too.
             loader.find(&name("cross_attn_rel_b.weight"));
-            cross_attention = Some(CrossAttention {
-                norm: Norm::load(loader, &name("cross_attn_norm"), width, epsilon)?,
-                projections: Projections::load(loader, &name("cross_attn"), "o", width, heads)?,
-                scale: 1.0,
-            });
+            let norm = Norm::load(loader, &name("cross_attn_norm"), width, epsilon)?;
+            let layer = CrossAttention::load(loader, &name("cross_attn"), width, heads, 1.0)?;
+            block.cross_attention = Some(Residual::pre_norm(norm, layer));
         }
-        let projections = Projections::load(loader, &name("attn"), "o", width, heads)?;
-        blocks.push(Block {
-            attention_norm: Norm::load(loader, &name("attn_norm"), width, epsilon)?,
-            attention: SelfAttention { position_bias, scale: 1.0, ..SelfAttention::new(projections) },
-            cross_attention,
-            feed_forward_norm: Norm::load(loader, &name("ffn_norm"), width, epsilon)?,
-            feed_forward: feed_forward(loader, &name("ffn"), width)?,
-        });
+        blocks.push(block);
     }
     let final_norm = Norm::load(loader, &format!("{stack}.output_norm"), width, epsilon)?;
-    Ok(Stack { embedding: shared.for_stack(loader, stack)?, blocks, final_norm })
+    Ok(Stack::new(shared.for_stack(loader, stack)?, blocks, Some(final_norm)))
 }
 
-fn feed_forward(loader: &mut Loader, prefix: &str, width: usize) -> Result<FeedForward, Error> {
-    const KEY: &str = "feed_forward_activation";
-    let is_gated = loader.find("enc.blk.0.ffn_gate.weight").is_some();
-    let activation = match loader.setting(KEY)? {
-        None if is_gated => Activation::Gelu,
-        None | Some("relu") => Activation::Relu,
-        Some("gelu") => Activation::Gelu,
-        Some("silu") => Activation::Silu,
-        Some(other) => return Err(loader.bad_setting(KEY, format!("is {other:?}, not relu, gelu or silu"))),
-    };
-    if is_gated {
-        FeedForward::gated(loader, prefix, width, activation)
+fn feed_forward(loader: &mut Loader, prefix: String, width: usize) -> Result<Mlp, Error> {
+    let tensors = MlpTensors { prefix, suffix: "", width, inner: loader.size("feed_forward_length", None)? };
+    if loader.find("enc.blk.0.ffn_gate.weight").is_some() {
+        tensors.gated(loader, Activation::load(loader, Activation::Gelu)?)
     } else {
-        FeedForward::plain(loader, prefix, width, activation)
+        tensors.plain(loader, Activation::load(loader, Activation::Relu)?)
     }
 }
 
-fn decoder_start(loader: &Loader, vocabulary: usize) -> Result<Token, Error> {
+pub(super) fn decoder_start(loader: &Loader, vocabulary: usize) -> Result<Token, Error> {
     const KEY: &str = "decoder_start_token_id";
     match loader.setting::<Token>(KEY)?.or(loader.file.metadata.get("tokenizer.ggml.bos_token_id")?) {
         Some(token) if (token as usize) < vocabulary => Ok(token),

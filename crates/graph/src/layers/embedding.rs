@@ -1,28 +1,39 @@
 //! The token embeddings, and the output head that may be tied to them.
 
+use std::rc::Rc;
+
 use gguf::names::{EMBEDDING, HEAD};
 use kernels::{Pool, Product, Rows, multiply};
 
 use super::linear::Linear;
 use crate::loader::Loader;
-use crate::matrix::{Matrix, Target};
-use crate::pass::{Lowered, Owners, Pass, Value};
+use crate::matrix::{Matrix, Role, Target};
+use crate::pass::{Owners, Pass, Value};
 use crate::{Adapters, Error, Token};
 
 pub(crate) struct Embedding {
     table: Target,
     /// For one of several stacks, the table that they all share. What adapters do to it applies here too.
     shared: Option<Target>,
+    /// What a row is multiplied by, after adapters have changed it.
+    pub scale: f32,
 }
 
 impl Embedding {
+    /// The table `NAME.weight`.
+    pub fn load(loader: &mut Loader, name: &str, width: usize, rows: usize) -> Result<Self, Error> {
+        let name = format!("{name}.weight");
+        let table = loader.require(&name)?;
+        Ok(Self { table: loader.target(&name, &table, [width, rows], Role::Table)?, shared: None, scale: 1.0 })
+    }
+
     /// Loads both ends of the model.
     pub fn load_with_head(loader: &mut Loader, width: usize) -> Result<(Self, Linear), Error> {
         let table = loader.require(EMBEDDING)?;
         let shape = [width, table.shape.get(1).copied().unwrap_or(1)];
         // As in PEFT, an adapter that replaces the embeddings leaves a tied head with the original.
         let head = loader.find(HEAD).or(loader.file.tensor(EMBEDDING).cloned()).unwrap_or_else(|| table.clone());
-        let embedding = Self { table: loader.target(EMBEDDING, &table, shape)?, shared: None };
+        let embedding = Self::load(loader, "token_embd", width, shape[1])?;
         Ok((embedding, Linear::with_weight(loader, "output", &head, shape)?))
     }
 
@@ -31,8 +42,8 @@ impl Embedding {
         let name = format!("{stack}.{EMBEDDING}");
         let weight = &self.table.weight;
         let table = loader.find(&name).unwrap_or_else(|| (*weight.tensor).clone());
-        let table = loader.target(&name, &table, [weight.width(), weight.rows()])?;
-        Ok(Self { table, shared: Some(self.table.clone()) })
+        let table = loader.target(&name, &table, [weight.width(), weight.rows()], Role::Table)?;
+        Ok(Self { table, shared: Some(self.table.clone()), scale: self.scale })
     }
 
     /// Whether the file's head is its embeddings: absent, or a copy that may be quantised differently.
@@ -40,7 +51,7 @@ impl Embedding {
         const SAMPLED_ROWS: usize = 16;
         let sample = |name| {
             let tensor = loader.file.tensor(name)?;
-            let matrix = Matrix::new(tensor, tensor.shape[..].try_into().ok()?).ok()?;
+            let matrix = Matrix::new(tensor, <[usize; 2]>::try_from(&tensor.shape[..]).ok()?).ok()?;
             let mut values = vec![0.0; SAMPLED_ROWS * matrix.width()];
             for (index, row) in values.chunks_mut(matrix.width()).enumerate() {
                 matrix.decode_row(index * matrix.rows() / SAMPLED_ROWS, row);
@@ -81,17 +92,18 @@ impl Embedding {
 
 impl<'a> Pass<'a> {
     /// Always on the CPU: a device would hold the whole table to read a few rows.
-    pub fn embed(&mut self, embedding: &'a Embedding, rows: &'a Lowered<'a>) -> Value<'a> {
+    pub fn embed(&mut self, embedding: &'a Embedding, tokens: Vec<Token>, owners: &Rc<Owners<'a>>) -> Value<'a> {
         let table = &embedding.table.weight;
-        let tokens = &rows.tokens;
-        let owners = Owners::new(rows.adapters.clone());
         let groups = owners.groups.clone();
         let tensor = self.kernel([table.width(), tokens.len()], &[], move |pool, _, out| {
             pool.for_chunks(out, table.width(), |row, out| table.decode_row(tokens[row] as usize, out));
             for (adapters, rows) in &groups {
-                embedding.adapt(pool, tokens, adapters, rows, out);
+                embedding.adapt(pool, &tokens, adapters, rows, out);
+            }
+            if embedding.scale != 1.0 {
+                out.iter_mut().for_each(|value| *value *= embedding.scale);
             }
         });
-        Value::new(tensor, table.width(), owners)
+        Value::new(tensor, table.width(), owners.clone())
     }
 }

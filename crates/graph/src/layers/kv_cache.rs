@@ -18,20 +18,30 @@ pub(crate) struct Heads {
 }
 
 impl Heads {
-    pub fn load(loader: &Loader, width: usize) -> Result<Self, Error> {
-        let queries = loader.size("attention.head_count", None)?;
-        let keys = loader.size("attention.head_count_kv", Some(queries))?;
-        let size = loader.size("attention.key_length", Some(width / queries))?;
+    pub const MAX_SIZE: usize = 1 << 12;
+
+    /// Those of one block. `suffix` follows the keys for the size of a head, of which a model may have two.
+    pub fn load(loader: &Loader, width: usize, block: usize, suffix: &str) -> Result<Self, Error> {
+        let [key_length, value_length] = ["key", "value"].map(|side| format!("attention.{side}_length{suffix}"));
+        let queries = loader.size_in_block("attention.head_count", block, None)?;
+        let keys = loader.size_in_block("attention.head_count_kv", block, Some(queries))?;
+        let size = Self::size(loader, &key_length, width / queries)?;
         if queries % keys != 0 {
             return Err(loader
                 .bad_setting("attention.head_count_kv", format!("is {keys}, which does not divide {queries} heads")));
         }
-        if loader.size("attention.value_length", Some(size))? != size {
-            return Err(
-                loader.bad_setting("attention.value_length", "differs from key_length, which is not supported".into())
-            );
+        if loader.size(&value_length, Some(size))? != size {
+            return Err(loader.bad_setting(&value_length, "differs from key_length, which is not supported".into()));
         }
         Ok(Self { queries, keys, size })
+    }
+
+    /// The size of a head, which the setting `key` gives unless it is the `usual` one.
+    pub fn size(loader: &Loader, key: &str, usual: usize) -> Result<usize, Error> {
+        match loader.size(key, Some(usual))? {
+            size @ ..=Self::MAX_SIZE => Ok(size),
+            size => Err(loader.bad_setting(key, format!("is {size}, above the limit of {}", Self::MAX_SIZE))),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use kernels::{Pool, Product, Rows, multiply};
 use crate::Error;
 use crate::adapter::Update;
 use crate::loader::Loader;
-use crate::matrix::{Floats, Matrix, Target};
+use crate::matrix::{ExpertRows, Floats, Matrix, Role, Target};
 use crate::pass::{Owners, Pass, Value};
 
 pub(crate) struct Linear {
@@ -28,12 +28,25 @@ impl Linear {
         weight: &gguf::Tensor,
         shape: [usize; 2],
     ) -> Result<Self, Error> {
-        let target = loader.target(&format!("{name}.weight"), weight, shape)?;
+        let target = loader.target(&format!("{name}.weight"), weight, shape, Role::Projection)?;
         Ok(Self { target, bias: loader.floats(&format!("{name}.bias"), [shape[1], 1])? })
     }
 
-    fn outputs(&self) -> usize {
-        self.target.weight.rows()
+    /// The matrices of all experts. `tensor` has `layer_rows` rows for each, and may hold another projection too.
+    pub fn of_experts(
+        loader: &mut Loader,
+        name: &str,
+        tensor: &gguf::Tensor,
+        [inputs, layer_rows]: [usize; 2],
+        layout: ExpertRows,
+    ) -> Result<Self, Error> {
+        let shape = [inputs, layer_rows, layout.experts];
+        let target = loader.target(&format!("{name}.weight"), tensor, shape, Role::Experts(layout))?;
+        Ok(Self { target, bias: None })
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.target.outputs()
     }
 }
 
@@ -49,14 +62,10 @@ impl<'a> Pass<'a> {
             let mut products = self.products_on_device(x, &linears).into_iter();
             return linears.map(|linear| self.finish_on_device(x, linear, products.next().expect("one for each")));
         }
-        let mut width = 0;
-        let placed = linears.map(|linear| {
-            width += linear.outputs();
-            (linear, width - linear.outputs())
-        });
+        let width = linears.iter().map(|linear| linear.outputs()).sum();
         let owners = x.owners.clone();
         let tensor = self.kernel([width, x.rows()], &[x], move |pool, sources, out| {
-            project(pool, sources[0], &placed, &owners, out)
+            project(pool, sources[0], linears, 0, &owners, out)
         });
         let mut all = x.with(tensor, width);
         linears.map(|linear| all.take(linear.outputs()))
@@ -142,10 +151,21 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Fills `out` with each linear's result, from the column that it is paired with.
-fn project(pool: &Pool, input: Rows, linears: &[(&Linear, usize)], owners: &Owners, out: &mut [f32]) {
-    let products: Vec<_> =
-        linears.iter().map(|(linear, column)| Product::new(linear.target.weight.for_kernels(), *column)).collect();
+/// Fills `out` with the linears' results side by side. Linears that have no experts count as `expert` 0.
+pub(super) fn project<const N: usize>(
+    pool: &Pool,
+    input: Rows,
+    linears: [&Linear; N],
+    expert: usize,
+    owners: &Owners,
+    out: &mut [f32],
+) {
+    let mut width = 0;
+    let linears = &linears.map(|linear| {
+        width += linear.outputs();
+        (linear, width - linear.outputs())
+    });
+    let products = linears.map(|(linear, column)| Product::new(linear.target.for_kernels(expert), column));
     multiply(pool, input, &owners.all_rows, &products, out);
     for (adapters, rows) in &owners.groups {
         for &(linear, column) in linears {
@@ -156,10 +176,9 @@ fn project(pool: &Pool, input: Rows, linears: &[(&Linear, usize)], owners: &Owne
         for adapter in 0..adapters.len() {
             let update =
                 |&(linear, column): &(&Linear, usize)| Some((adapters.update(adapter, &linear.target)?, column));
-            adapt(pool, input, rows, &linears.iter().filter_map(update).collect::<Vec<_>>(), out);
+            adapt(pool, input, rows, &linears.iter().filter_map(update).collect::<Vec<_>>(), expert, out);
         }
     }
-    let width = out.len() / input.count();
     for (bias, column) in linears.iter().filter_map(|(linear, column)| Some((linear.bias.as_ref()?, *column))) {
         for row in out.chunks_mut(width) {
             for (value, bias) in row[column..].iter_mut().zip(bias.iter()) {
@@ -170,7 +189,7 @@ fn project(pool: &Pool, input: Rows, linears: &[(&Linear, usize)], owners: &Owne
 }
 
 /// Applies one adapter's updates to the listed rows of `out`.
-fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)], out: &mut [f32]) {
+fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)], expert: usize, out: &mut [f32]) {
     if updates.is_empty() {
         return;
     }
@@ -178,11 +197,11 @@ fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)],
     let mut ups = Vec::new();
     let mut ranks = 0;
     for &(update, column) in updates {
-        downs.push(Product::new(update.a.for_kernels(), ranks));
+        downs.push(Product::new(update.a.layer_for_kernels(expert), ranks));
         ups.push(Product {
             input_column: ranks,
             add_scaled: Some(update.scale),
-            ..Product::new(update.b.for_kernels(), column)
+            ..Product::new(update.b.layer_for_kernels(expert), column)
         });
         ranks += update.a.rows();
     }

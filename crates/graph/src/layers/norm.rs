@@ -1,4 +1,4 @@
-//! RMSNorm.
+//! RMSNorm and LayerNorm.
 
 use ggml::Graph;
 
@@ -10,23 +10,43 @@ use crate::pass::{Pass, Value};
 /// Weights that are narrower than a row norm each head by itself.
 pub(crate) struct Norm {
     weights: Floats,
+    /// Only LayerNorm has these.
+    biases: Option<Floats>,
     epsilon: f32,
 }
 
 impl Norm {
+    /// RMSNorm with the weights `NAME.weight`.
     pub fn load(loader: &mut Loader, name: &str, width: usize, epsilon: f32) -> Result<Self, Error> {
-        let name = format!("{name}.weight");
-        let weights = loader.floats(&name, [width, 1])?.ok_or(Error::MissingTensor(name))?;
-        Ok(Self { weights, epsilon })
+        Ok(Self::rms(loader.require_floats(&format!("{name}.weight"), [width, 1])?, epsilon))
     }
 
-    /// The same norm, with its output divided by `divisor`.
+    pub fn rms(weights: Floats, epsilon: f32) -> Self {
+        Self { weights, biases: None, epsilon }
+    }
+
+    /// LayerNorm, which also takes `NAME.bias`. It has no lowering for a GPU.
+    pub fn load_layer_norm(loader: &mut Loader, name: &str, width: usize, epsilon: f32) -> Result<Self, Error> {
+        let norm = Self::load(loader, name, width, epsilon)?;
+        Ok(Self { biases: Some(loader.require_floats(&format!("{name}.bias"), [width, 1])?), ..norm })
+    }
+
+    pub fn is_layer_norm(&self) -> bool {
+        self.biases.is_some()
+    }
+
+    /// The same RMSNorm, with its output divided by `divisor`.
     pub fn divided_by(self, divisor: f32) -> Self {
         Self { weights: self.weights.iter().map(|weight| weight / divisor).collect(), ..self }
     }
 }
 
 impl<'a> Pass<'a> {
+    /// `x` itself if there is no norm.
+    pub fn norm_if(&mut self, x: &Value<'a>, norm: Option<&'a Norm>) -> Value<'a> {
+        norm.map_or_else(|| x.clone(), |norm| self.norm(x, norm))
+    }
+
     pub fn norm(&mut self, x: &Value<'a>, norm: &'a Norm) -> Value<'a> {
         let size = norm.weights.len();
         if self.on_device {
@@ -43,7 +63,10 @@ impl<'a> Pass<'a> {
         self.map_rows(&[x], move |sources, row, out| {
             out.copy_from_slice(sources[0].row(row));
             for head in out.chunks_mut(size) {
-                kernels::rms_norm(head, &norm.weights, norm.epsilon);
+                match &norm.biases {
+                    Some(biases) => kernels::layer_norm(head, &norm.weights, biases, norm.epsilon),
+                    None => kernels::rms_norm(head, &norm.weights, norm.epsilon),
+                }
             }
         })
     }

@@ -10,19 +10,30 @@ use kernels::Pairing;
 use crate::Error;
 use crate::loader::Loader;
 use crate::matrix::Floats;
-use crate::pass::{Pass, Value};
+use crate::pass::{Lowered, Pass, Value};
 
 pub(crate) struct Rope {
-    head_size: usize,
+    pub head_size: usize,
     pairing: Pairing,
     base: f32,
     /// What each pair's frequency is divided by: all kinds of scaling come down to this and `magnitude`.
     divisors: Floats,
     frequencies: Vec<f32>,
+    /// LongRoPE's, for sequences that have outgrown the short context. Others have none.
+    long_frequencies: Vec<f32>,
     magnitude: f32,
 }
 
 impl Rope {
+    /// The rotation of whole heads, with no scaling.
+    pub fn plain(head_size: usize, pairing: Pairing, base: f32) -> Self {
+        let divisors = vec![1.0; head_size / 2];
+        let frequencies = frequencies(base, &divisors);
+        let divisors = divisors.into();
+        Self { head_size, pairing, base, divisors, frequencies, long_frequencies: Vec::new(), magnitude: 1.0 }
+    }
+
+    /// The rotation that the file's `rope` settings describe.
     pub fn load(loader: &mut Loader, head_size: usize, pairing: Pairing) -> Result<Self, Error> {
         let size = loader.size("rope.dimension_count", Some(head_size))?;
         if size > head_size || size % 2 != 0 {
@@ -30,14 +41,22 @@ impl Rope {
                 .bad_setting("rope.dimension_count", format!("is {size}, but must be even and at most {head_size}")));
         }
         let base = loader.positive("rope.freq_base", 10_000.0)?;
-        let mut divisors =
-            loader.floats("rope_freqs.weight", [size / 2, 1])?.map_or(vec![1.0; size / 2], |stored| stored.to_vec());
+        let long_divisors = loader.floats("rope_factors_long.weight", [size / 2, 1])?;
+        let stored_divisors = match long_divisors {
+            Some(_) => Some(loader.require_floats("rope_factors_short.weight", [size / 2, 1])?),
+            None => loader.floats("rope_freqs.weight", [size / 2, 1])?,
+        };
+        let mut divisors = stored_divisors.map_or(vec![1.0; size / 2], |stored| stored.to_vec());
         let mut magnitude = loader.positive("rope.scaling.attn_factor", 1.0)?;
         // Zero stands for no scaling in some files, and old ones use another key.
         let factor = loader.setting::<f32>("rope.scaling.factor")?.or(loader.setting("rope.scale_linear")?);
         let factor = factor.filter(|&factor| factor > 0.0).unwrap_or(1.0);
         match loader.setting("rope.scaling.type")?.unwrap_or("linear") {
             "none" => {}
+            "longrope" | "linear" if long_divisors.is_some() && factor == 1.0 => {}
+            _ if long_divisors.is_some() => {
+                return Err(loader.bad_setting("rope.scaling.type", "cannot add other scaling to LongRoPE".into()));
+            }
             "linear" => divisors.iter_mut().for_each(|divisor| *divisor *= factor),
             "yarn" => {
                 magnitude *= yarn_magnitude(loader, factor)?;
@@ -51,20 +70,32 @@ impl Rope {
                     .bad_setting("rope.scaling.type", format!("is {other:?}; none, linear and yarn are supported")));
             }
         }
-        let frequency = |(pair, divisor)| 1.0 / base.powf((2 * pair) as f32 / size as f32) / divisor;
-        let frequencies = divisors.iter().enumerate().map(frequency).collect();
-        Ok(Self { head_size, pairing, base, divisors: divisors.into(), frequencies, magnitude })
+        let long_frequencies = long_divisors.map_or(Vec::new(), |divisors| frequencies(base, &divisors));
+        let frequencies = frequencies(base, &divisors);
+        Ok(Self { head_size, pairing, base, divisors: divisors.into(), frequencies, long_frequencies, magnitude })
     }
 
-    /// The cosine and sine of each pair at each position.
-    fn table(&self, positions: &[usize]) -> Arc<[[f32; 2]]> {
-        let turn = |position: usize, frequency: f32| {
-            let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
-            [cos as f32 * self.magnitude, sin as f32 * self.magnitude]
-        };
-        let row = |&position| self.frequencies.iter().map(move |&frequency| turn(position, frequency));
-        positions.iter().flat_map(row).collect()
+    pub fn has_long_factors(&self) -> bool {
+        !self.long_frequencies.is_empty()
     }
+
+    /// The cosine and sine of each pair in each row.
+    fn table(&self, rows: &Lowered) -> Arc<[[f32; 2]]> {
+        let mut table = Vec::new();
+        for (&position, &is_long) in rows.positions.iter().zip(&rows.are_long) {
+            for frequency in if is_long { &self.long_frequencies } else { &self.frequencies } {
+                let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
+                table.push([cos as f32 * self.magnitude, sin as f32 * self.magnitude]);
+            }
+        }
+        table.into()
+    }
+}
+
+fn frequencies(base: f32, divisors: &[f32]) -> Vec<f32> {
+    let size = 2 * divisors.len();
+    let frequency = |(pair, divisor)| 1.0 / base.powf((2 * pair) as f32 / size as f32) / divisor;
+    divisors.iter().enumerate().map(frequency).collect()
 }
 
 /// What YaRN multiplies queries and keys by.
@@ -74,7 +105,10 @@ impl Rope {
 /// below 1, while `attn_factor` is used to cancel them, which tells most files apart.
 fn yarn_magnitude(loader: &mut Loader, factor: f32) -> Result<f32, Error> {
     const KEY: &str = "rope.scaling.yarn_attn_factor";
-    let usual = 0.1 * factor.max(1.0).ln() + 1.0;
+    let growth = 0.1 * factor.max(1.0).ln();
+    // Ministral's `mscale_all_dim`.
+    let taken_back: f32 = loader.setting("rope.scaling.yarn_log_multiplier")?.unwrap_or(0.0);
+    let usual = (growth + 1.0) / (growth * taken_back + 1.0);
     let stored = loader.positive(KEY, usual)?;
     if stored == usual || loader.file.metadata.get::<&str>(GENERATION_CONFIG)?.is_some() {
         return Ok(stored);
@@ -103,8 +137,8 @@ fn yarn_ramp(loader: &Loader, size: usize, base: f32) -> Result<Vec<f32>, Error>
 }
 
 impl<'a> Pass<'a> {
-    /// `positions` must be the same throughout a pass.
-    pub fn rotate(&mut self, x: &Value<'a>, rope: &'a Rope, positions: &'a [usize]) -> Value<'a> {
+    pub fn rotate(&mut self, x: &Value<'a>, rope: &'a Rope, rows: &'a Lowered<'a>) -> Value<'a> {
+        let positions = &rows.positions[..];
         let pairs = rope.frequencies.len();
         if self.on_device {
             let divisors = self.floats_on_device(&rope.divisors);
@@ -115,8 +149,8 @@ impl<'a> Pass<'a> {
                 graph.rope(heads, positions, divisors, 2 * pairs, halves, rope.base, rope.magnitude)
             });
         }
-        let address = std::ptr::from_ref(rope).addr();
-        let table = self.rotations.entry(address).or_insert_with(|| rope.table(positions)).clone();
+        let addresses = [std::ptr::from_ref(rope).addr(), positions.as_ptr().addr()];
+        let table = self.rotations.entry(addresses).or_insert_with(|| rope.table(rows)).clone();
         self.map_rows(&[x], move |sources, row, out| {
             out.copy_from_slice(sources[0].row(row));
             kernels::rotate(out, rope.head_size, &table[row * pairs..][..pairs], rope.pairing);

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 use rustc_hash::FxHashMap;
 
 use super::*;
-use crate::node::Storage;
+use crate::storage::Storage;
 use crate::window::Window;
 use crate::{Adapters, Batch};
 

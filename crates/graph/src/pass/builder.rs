@@ -15,8 +15,8 @@ pub(crate) struct Pass<'a> {
     pub device: Option<DevicePass<'a>>,
     pub on_device: bool,
     pub pool: &'a Pool,
-    /// The cosines and sines at this pass's positions, under the address of their RoPE, which layers share.
-    pub rotations: FxHashMap<usize, Arc<[[f32; 2]]>>,
+    /// Cosines and sines, which layers share, under the addresses of their RoPE and of their positions.
+    pub rotations: FxHashMap<[usize; 2], Arc<[[f32; 2]]>>,
     interrupt: &'a Interrupt<'a>,
 }
 

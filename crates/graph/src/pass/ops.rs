@@ -1,57 +1,68 @@
 //! The operations that have no weights.
 
-use ggml::Tensor;
 use gguf::TensorType;
-use kernels::Activation;
 
 use super::builder::Pass;
 use super::value::{Owners, Value};
 
 impl<'a> Pass<'a> {
     pub fn add(&mut self, a: &Value<'a>, b: &Value<'a>) -> Value<'a> {
+        self.add_scaled(a, b, 1.0)
+    }
+
+    /// `a + b * scale`.
+    pub fn add_scaled(&mut self, a: &Value<'a>, b: &Value<'a>, scale: f32) -> Value<'a> {
         if self.on_device {
-            let [left, right] = [a, b].map(|term| self.matrix_of(term));
+            let b = self.scale(b, scale);
+            let [left, right] = [a, &b].map(|term| self.matrix_of(term));
             return a.with(self.graph.add(left, right), a.width());
         }
-        self.map_rows(&[a, b], |sources, row, out| {
-            let sums = sources[0].row(row).iter().zip(sources[1].row(row)).map(|(a, b)| a + b);
-            for (out, sum) in out.iter_mut().zip(sums) {
-                *out = sum;
+        self.map_rows(&[a, b], move |sources, row, out| {
+            for ((out, a), b) in out.iter_mut().zip(sources[0].row(row)).zip(sources[1].row(row)) {
+                *out = a + b * scale;
             }
         })
     }
 
-    /// `activation(x)`, times `factor` in a gated block.
-    pub fn activate(&mut self, activation: Activation, x: &Value<'a>, factor: Option<&Value<'a>>) -> Value<'a> {
-        if self.on_device {
-            return x.with(self.activate_on_device(activation, x, factor), x.width());
+    pub fn scale(&mut self, x: &Value<'a>, factor: f32) -> Value<'a> {
+        if factor == 1.0 {
+            return x.clone();
         }
-        let sources: Vec<_> = [x].into_iter().chain(factor).collect();
-        self.map_rows(&sources, move |sources, row, out| {
-            activation.apply(sources[0].row(row), sources.get(1).map(|factor| factor.row(row)), out);
+        if self.on_device {
+            let mut input = self.matrix_of(x);
+            if x.stride != x.width() {
+                input = self.graph.cont(input);
+            }
+            return x.with(self.graph.scale_bias(input, factor, 0.0), x.width());
+        }
+        self.map_rows(&[x], move |sources, row, out| {
+            for (out, value) in out.iter_mut().zip(sources[0].row(row)) {
+                *out = value * factor;
+            }
         })
     }
 
-    fn activate_on_device(&mut self, activation: Activation, x: &Value, factor: Option<&Value>) -> Tensor {
-        let x = self.matrix_of(x);
-        let factor = factor.map(|factor| self.matrix_of(factor));
-        let is_exact = self.device_state().is_exact;
-        let graph = &mut self.graph;
-        let activated = match (activation, factor) {
-            (Activation::Silu, Some(factor)) => return graph.swiglu(x, factor),
-            (Activation::Gelu, Some(factor)) if !is_exact => return graph.geglu(x, factor),
-            (Activation::Relu, _) => graph.relu(x),
-            (Activation::Silu, _) => graph.silu(x),
-            // Spelled out, because ggml's own GELU is an F16 table on some back ends.
-            (Activation::Gelu, _) => {
-                let squared = graph.mul(x, x);
-                let slope = graph.scale_bias(squared, 1.595_769_2 * 0.044_715, 1.595_769_2);
-                let argument = graph.mul(slope, x);
-                let gate = graph.sigmoid(argument);
-                graph.mul(gate, x)
+    /// Multiplies each row by its own factor.
+    pub fn scale_rows(&mut self, x: &Value<'a>, factors: Vec<f32>) -> Value<'a> {
+        if self.on_device {
+            let input = self.matrix_of(x);
+            let factors = self.graph.input(TensorType::F32, &[1, factors.len()], &factors);
+            return x.with(self.graph.mul(input, factors), x.width());
+        }
+        self.map_rows(&[x], move |sources, row, out| {
+            for (out, value) in out.iter_mut().zip(sources[0].row(row)) {
+                *out = value * factors[row];
             }
-        };
-        factor.map_or(activated, |factor| graph.mul(activated, factor))
+        })
+    }
+
+    /// Value by value. Only layers that stay on the CPU need it.
+    pub fn multiply(&mut self, a: &Value<'a>, b: &Value<'a>) -> Value<'a> {
+        self.map_rows(&[a, b], |sources, row, out| {
+            for ((out, a), b) in out.iter_mut().zip(sources[0].row(row)).zip(sources[1].row(row)) {
+                *out = a * b;
+            }
+        })
     }
 
     /// The listed rows of `x`, which ascend.
@@ -60,7 +71,7 @@ impl<'a> Pass<'a> {
             return x.clone();
         }
         let width = x.width();
-        let owners = Owners::new(rows.iter().map(|&row| x.owners.of_row[row]).collect());
+        let owners = x.owners.of(rows.iter().copied()).into();
         let tensor = if self.on_device {
             let indices: Vec<_> = rows.iter().map(|&row| row as i32).collect();
             let indices = self.graph.input(TensorType::I32, &[rows.len()], &indices);
@@ -79,7 +90,7 @@ impl<'a> Pass<'a> {
 
     /// The rows of `top`, then those of `bottom`. A plain copy, so ggml's own serves everywhere.
     pub fn stack(&mut self, top: &Value<'a>, bottom: &Value<'a>) -> Value<'a> {
-        let owners = Owners::new([&top.owners.of_row[..], &bottom.owners.of_row].concat());
+        let owners = Owners::new([&top.owners.of_row[..], &bottom.owners.of_row].concat()).into();
         Value { tensor: self.graph.concat_rows(top.tensor, bottom.tensor), owners, ..top.clone() }
     }
 }

@@ -1,6 +1,6 @@
 //! The rows of one graph, as the flat arrays that its layers read.
 
-use kernels::View;
+use kernels::{Run, View};
 
 use crate::{Adapters, Token};
 
@@ -31,19 +31,28 @@ pub(crate) struct EarlyRead {
 pub(crate) struct Lowered<'a> {
     pub tokens: Vec<Token>,
     pub positions: Vec<usize>,
+    /// Whether each row takes LongRoPE's long factors.
+    pub are_long: Vec<bool>,
     pub adapters: Vec<&'a Adapters>,
     /// One for each window that the stack has.
     pub own: Vec<OwnTokens>,
-    /// The encoder's output as all rows see it, and as those of `outputs` do.
+    /// The order in which recurrent layers take the rows.
+    pub runs: Vec<Run>,
+    /// The encoder's output.
     pub source: Sight,
-    pub source_of_outputs: Sight,
     /// The rows whose final states are wanted.
     pub outputs: Vec<usize>,
     /// Sorted.
     pub early_outputs: Vec<EarlyRead>,
+    /// The rows of `outputs` by themselves, unless those are all of them.
+    pub of_outputs: Option<Box<Lowered<'a>>>,
 }
 
 impl Lowered<'_> {
+    pub fn only_outputs(&self) -> &Self {
+        self.of_outputs.as_deref().unwrap_or(self)
+    }
+
     pub fn own_tokens(&self, window: Option<usize>) -> &OwnTokens {
         self.own.iter().find(|own| own.window == window).expect("rows are lowered for each window of their stack")
     }

@@ -35,6 +35,12 @@ impl<'a> Value<'a> {
         Self::new(tensor, width, self.owners.clone())
     }
 
+    /// Part number `index`, if the columns are cut into parts of `width`.
+    pub fn part(&self, index: usize, width: usize) -> Self {
+        let start = self.columns.start + index * width;
+        Self { columns: start..start + width, ..self.clone() }
+    }
+
     /// Splits the first `width` columns off.
     pub fn take(&mut self, width: usize) -> Self {
         self.columns.start += width;
@@ -51,7 +57,7 @@ pub(crate) struct Owners<'a> {
 }
 
 impl<'a> Owners<'a> {
-    pub fn new(of_row: Vec<&'a Adapters>) -> Rc<Self> {
+    pub fn new(of_row: Vec<&'a Adapters>) -> Self {
         let mut groups: Vec<(_, Vec<_>)> = Vec::new();
         for (row, &adapters) in of_row.iter().enumerate().filter(|(_, adapters)| adapters.len() > 0) {
             match groups.iter_mut().find(|(known, _)| *known == adapters) {
@@ -59,6 +65,11 @@ impl<'a> Owners<'a> {
                 None => groups.push((adapters, vec![row])),
             }
         }
-        Rc::new(Self { all_rows: (0..of_row.len()).collect(), of_row, groups })
+        Self { all_rows: (0..of_row.len()).collect(), of_row, groups }
+    }
+
+    /// Those of the listed rows alone.
+    pub fn of(&self, rows: impl IntoIterator<Item = usize>) -> Self {
+        Self::new(rows.into_iter().map(|row| self.of_row[row]).collect())
     }
 }

@@ -15,7 +15,7 @@ const UNDERSTOOD: &str = "peft_type r lora_alpha use_rslora use_dora rank_patter
     lora_bias trainable_token_indices ensure_weight_tying modules_to_tie target_modules_to_tie modules_to_save \
     target_modules exclude_modules layers_to_transform layers_pattern lora_dropout task_type revision \
     base_model_name_or_path inference_mode auto_mapping peft_version megatron_core qalora_group_size eva_config \
-    runtime_config";
+    runtime_config target_parameters fan_in_fan_out";
 
 /// The hub id or path of the model that the adapter in `folder` says it was trained on.
 pub fn base_model_name(folder: &Path) -> Result<Option<String>, Error> {
@@ -104,6 +104,20 @@ impl PeftConfig {
             Some(ending) => by_module.require(ending),
             None => Err(self.json.error(format!("{KEY} gives no tokens for {module}"))),
         }
+    }
+
+    /// Whether `target_parameters` names the parameter with this path.
+    pub fn targets_parameter(&self, path: &str) -> bool {
+        let targets = self.json.fields.get("target_parameters").and_then(Value::as_array);
+        let mut names = targets.into_iter().flatten().filter_map(Value::as_str);
+        names.any(|name| path == name || path.ends_with(&format!(".{name}")))
+    }
+
+    /// Before 0.19.1, PEFT took the outputs of stacked experts for their inputs, so its factors give the transposed change.
+    pub fn transposes_experts(&self) -> bool {
+        let version = self.json.fields.get("peft_version").and_then(Value::as_str).unwrap_or("0");
+        let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+        numbers < vec![0, 19, 1]
     }
 
     pub fn saves_module(&self, module: &str) -> Result<bool, Error> {

@@ -1,0 +1,98 @@
+//! The non-linearities of feed-forward layers.
+
+use ggml::Tensor;
+
+use crate::Error;
+use crate::loader::Loader;
+use crate::pass::{Pass, Value};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Activation {
+    Relu,
+    Silu,
+    /// The tanh form.
+    Gelu,
+    /// By the error function. It has no lowering for a GPU.
+    ExactGelu,
+}
+
+impl Activation {
+    /// The setting that names one.
+    pub const KEY: &str = "feed_forward_activation";
+
+    /// That setting's value for the activation that transformers calls `name`.
+    pub fn stored_name(name: &str) -> Option<&'static str> {
+        match name {
+            "relu" => Some("relu"),
+            "silu" | "swish" => Some("silu"),
+            "gelu_new" | "gelu_pytorch_tanh" | "gelu_fast" => Some("gelu"),
+            "gelu" => Some("gelu_erf"),
+            _ => None,
+        }
+    }
+
+    pub fn load(loader: &Loader, default: Self) -> Result<Self, Error> {
+        match loader.setting(Self::KEY)? {
+            None => Ok(default),
+            Some("relu") => Ok(Self::Relu),
+            Some("silu") => Ok(Self::Silu),
+            Some("gelu") => Ok(Self::Gelu),
+            Some("gelu_erf") => Ok(Self::ExactGelu),
+            Some(other) => {
+                Err(loader.bad_setting(Self::KEY, format!("is {other:?}, not relu, silu, gelu or gelu_erf")))
+            }
+        }
+    }
+
+    /// One row of `activation(x)`, times `factor` in a gated layer.
+    pub fn apply(self, x: &[f32], factor: Option<&[f32]>, out: &mut [f32]) {
+        match self {
+            Self::Relu => kernels::Activation::Relu.apply(x, factor, out),
+            Self::Silu => kernels::Activation::Silu.apply(x, factor, out),
+            Self::Gelu => kernels::Activation::Gelu.apply(x, factor, out),
+            Self::ExactGelu => {
+                out.copy_from_slice(x);
+                kernels::exact_gelu(out);
+                for (out, factor) in out.iter_mut().zip(factor.unwrap_or_default()) {
+                    *out *= factor;
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// `activation(x)`, times `factor` in a gated layer.
+    pub fn activate(&mut self, activation: Activation, x: &Value<'a>, factor: Option<&Value<'a>>) -> Value<'a> {
+        if self.on_device && activation != Activation::ExactGelu {
+            return x.with(self.activate_on_device(activation, x, factor), x.width());
+        }
+        let sources: Vec<_> = [x].into_iter().chain(factor).collect();
+        self.map_rows(&sources, move |sources, row, out| {
+            activation.apply(sources[0].row(row), sources.get(1).map(|factor| factor.row(row)), out);
+        })
+    }
+
+    fn activate_on_device(&mut self, activation: Activation, x: &Value, factor: Option<&Value>) -> Tensor {
+        let x = self.matrix_of(x);
+        let factor = factor.map(|factor| self.matrix_of(factor));
+        let is_exact = self.device_state().is_exact;
+        let graph = &mut self.graph;
+        let activated = match (activation, factor) {
+            (Activation::Silu, Some(factor)) => return graph.swiglu(x, factor),
+            (Activation::Gelu, Some(factor)) if !is_exact => return graph.geglu(x, factor),
+            (Activation::Relu, _) => graph.relu(x),
+            (Activation::Silu, _) => graph.silu(x),
+            // Spelled out, because ggml's own GELU is an F16 table on some back ends.
+            (Activation::Gelu, _) => {
+                let squared = graph.mul(x, x);
+                let slope = graph.scale_bias(squared, 1.595_769_2 * 0.044_715, 1.595_769_2);
+                let argument = graph.mul(slope, x);
+                let gate = graph.sigmoid(argument);
+                graph.mul(gate, x)
+            }
+            (Activation::ExactGelu, _) => unreachable!("it stays on the CPU"),
+        };
+        factor.map_or(activated, |factor| graph.mul(activated, factor))
+    }
+}

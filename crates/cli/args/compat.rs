@@ -50,6 +50,7 @@ const REFUSED: &[(&str, &str)] = &[
     ("--context-shift -gan --grp-attn-n -gaw --grp-attn-w", "runner never drops or regroups context; raise -c"),
     ("--control-vector --control-vector-scaled --control-vector-layer-range", "control vectors are not supported"),
     ("--adaptive-target --adaptive-decay --dynatemp-range --dynatemp-exp", "this sampler is not supported"),
+    ("--image --audio --video -mm --mmproj -mmu --mmproj-url", "runner takes only text, and no images or audio"),
     ("--sampler-seq --sampling-seq", "name the stages with --samplers"),
     ("-mu --model-url -dr --docker-repo -cl --cache-list", "use -hf, or download the file and give it with -m"),
     ("--rpc", "runner computes on this machine; spread a batch with --shard"),

@@ -53,6 +53,13 @@ pub struct SettingArgs {
     #[arg(long, help_heading = "Chat")]
     parse_turn_markers: bool,
 
+    /// The language of the prompt, for NLLB (eng_Latn) or M2M-100 (en)
+    #[arg(long, value_name = "CODE", help_heading = "Translation")]
+    src_lang: Option<String>,
+    /// The language of the output, for those or for a Marian model that knows several (fra)
+    #[arg(long, value_name = "CODE", help_heading = "Translation")]
+    tgt_lang: Option<String>,
+
     /// The most tokens to generate; -1 is until an end token or a full context
     #[arg(short, long, value_name = "N", env = "LLAMA_ARG_N_PREDICT", alias = "predict", default_value_t = DEFAULTS.n_predict, help_heading = "Length")]
     n_predict: i64,
@@ -252,7 +259,7 @@ impl SettingArgs {
             repeat_last_n presence_penalty frequency_penalty no_repeat_ngram_size logit_bias dry_multiplier dry_base
             dry_allowed_length dry_penalty_last_n dry_sequence_breaker dola_layers num_beams num_beam_groups
             diversity_penalty length_penalty early_stopping num_return_sequences spec lookahead json_schema regex
-            grammar special logprobs
+            grammar special logprobs src_lang tgt_lang
         }
         settings
     }

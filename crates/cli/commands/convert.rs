@@ -49,6 +49,9 @@ pub fn run(args: &Args) -> Result<()> {
         },
     )?;
     drop(progress);
+    if let Some(parts) = plan.omitted_parts() {
+        note!("note: runner takes only text, so the tensors of the {parts} are left out");
+    }
     note!("wrote {} ({})", args.output.display(), HumanBytes(plan.bytes() as u64));
     Ok(())
 }

@@ -74,6 +74,9 @@ pub(crate) fn check(request: &Request, model: &Model) -> Result<(), Error> {
         return Err(Error::Request("the number of beams must be a multiple of the number of groups"));
     }
     let tokens = if model.has_encoder() { 1 } else { request.prompt.len() };
+    // The last token that is scored is not computed.
+    let scored = request.scoring.as_ref().map_or(0, |scoring| scoring.tokens.len().saturating_sub(1));
+    model.check_length(request.prompt.len().max(tokens + scored))?;
     if tokens > request.context {
         return Err(Error::PromptTooLong { tokens, context: request.context });
     }
@@ -91,6 +94,7 @@ impl Job {
         prefixes: &mut PrefixTree,
     ) -> Result<Self, Error> {
         let prompt = Prompt::new(&request, &model);
+        request.context = request.context.min(model.position_limit().unwrap_or(usize::MAX));
         let known = prefixes.longest_prefix(|start| prompt.suits(start), &prompt.history);
         let known = known.unwrap_or_else(|| session.begin_on(&model, &prompt.adapters, &prompt.source));
         let prompt_end = known.extend(&prompt.history[known.depth()..]);

@@ -119,7 +119,7 @@ impl Engine {
         let mut record = self.blank_record();
         record.prompt_tokens = prompt.into();
         let work = Work::Score { tokens: tokens.into(), observe };
-        let bytes = (prompt.len() + tokens.len()) * loaded.bytes_per_token;
+        let bytes = (prompt.len() + tokens.len()) * loaded.bytes_per_token + 3 * variant.model.snapshot_bytes();
         self.finish(Prepared { record, variant, adapters, work, context: usize::MAX, bytes })?;
         Ok(results.try_iter().collect())
     }

@@ -55,6 +55,10 @@ impl Placement {
     /// `whose` names the model in the note.
     pub fn place(&mut self, model: &Model, whose: &str, observer: &dyn Observer) -> Option<Offload> {
         let device = self.device?;
+        if let Some(part) = model.cpu_only_part() {
+            observer.note(&format!("note: {whose} layers stay on the CPU, because runner has no GPU code for {part}"));
+            return None;
+        }
         let count = model.layer_count();
         let layers = self.budget.take(&model.layer_bytes(device), self.wanted, model.decoder_blocks());
         let reason = if layers < self.wanted.min(count) { ", which has no room for more" } else { "" };

@@ -1,13 +1,14 @@
 //! From a row to what runs: settings, template, tokens, limits and constraint.
 
 use graph::{Model, Token};
+use sampler::Forced;
 use serde_json::{Value, json};
 use text::Encoding;
 
 use crate::loaded::{Chosen, Loaded};
 use crate::plan::{Generation, Work};
 use crate::variant::Variant;
-use crate::{Error, Message, Prepared, Prompt, Reasoning, Record, Row, Setting, Settings, memory};
+use crate::{Error, Message, Prepared, Prompt, Reasoning, Record, Row, Setting, Settings, Spec, memory};
 
 /// A model whose positions have no limit may never end an output.
 const USUAL_OUTPUT_TOKENS: usize = 512;
@@ -32,7 +33,12 @@ impl Loaded {
             Prompt::Messages(_) => true,
             Prompt::Tokens(_) => false,
         };
-        let prompt = tokenize(row.prompt, &variant, &settings)?;
+        let is_tokenized = matches!(row.prompt, Prompt::Tokens(_));
+        let mut prompt = tokenize(row.prompt, &variant, &settings)?;
+        if is_tokenized && settings.src_lang.is_some() {
+            return Err(Error::setting("{src_lang} needs a prompt of text; tokens name their language themselves"));
+        }
+        let first_token = set_languages(&mut prompt, &variant, &settings)?.or(variant.model.forced_first_token());
         settings.eos_token.extend(variant.tokenizer.end_tokens());
         if is_chat {
             // A template ends turns with the tokenizer's EOS, even if generation_config.json forgot it.
@@ -49,7 +55,7 @@ impl Loaded {
         record.settings.insert("lora".into(), description);
         record.settings.extend(settings.recorded());
 
-        let mut generation = generation(settings, &prompt, &variant, is_chat)?;
+        let mut generation = generation(settings, &prompt, &variant, is_chat, first_token)?;
         let Room { context, bytes } = self.room(&variant.model, prompt.len(), &generation)?;
         if let Some(grammar) = generation.settings.grammar() {
             generation.constraint = Some(variant.constraint(grammar, generation.text.strip_space)?);
@@ -63,14 +69,20 @@ impl Loaded {
         let beams = settings.num_beams;
         let asked = Some(settings.ctx_size).filter(|&size| size > 0);
         let limit = asked.or(model.trained_context()).unwrap_or(usize::MAX);
+        if let Some(positions) = model.position_limit().filter(|&positions| limit > positions) {
+            let problem = format!(" is {limit}, and this model has no position beyond {positions}");
+            return Err(Error::Limit(Message::about(Setting::CtxSize, problem)));
+        }
         if prompt > limit {
-            let problem = format!("the prompt has {prompt} tokens, and the context holds {limit}");
-            return Err(Error::Limit(Message::new(&format!("{problem}; shorten it or raise {{ctx_size}}"))));
+            let advice = if Some(limit) == model.position_limit() { "" } else { " or raise {ctx_size}" };
+            let problem = format!("the prompt has {prompt} tokens, and the context holds {limit}; shorten it{advice}");
+            return Err(Error::Limit(Message::new(&problem)));
         }
         let logits = (2 * beams + dola_layers.len()) * size_of::<f32>() * model.vocabulary_size();
+        let fixed = logits.saturating_add(live_snapshots(settings).saturating_mul(model.snapshot_bytes()));
         let bytes_for = |output: usize| {
             let tokens = output.saturating_mul(beams).saturating_add(prompt);
-            tokens.saturating_mul(self.bytes_per_token).saturating_add(logits)
+            tokens.saturating_mul(self.bytes_per_token).saturating_add(fixed)
         };
 
         let start = tokens_before_output(model, prompt);
@@ -95,13 +107,37 @@ impl Loaded {
     }
 }
 
+/// How many states of recurrent layers a row holds at once, beside those at intervals: one at the prompt's end, two for
+/// each beam, and one for each guess in lookahead's tree.
+fn live_snapshots(settings: &Settings) -> usize {
+    let [window, ngram, candidates] = settings.lookahead.value;
+    let guesses = if settings.spec == Spec::Lookahead { (window + candidates) * ngram } else { 0 };
+    1 + 2 * settings.num_beams + guesses
+}
+
+/// Names the row's languages in `prompt`, and gives the token that the output must begin with for that.
+fn set_languages(prompt: &mut Vec<Token>, variant: &Variant, settings: &Settings) -> Result<Option<Token>, Error> {
+    let refusal = |setting, error| Error::Setting(Message::about(setting, format!(": {error}")));
+    if let Some(code) = &settings.src_lang {
+        variant.tokenizer.set_source_language(prompt, code).map_err(|error| refusal(Setting::SrcLang, error))?;
+    }
+    let Some(code) = &settings.tgt_lang else { return Ok(None) };
+    variant.tokenizer.set_target_language(prompt, code).map_err(|error| refusal(Setting::TgtLang, error))
+}
+
 /// The decoder starts from the prompt, or from one token if an encoder takes the prompt.
 fn tokens_before_output(model: &Model, prompt: usize) -> usize {
     if model.has_encoder() { 1 } else { prompt }
 }
 
 /// All but the constraint, which is slow to compile and so comes after every check.
-fn generation(settings: Settings, prompt: &[Token], variant: &Variant, is_chat: bool) -> Result<Generation, Error> {
+fn generation(
+    settings: Settings,
+    prompt: &[Token],
+    variant: &Variant,
+    is_chat: bool,
+    first_token: Option<Token>,
+) -> Result<Generation, Error> {
     let model = &variant.model;
     let start = tokens_before_output(model, prompt.len());
     let max_tokens = match settings.generation_config.max_length {
@@ -113,6 +149,10 @@ fn generation(settings: Settings, prompt: &[Token], variant: &Variant, is_chat: 
         }
     };
     let mut sampling = settings.sampling();
+    if let Some(token) = first_token {
+        sampling.forced.push(Forced { position: 0, tokens: vec![token] });
+        sampling.is_first_token_hidden = variant.tokenizer.is_special(token);
+    }
     settings.generation_config.apply(&mut sampling, prompt, start, max_tokens);
     let text = settings.text_options(variant.tokenizer.adds_space() && (is_chat || model.has_encoder()));
     let dola_layers = dola_layers(&settings, model)?;
@@ -139,6 +179,7 @@ fn tokenize(prompt: Prompt, variant: &Variant, settings: &Settings) -> Result<Ve
 }
 
 fn encode_chat(mut messages: Vec<Value>, variant: &Variant, settings: &Settings) -> Result<Vec<Token>, Error> {
+    refuse_media(&messages)?;
     let first = messages.first().ok_or(decode::Error::EmptyPrompt)?;
     if let Some(system) = &settings.system_prompt
         && first["role"] != "system"
@@ -154,4 +195,19 @@ fn encode_chat(mut messages: Vec<Value>, variant: &Variant, settings: &Settings)
         return Ok(variant.tokenizer.encode(&template.render(&messages, &arguments)?, Encoding::PROMPT)?);
     }
     Ok(template.encode(&variant.tokenizer, &messages, &arguments)?)
+}
+
+/// A template would write a placeholder for such a part, and the model would answer without having seen it.
+fn refuse_media(messages: &[Value]) -> Result<(), Error> {
+    for part in messages.iter().filter_map(|message| message["content"].as_array()).flatten() {
+        let keys =
+            part.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()).map(|(key, _)| key.as_str());
+        let names: Vec<_> = keys.chain(part["type"].as_str()).collect();
+        if let Some(kind) =
+            ["image", "audio", "video"].iter().find(|kind| names.iter().any(|name| name.contains(*kind)))
+        {
+            return Err(Error::Input(format!("a message has a part of type {kind}, and runner takes only text")));
+        }
+    }
+    Ok(())
 }

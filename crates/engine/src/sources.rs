@@ -15,7 +15,7 @@ use crate::{Error, memory};
 
 /// Raised when converting the same source would write something else, so that cached results are not reused.
 const CONVERTER_VERSION: u32 = 2;
-const INPUT_ENDINGS: [&str; 6] = ["json", "safetensors", "bin", "model", "txt", "jinja"];
+const INPUT_ENDINGS: [&str; 7] = ["json", "safetensors", "bin", "model", "spm", "txt", "jinja"];
 
 /// A model's GGUF file, open and not loaded yet.
 pub struct ModelFile {

@@ -72,7 +72,8 @@ impl Variant {
     pub fn load(file: &Gguf) -> Result<Self, Error> {
         let model = Model::load(file, &[]).map_err(|error| match error {
             graph::Error::Architecture(_) => {
-                let known: Vec<_> = Family::all().iter().map(Family::architecture).collect();
+                let mut known: Vec<_> = Family::all().iter().map(Family::architecture).collect();
+                known.dedup();
                 Error::Input(format!("{error}; runner runs {}", known.join(", ")))
             }
             other => other.into(),

@@ -102,26 +102,38 @@ impl Sampler {
                 Some(sorted) => sorted,
                 None => self.sort(scores, count)?,
             };
+            let kept: Vec<_> = candidates.scored.iter().map(|&(_, score)| score).collect();
+            let excess = if self.settings.renormalize { kernels::log_sum_exp(&kept) } else { 0.0 };
             let mut gumbel_noise = || -(-random.random::<f64>().ln()).ln() as f32;
-            return Ok(candidates.scored.into_iter().map(|(token, score)| (token, score, gumbel_noise())).collect());
+            return Ok(candidates
+                .scored
+                .into_iter()
+                .map(|(token, score)| (token, score - excess, gumbel_noise()))
+                .collect());
         }
         if !scores[kernels::argmax(scores)].is_finite() {
             return Err(Error::Overflow);
         }
+        let excess = if self.settings.renormalize { kernels::log_sum_exp(scores) } else { 0.0 };
         for score in scores.iter_mut() {
-            *score = if promising(*score) { *score } else { f32::NEG_INFINITY };
+            *score = if promising(*score - excess) { *score - excess } else { f32::NEG_INFINITY };
         }
         Ok(kernels::top_k(scores, count).into_iter().map(|(token, score)| (token, score, 0.0)).collect())
     }
 
     /// Makes `token` the next of the sequence.
     pub fn accept(&mut self, token: Token) -> Result<(), Error> {
+        let is_hidden = self.is_at_hidden_token();
         self.history.push(token);
         self.generated += 1;
         match &mut self.constraint {
-            Some(constraint) if !self.settings.end_tokens.contains(&token) => constraint.accept(token),
+            Some(constraint) if !is_hidden && !self.settings.end_tokens.contains(&token) => constraint.accept(token),
             _ => Ok(()),
         }
+    }
+
+    fn is_at_hidden_token(&self) -> bool {
+        self.generated == 0 && self.settings.is_first_token_hidden
     }
 
     /// Whether the text so far meets the constraint, if there is one.
@@ -159,7 +171,9 @@ impl Sampler {
                 scores[token as usize] = 0.0;
             }
         }
-        if let Some(constraint) = &mut self.constraint {
+        if !self.is_at_hidden_token()
+            && let Some(constraint) = &mut self.constraint
+        {
             constraint.ban(scores, &settings.end_tokens)?;
         }
         Ok(scores.iter().any(|&score| score > f32::NEG_INFINITY))

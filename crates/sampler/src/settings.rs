@@ -137,6 +137,10 @@ pub struct Settings {
     pub source_penalties: Option<SourcePenalties>,
     /// These outrank every bias and ban. Of two for one position, the later counts.
     pub forced: Vec<Forced>,
+    /// Whether the first token is a forced one that has no text, so that a constraint begins after it.
+    pub is_first_token_hidden: bool,
+    /// Whether a beam's scores become log-probabilities again after every bias and ban.
+    pub renormalize: bool,
     /// 0 is off.
     pub no_repeat_ngram: usize,
     /// The tokens that end the output.
@@ -180,6 +184,8 @@ impl Default for Settings {
             sequence_bias: Vec::new(),
             source_penalties: None,
             forced: Vec::new(),
+            is_first_token_hidden: false,
+            renormalize: false,
             no_repeat_ngram: 0,
             end_tokens: Vec::new(),
             min_new_tokens: 0,

@@ -36,11 +36,17 @@ impl AddedTokens {
             .match_kind(MatchKind::LeftmostLongest)
             .build(tokens.iter().map(|&token| vocabulary.piece(token)))
             .map_err(|error| Error::Vocabulary(error.to_string()))?;
+        let mut strip_right: Vec<Token> = metadata.get(keys::STRIP_RIGHT)?.unwrap_or_default();
+        let is_own_file = metadata.get::<Vec<Token>>(keys::END_TOKENS)?.is_some();
+        if !is_own_file && vocabulary.is_phi3() {
+            let keeps_space = |token| ["<unk>", "<s>", "<|endoftext|>"].contains(&vocabulary.piece(token));
+            strip_right.extend(tokens.iter().filter(|&&token| !keeps_space(token)));
+        }
         Ok(Self {
             tokens,
             finder,
             strip_left: metadata.get(keys::STRIP_LEFT)?.unwrap_or_default(),
-            strip_right: metadata.get(keys::STRIP_RIGHT)?.unwrap_or_default(),
+            strip_right,
             after_space: metadata.get(keys::AFTER_SPACE)?.unwrap_or_default(),
         })
     }

@@ -3,8 +3,11 @@
 mod added;
 mod bpe;
 mod chat;
+mod languages;
 mod literal;
+mod mapped;
 mod merge;
+mod normalizer;
 mod pretokenizer;
 mod python;
 mod sandbox;
@@ -15,7 +18,7 @@ mod unigram;
 mod vocabulary;
 
 pub use chat::ChatTemplate;
-pub use pretokenizer::{QWEN2 as QWEN2_PATTERN, pre_tokenizer_for};
+pub use pretokenizer::{QWEN2 as QWEN2_PATTERN, QWEN35 as QWEN35_PATTERN, pre_tokenizer_for};
 pub use sandbox::TemplateAllocator;
 pub use stream::{Stop, TextOptions, TextStream};
 pub use tokenizer::{Encoding, Tokenizer};
@@ -37,7 +40,7 @@ pub fn decoded(file: impl std::io::Read) -> impl std::io::Read {
 pub enum Error {
     #[error(transparent)]
     File(#[from] gguf::Error),
-    #[error("the tokenizer model {0:?} is not supported; gpt2, llama and t5 are")]
+    #[error("the tokenizer model {0:?} is not supported; gpt2, llama, gemma4, t5, nllb, marian and m2m100 are")]
     Model(String),
     #[error(
         "the pre-tokenizer {name:?} is not supported; these are: {known}. If you know the right one, give --override-kv tokenizer.ggml.pre=str:NAME"
@@ -49,4 +52,6 @@ pub enum Error {
     Unembedded(String),
     #[error("the chat template failed: {0}")]
     Template(String),
+    #[error("{0}")]
+    Language(String),
 }

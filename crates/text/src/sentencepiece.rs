@@ -1,9 +1,10 @@
-//! SentencePiece BPE with byte fallback: Llama 2, TinyLlama, Mistral.
+//! SentencePiece BPE: Llama 2, Mistral, Phi-3, Gemma and NLLB.
 
-use gguf::Metadata;
+use gguf::{Metadata, Strings};
 
 use crate::merge::merge;
-use crate::vocabulary::{Vocabulary, keys};
+use crate::normalizer::{Normalizer, Spaces};
+use crate::vocabulary::{Index, Vocabulary, keys};
 use crate::{Error, Token};
 
 /// What SentencePiece writes for a space.
@@ -29,29 +30,61 @@ pub(crate) enum Follows {
     SpacedToken,
 }
 
+/// What decides which pair is joined first.
+enum Ranks {
+    /// The score of the token that it makes.
+    Scores(Vec<f32>),
+    /// Its place in a list of "left right".
+    Merges(Index),
+}
+
+/// The bits of the negated score, arranged to sort as the numbers do.
+pub(crate) fn rank_of_score(score: f32) -> i32 {
+    let bits = (0.0 - score).to_bits() as i32;
+    if bits < 0 { bits ^ i32::MAX } else { bits }
+}
+
 pub(crate) struct SentencePiece {
-    scores: Vec<f32>,
+    ranks: Ranks,
+    /// Only NLLB's has one. It also merges each word by itself.
+    normalizer: Option<Normalizer>,
     prefix: Prefix,
     unknown: Option<Token>,
 }
 
 impl SentencePiece {
-    pub fn load(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
-        let prefix =
-            match (metadata.get("tokenizer.ggml.add_space_prefix")?, metadata.get::<&str>(keys::PREPEND_SCHEME)?) {
-                (Some(false), _) => Prefix::Never,
-                (_, None | Some("every")) => Prefix::Always,
-                (_, Some(scheme)) => Prefix::IfMissing { first_only: scheme == "first" },
-            };
-        Ok(Self { scores: vocabulary.scores(metadata)?, prefix, unknown: vocabulary.unknown() })
+    /// `model` is the file's `tokenizer.ggml.model`.
+    pub fn load(metadata: &Metadata, vocabulary: &Vocabulary, model: &str) -> Result<Self, Error> {
+        let adds_space = metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(model != "gemma4");
+        let prefix = match metadata.get::<&str>(keys::PREPEND_SCHEME)? {
+            _ if !adds_space => Prefix::Never,
+            None | Some("every") => Prefix::Always,
+            Some(scheme) => Prefix::IfMissing { first_only: scheme == "first" },
+        };
+        let ranks = match model {
+            "llama" => Ranks::Scores(vocabulary.scores(metadata)?),
+            _ => Ranks::Merges(Index::new(metadata.require::<&Strings>("tokenizer.ggml.merges")?.clone())),
+        };
+        let spaces = Spaces::named(metadata.get(keys::SPACES)?).unwrap_or(Spaces::Keep);
+        let normalizer = if model == "nllb" { Some(Normalizer::load(metadata, spaces)?) } else { None };
+        Ok(Self { ranks, normalizer, prefix, unknown: vocabulary.unknown() })
     }
 
     pub fn adds_space(&self) -> bool {
         !matches!(self.prefix, Prefix::Never)
     }
 
-    pub fn encode(&self, vocabulary: &Vocabulary, text: &str, follows: Follows, out: &mut Vec<Token>) {
-        let mut spelled = text.replace(' ', SPACE);
+    pub fn encode(
+        &self,
+        vocabulary: &Vocabulary,
+        text: &str,
+        follows: Follows,
+        out: &mut Vec<Token>,
+    ) -> Result<(), Error> {
+        let mut spelled = match &self.normalizer {
+            Some(normalizer) => normalizer.apply(text)?.replace(' ', SPACE),
+            None => text.replace(' ', SPACE),
+        };
         let needs_space = match self.prefix {
             Prefix::Never => false,
             Prefix::Always => follows != Follows::SpacedToken,
@@ -59,20 +92,35 @@ impl SentencePiece {
                 (follows == Follows::Nothing || !first_only) && !spelled.starts_with(SPACE)
             }
         };
-        if needs_space {
+        if needs_space && !spelled.is_empty() {
             spelled.insert_str(0, SPACE);
         }
-        let rank = |pair: &str, _| {
-            // The bits of the negated score, arranged to sort as the numbers do.
-            let bits = (0.0 - self.scores[vocabulary.ordinary(pair)? as usize]).to_bits() as i32;
-            Some(if bits < 0 { bits ^ i32::MAX } else { bits })
+        let mut start = 0;
+        for (space, _) in spelled.match_indices(SPACE).filter(|_| self.normalizer.is_some()) {
+            self.encode_spelled(vocabulary, &spelled[start..space], out);
+            start = space;
+        }
+        self.encode_spelled(vocabulary, &spelled[start..], out);
+        Ok(())
+    }
+
+    fn encode_spelled(&self, vocabulary: &Vocabulary, spelled: &str, out: &mut Vec<Token>) {
+        let symbols = match &self.ranks {
+            Ranks::Scores(scores) => {
+                merge(spelled, |pair, _| vocabulary.ordinary(pair).map(|token| rank_of_score(scores[token as usize])))
+            }
+            Ranks::Merges(merges) => merge(spelled, |pair, middle| {
+                vocabulary.ordinary(pair)?;
+                merges.find(&[&pair[..middle], " ", &pair[middle..]].concat())
+            }),
         };
-        for symbol in merge(&spelled, rank) {
+        let start = out.len();
+        for symbol in symbols {
             let tokens =
                 vocabulary.ordinary(symbol).map(|token| vec![token]).or_else(|| vocabulary.byte_tokens(symbol));
             match tokens {
                 Some(tokens) => out.extend(tokens),
-                None => out.extend(self.unknown.filter(|unknown| out.last() != Some(unknown))),
+                None => out.extend(self.unknown.filter(|unknown| out[start..].last() != Some(unknown))),
             }
         }
     }

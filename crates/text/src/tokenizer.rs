@@ -6,6 +6,7 @@ use gguf::{Metadata, Strings};
 
 use crate::added::AddedTokens;
 use crate::bpe::Bpe;
+use crate::mapped::Mapped;
 use crate::sentencepiece::{Follows, SPACE, SentencePiece};
 use crate::unigram::Unigram;
 use crate::vocabulary::{Kind, Vocabulary, keys};
@@ -15,6 +16,7 @@ enum Model {
     Bpe(Bpe),
     SentencePiece(SentencePiece),
     Unigram(Unigram),
+    Mapped(Mapped),
 }
 
 /// How to encode.
@@ -43,8 +45,9 @@ pub struct Tokenizer {
     eos: Option<Token>,
     padding: Option<Token>,
     /// What goes before a text, and after it.
-    prefix: Vec<Token>,
-    suffix: Vec<Token>,
+    pub(crate) prefix: Vec<Token>,
+    pub(crate) suffix: Vec<Token>,
+    pub(crate) languages: Vec<Token>,
     end_tokens: Vec<Token>,
 }
 
@@ -54,7 +57,12 @@ impl Tokenizer {
         let vocabulary = Vocabulary::load(metadata)?;
         let (model, usual_bos, usual_eos) = match metadata.require("tokenizer.ggml.model")? {
             "gpt2" => (Model::Bpe(Bpe::load(metadata, &vocabulary)?), None, None),
-            "llama" => (Model::SentencePiece(SentencePiece::load(metadata, &vocabulary)?), Some(1), Some(2)),
+            name @ ("llama" | "gemma4" | "nllb") => {
+                (Model::SentencePiece(SentencePiece::load(metadata, &vocabulary, name)?), Some(1), Some(2))
+            }
+            name @ ("marian" | "m2m100") => {
+                (Model::Mapped(Mapped::load(metadata, &vocabulary, name == "marian")?), None, None)
+            }
             "t5" => (Model::Unigram(Unigram::load(metadata, &vocabulary)?), None, Some(1)),
             other => return Err(Error::Model(other.into())),
         };
@@ -98,6 +106,7 @@ impl Tokenizer {
             unembedded: metadata.get::<&Strings>(keys::UNEMBEDDED)?.cloned().unwrap_or_default(),
             prefix: frame(keys::PREFIX, wants_bos, bos)?,
             suffix: frame(keys::SUFFIX, wants_eos, eos)?,
+            languages: metadata.get(keys::LANGUAGES)?.unwrap_or_default(),
             // Old files write -1 for none.
             padding: id("padding", None).ok().flatten(),
             vocabulary,
@@ -155,7 +164,8 @@ impl Tokenizer {
         match &self.model {
             _ if text.is_empty() => {}
             Model::Bpe(model) => model.encode(&self.vocabulary, text, out),
-            Model::SentencePiece(model) => model.encode(&self.vocabulary, text, follows, out),
+            Model::SentencePiece(model) => model.encode(&self.vocabulary, text, follows, out)?,
+            Model::Mapped(model) => model.encode(&self.vocabulary, text, out)?,
             Model::Unigram(model) => model.encode(&self.vocabulary, text, follows, out)?,
         }
         Ok(())
@@ -189,6 +199,7 @@ impl Tokenizer {
     pub fn adds_space(&self) -> bool {
         match &self.model {
             Model::Bpe(_) => false,
+            Model::Mapped(_) => true,
             Model::SentencePiece(model) => model.adds_space(),
             Model::Unigram(model) => model.adds_space,
         }
@@ -249,10 +260,17 @@ impl Tokenizer {
 /// llama.cpp's converter keeps one of a model's end tokens. These are the others in each chat family's
 /// generation_config.json.
 fn usual_end_tokens(metadata: &Metadata, vocabulary: &Vocabulary, eos: Option<Token>) -> Result<Vec<Token>, Error> {
+    let has = |piece| vocabulary.pieces.find(piece).is_some();
+    let is_qwen = matches!(metadata.get("tokenizer.ggml.pre")?, Some("qwen2" | "qwen35"));
     let mut names = vec!["<|im_end|>", "<|eot_id|>"];
     match eos.map(|eos| vocabulary.piece(eos)) {
         Some("<|eot_id|>") => names.extend(["<|end_of_text|>", "<|eom_id|>"]),
-        Some("<|im_end|>") if metadata.get("tokenizer.ggml.pre")? == Some("qwen2") => names.push("<|endoftext|>"),
+        Some("<|im_end|>") if is_qwen => names.push("<|endoftext|>"),
+        // Gemma 3, Gemma 4, Phi-3 and Phi-4-mini.
+        _ if has("<end_of_turn>") => names.extend(["<eos>", "<end_of_turn>"]),
+        _ if has("<turn|>") => names.extend(["<eos>", "<turn|>", "<|tool_response>"]),
+        _ if vocabulary.is_phi3() => names.extend(["<|endoftext|>", "<|end|>", "<|assistant|>"]),
+        _ if has("<|end|>") && has("<|assistant|>") => names.extend(["<|endoftext|>", "<|end|>"]),
         _ => {}
     }
     Ok(names.into_iter().filter_map(|name| vocabulary.pieces.find(name)).collect())

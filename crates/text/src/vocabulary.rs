@@ -34,6 +34,14 @@ pub mod keys {
     pub const SUFFIX: &str = "tokenizer.runner.suffix_token_ids";
     /// The text of added tokens that the model has no embedding for.
     pub const UNEMBEDDED: &str = "tokenizer.runner.unembedded_tokens";
+    /// The tokens that name a language.
+    pub const LANGUAGES: &str = "tokenizer.runner.language_token_ids";
+    /// The pieces of a SentencePiece model that cuts the text, where the vocabulary only numbers them.
+    pub const SOURCE_PIECES: &str = "tokenizer.runner.source_pieces";
+    /// Their scores.
+    pub const SOURCE_SCORES: &str = "tokenizer.runner.source_scores";
+    /// Whether that model is BPE and not Unigram.
+    pub const SOURCE_IS_BPE: &str = "tokenizer.runner.source_is_bpe";
 }
 
 /// What a token is, numbered as in GGUF.
@@ -114,6 +122,15 @@ impl Vocabulary {
 
     pub fn unknown(&self) -> Option<Token> {
         self.kinds.iter().position(|&kind| kind == Kind::Unknown).map(|token| token as Token)
+    }
+
+    /// llama.cpp's files do not say how this vocabulary's added tokens behave, so it is recognised by them.
+    pub fn is_phi3(&self) -> bool {
+        ["<|placeholder1|>", "<|assistant|>", "<|end|>"].iter().all(|piece| self.pieces.find(piece).is_some())
+    }
+
+    pub fn require_unknown(&self) -> Result<Token, Error> {
+        self.unknown().ok_or_else(|| Error::Vocabulary("it has no unknown token".into()))
     }
 
     pub fn scores(&self, metadata: &Metadata) -> Result<Vec<f32>, Error> {

@@ -5,6 +5,7 @@ use text::keys;
 use tokenizers::processors::PostProcessorWrapper;
 use tokenizers::{Encoding, PostProcessor, Token};
 
+use super::languages;
 use super::saved::{Class, Saved};
 use super::table::Table;
 use crate::Error;
@@ -28,6 +29,15 @@ pub(super) fn convert(
     let has_json = saved.folder.join("tokenizer.json").exists();
     let model = metadata.get("tokenizer.ggml.model")?;
     let frame = match pipeline {
+        _ if saved.class == Class::Nllb || model == Some("m2m100") => {
+            let language = languages::usual_source(saved, table)?;
+            let end = Vec::from_iter(id_of("eos_token", "</s>"));
+            if saved.config.is_set("legacy_behaviour") {
+                Frame { prefix: Vec::new(), suffix: [end, vec![language]].concat() }
+            } else {
+                Frame { prefix: vec![language], suffix: end }
+            }
+        }
         // In version 4, Llama's class lets the settings overrule tokenizer.json.
         Some(pipeline) if has_json && (saved.is_version_5 || saved.class != Class::Llama) => {
             from_post_processor(pipeline)?
@@ -36,7 +46,9 @@ pub(super) fn convert(
             prefix: Vec::from_iter(id_of("cls_token", "<s>")),
             suffix: Vec::from_iter(id_of("sep_token", "</s>")),
         },
-        _ if model == Some("t5") => Frame { prefix: Vec::new(), suffix: Vec::from_iter(id_of("eos_token", "</s>")) },
+        _ if matches!(model, Some("t5" | "marian")) => {
+            Frame { prefix: Vec::new(), suffix: Vec::from_iter(id_of("eos_token", "</s>")) }
+        }
         _ => {
             let usually_has_bos = saved.class == Class::Llama || model == Some("llama");
             let has_bos = saved.config.get("add_bos_token")?.unwrap_or(usually_has_bos);

@@ -7,6 +7,7 @@ use gguf::{Metadata, Strings};
 use serde_json::Value;
 use text::{Kind, keys};
 
+use super::added::Added;
 use super::saved::steps;
 use super::table::Table;
 use crate::Error;
@@ -66,9 +67,7 @@ fn kind_of(piece: &str, byte_fallback: bool) -> Kind {
 fn unigram(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
     pipeline.allow(&["Precompiled", "Replace", "Strip", "WhitespaceSplit", "Metaspace"])?;
     let metaspace = pipeline.find("Metaspace").ok_or_else(|| pipeline.refuse("no Metaspace"))?;
-    if let Some(replace) = pipeline.find("Replace").filter(|replace| replace["pattern"]["Regex"] != " {2,}") {
-        return Err(pipeline.refuse(&replace.to_string()));
-    }
+    store_normalizer(pipeline, metadata)?;
     let unknown: usize = model.require("unk_id")?;
     for (id, (piece, score)) in model.require::<Vec<(&str, f32)>>("vocab")?.into_iter().enumerate() {
         table.put(
@@ -87,18 +86,26 @@ fn unigram(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut 
         "tokenizer.ggml.remove_extra_whitespaces",
         pipeline.find("Replace").or(pipeline.find("WhitespaceSplit")).is_some(),
     );
-    if pipeline.find("WhitespaceSplit").is_none() {
-        if pipeline.find("Replace").is_some() {
-            metadata.set(keys::SPACES, if pipeline.find("Strip").is_some() { "squeeze-and-trim" } else { "squeeze" });
+    if pipeline.find("WhitespaceSplit").is_none() && metaspace["prepend_scheme"] == "first" {
+        metadata.set(keys::PREPEND_SCHEME, "first");
+    }
+    Ok(())
+}
+
+/// SentencePiece's character map, and its rule for spaces.
+fn store_normalizer(pipeline: &Pipeline, metadata: &mut Metadata) -> Result<(), Error> {
+    if let Some(replace) = pipeline.find("Replace") {
+        if replace["pattern"]["Regex"] != " {2,}" {
+            return Err(pipeline.refuse(&replace.to_string()));
         }
-        if metaspace["prepend_scheme"] == "first" {
-            metadata.set(keys::PREPEND_SCHEME, "first");
+        if pipeline.find("WhitespaceSplit").is_none() {
+            metadata.set(keys::SPACES, if pipeline.find("Strip").is_some() { "squeeze-and-trim" } else { "squeeze" });
         }
     }
     if let Some(encoded) = pipeline.find("Precompiled").and_then(|step| step["precompiled_charsmap"].as_str()) {
         let map = base64::engine::general_purpose::STANDARD
             .decode(encoded)
-            .map_err(|error| model.error(format!("precompiled_charsmap: {error}")))?;
+            .map_err(|error| pipeline.json.error(format!("precompiled_charsmap: {error}")))?;
         metadata.set("tokenizer.ggml.precompiled_charsmap", &map[..]);
     }
     Ok(())
@@ -117,51 +124,78 @@ fn bpe(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut Meta
     let merges =
         model.fields["merges"].as_array().and_then(|merges| merges.iter().map(pair).collect::<Option<Vec<_>>>());
     let merges = merges.ok_or_else(|| model.error("merges is not a list of pairs"))?;
+    let kind = match pipeline.find("ByteLevel") {
+        Some(step) => byte_level_steps(model, pipeline, step, metadata)?,
+        None => sentencepiece_steps(pipeline, metadata)?,
+    };
+    metadata.set("tokenizer.ggml.model", kind);
     let mut scores = HashMap::new();
-    if let Some(byte_level) = pipeline.find("ByteLevel") {
-        pipeline.allow(&["NFC", "Digits", "Split", "ByteLevel"])?;
-        let split = pipeline.find("Split");
-        let digits = pipeline.find("Digits");
-        let pattern = split.map(|split| split["pattern"]["Regex"].as_str().unwrap_or("?"));
-        let plain = byte_level["add_prefix_space"] != true
-            && (byte_level["use_regex"] == false) == split.is_some()
-            && digits.is_none_or(|digits| digits["individual_digits"] == true);
-        let name = text::pre_tokenizer_for(pattern, digits.is_some(), model.is_set("ignore_merges")).filter(|_| plain);
-        metadata.set("tokenizer.ggml.model", "gpt2");
-        metadata.set(
-            "tokenizer.ggml.pre",
-            name.ok_or_else(|| pipeline.refuse(pattern.unwrap_or("ByteLevel with these options")))?,
-        );
-        metadata.set(
-            "tokenizer.ggml.merges",
-            merges.iter().map(|(left, right)| format!("{left} {right}")).collect::<Strings>(),
-        );
-        metadata.set(keys::NFC, pipeline.find("NFC").is_some());
-    } else {
-        pipeline.allow(&["Prepend", "Replace", "Metaspace"])?;
-        let metaspace = pipeline.find("Metaspace");
-        if metaspace.map_or(pipeline.find("Replace").is_none_or(|step| step["content"] != "\u{2581}"), |step| {
-            step["split"] == true
-        }) {
-            return Err(pipeline.refuse("neither byte-level nor SentencePiece's"));
-        }
-        let scheme = metaspace
-            .map(|step| step["prepend_scheme"].as_str().unwrap_or("always"))
-            .filter(|scheme| *scheme != "never");
-        metadata.set("tokenizer.ggml.model", "llama");
-        metadata.set("tokenizer.ggml.add_space_prefix", pipeline.find("Prepend").is_some() || scheme.is_some());
-        if let Some(scheme) = scheme {
-            metadata.set(keys::PREPEND_SCHEME, scheme);
-        }
+    if kind == "llama" {
         // GGUF orders these merges by the score of their result.
-        scores.extend(
-            merges.iter().enumerate().rev().map(|(rank, (left, right))| (format!("{left}{right}"), -(rank as f32))),
-        );
+        let score = |(rank, (left, right)): (usize, &(&str, &str))| (format!("{left}{right}"), -(rank as f32));
+        scores.extend(merges.iter().enumerate().rev().map(score));
+    } else {
+        let listed: Strings = merges.iter().map(|(left, right)| format!("{left} {right}")).collect();
+        metadata.set("tokenizer.ggml.merges", listed);
     }
     let unknown = model.get("unk_token")?;
+    let added = pipeline.json.get::<Vec<Added>>("added_tokens")?.unwrap_or_default();
     for (piece, id) in model.require::<HashMap<&str, usize>>("vocab")? {
+        // Such a token is an error only in a text that holds it.
+        if id >= table.entries.len() && added.iter().any(|token| token.content == piece) {
+            continue;
+        }
         let kind = if Some(piece) == unknown { Kind::Unknown } else { kind_of(piece, model.is_set("byte_fallback")) };
         table.put(id, piece, scores.get(piece).copied().unwrap_or(-1e9), kind)?;
     }
     Ok(())
+}
+
+/// Stores how the text is cut, and gives GGUF's name for this kind of tokenizer.
+fn byte_level_steps(
+    model: &Json,
+    pipeline: &Pipeline,
+    byte_level: &Value,
+    metadata: &mut Metadata,
+) -> Result<&'static str, Error> {
+    pipeline.allow(&["NFC", "Digits", "Split", "ByteLevel"])?;
+    let split = pipeline.find("Split");
+    let digits = pipeline.find("Digits");
+    let pattern = split.map(|split| split["pattern"]["Regex"].as_str().unwrap_or("?"));
+    let plain = byte_level["add_prefix_space"] != true
+        && (byte_level["use_regex"] == false) == split.is_some()
+        && digits.is_none_or(|digits| digits["individual_digits"] == true);
+    let name = text::pre_tokenizer_for(pattern, digits.is_some(), model.is_set("ignore_merges")).filter(|_| plain);
+    let name = name.ok_or_else(|| pipeline.refuse(pattern.unwrap_or("ByteLevel with these options")))?;
+    metadata.set("tokenizer.ggml.pre", name);
+    metadata.set(keys::NFC, pipeline.find("NFC").is_some());
+    Ok("gpt2")
+}
+
+/// The same for BPE on characters, with a mark for spaces.
+fn sentencepiece_steps(pipeline: &Pipeline, metadata: &mut Metadata) -> Result<&'static str, Error> {
+    let metaspace = pipeline.find("Metaspace");
+    let scheme = metaspace.map(|step| step["prepend_scheme"].as_str().unwrap_or("always"));
+    let scheme = scheme.filter(|scheme| *scheme != "never");
+    let adds_space = pipeline.find("Prepend").is_some() || scheme.is_some();
+    metadata.set("tokenizer.ggml.add_space_prefix", adds_space);
+    if let Some(scheme) = scheme {
+        metadata.set(keys::PREPEND_SCHEME, scheme);
+    }
+    if metaspace.is_some_and(|step| step["split"] == true) || pipeline.find("Precompiled").is_some() {
+        pipeline.allow(&["Precompiled", "Strip", "Replace", "Metaspace"])?;
+        store_normalizer(pipeline, metadata)?;
+        return Ok("nllb");
+    }
+    if metaspace.is_none() && pipeline.find("Replace").is_none_or(|step| step["content"] != "\u{2581}") {
+        return Err(pipeline.refuse("neither byte-level nor SentencePiece's"));
+    }
+    // Gemma's splits at spaces after it has replaced them all, which does nothing.
+    if pipeline.find("Split").is_some_and(|step| step["pattern"]["String"] == " ") {
+        pipeline.allow(&["Replace", "Split"])?;
+        metadata.set("tokenizer.ggml.pre", "gemma4");
+        return Ok("gemma4");
+    }
+    pipeline.allow(&["Prepend", "Replace", "Metaspace"])?;
+    Ok("llama")
 }

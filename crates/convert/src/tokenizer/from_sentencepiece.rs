@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use gguf::Metadata;
+use gguf::{Metadata, Strings};
 use prost::Message;
 use text::{Kind, keys};
 
-use super::saved::Saved;
+use super::saved::{Class, Saved};
 use super::table::Table;
 use crate::Error;
+use crate::json::Json;
 
 #[derive(Message)]
 struct Model {
@@ -46,10 +47,60 @@ struct Normalizer {
     squeezes_spaces: Option<bool>,
 }
 
-pub(super) fn convert(path: &Path, saved: &Saved, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
+fn read(path: &Path) -> Result<Model, Error> {
     let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
-    let model = Model::decode(&bytes[..])
-        .map_err(|error| Error::file(path, format!("it is not a SentencePiece model ({error})")))?;
+    Model::decode(&bytes[..]).map_err(|error| Error::file(path, format!("it is not a SentencePiece model ({error})")))
+}
+
+/// For a model that only cuts the text, beside a vocab.json that numbers the pieces.
+pub(super) fn convert_mapped(
+    path: &Path,
+    saved: &Saved,
+    table: &mut Table,
+    metadata: &mut Metadata,
+) -> Result<(), Error> {
+    if saved.config.is_set("separate_vocabs") {
+        return Err(saved.config.unsupported("separate_vocabs"));
+    }
+    let model = read(path)?;
+    let normalizer = model.normalizer.unwrap_or_default();
+    let algorithm = model.trainer.and_then(|trainer| trainer.algorithm).unwrap_or(1);
+    let is_of_kind = |piece: &Piece, kind: Kind| piece.kind.unwrap_or(Kind::Normal as i32) == kind as i32;
+    let has_own_symbols =
+        model.pieces.iter().any(|piece| is_of_kind(piece, Kind::UserDefined) || is_of_kind(piece, Kind::Byte));
+    let keeps_spaces = normalizer.adds_space == Some(false) || normalizer.squeezes_spaces == Some(false);
+    if algorithm > 2 || has_own_symbols || keeps_spaces {
+        let limits =
+            "Unigram or BPE, with the usual rules for spaces, and without user-defined symbols or byte fallback";
+        return Err(Error::file(path, format!("beside a vocab.json, a SentencePiece model must be {limits}")));
+    }
+    let pieces = || model.pieces.iter().filter(|piece| is_of_kind(piece, Kind::Normal));
+    metadata.set("tokenizer.ggml.model", if saved.class == Class::Marian { "marian" } else { "m2m100" });
+    metadata.set("tokenizer.ggml.precompiled_charsmap", &normalizer.character_map[..]);
+    metadata.set(keys::SOURCE_PIECES, pieces().map(|piece| &piece.text).collect::<Strings>());
+    metadata.set(keys::SOURCE_SCORES, &pieces().map(|piece| piece.score).collect::<Vec<_>>()[..]);
+    metadata.set(keys::SOURCE_IS_BPE, algorithm == 2);
+
+    let vocabulary = Json::required(&saved.folder, "vocab.json")?;
+    for piece in vocabulary.fields.keys() {
+        let kind = match piece.as_str() {
+            "<unk>" => Kind::Unknown,
+            "</s>" | "<pad>" => Kind::Control,
+            "<s>" if saved.class == Class::M2m100 => Kind::Control,
+            _ => Kind::Normal,
+        };
+        table.put(vocabulary.require(piece)?, piece, 0.0, kind)?;
+    }
+    // M2M-100's languages follow the vocabulary, in the order in which the settings list them.
+    let languages = saved.further_special_tokens().into_iter().filter(|token| token.starts_with("__"));
+    for (id, language) in (vocabulary.fields.len()..).zip(languages).filter(|_| saved.class == Class::M2m100) {
+        table.put(id, language, 0.0, Kind::Control)?;
+    }
+    Ok(())
+}
+
+pub(super) fn convert(path: &Path, saved: &Saved, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
+    let model = read(path)?;
     for (id, piece) in model.pieces.iter().enumerate() {
         let kinds = [Kind::Unknown, Kind::Control, Kind::UserDefined, Kind::Unused, Kind::Byte];
         table.put(

@@ -4,6 +4,7 @@ mod added;
 mod frame;
 mod from_json;
 mod from_sentencepiece;
+mod languages;
 mod saved;
 mod table;
 mod verify;
@@ -15,7 +16,7 @@ use serde_json::Value;
 use text::{Encoding, Tokenizer, keys};
 
 use self::added::Added;
-use self::saved::Saved;
+use self::saved::{Class, Saved};
 use self::table::Table;
 use crate::Error;
 use crate::json::{Json, read_text};
@@ -23,7 +24,10 @@ use crate::json::{Json, read_text};
 const SENTENCEPIECE_FILES: [&str; 2] = ["tokenizer.model", "spiece.model"];
 
 pub(crate) fn is_in(folder: &Path) -> bool {
-    ["tokenizer.json", "merges.txt"].iter().chain(&SENTENCEPIECE_FILES).any(|name| folder.join(name).exists())
+    ["tokenizer.json", "merges.txt", "vocab.json"]
+        .iter()
+        .chain(&SENTENCEPIECE_FILES)
+        .any(|name| folder.join(name).exists())
 }
 
 /// A folder's tokenizer as runner's, before the two have been compared.
@@ -45,6 +49,13 @@ pub(crate) fn convert(folder: &Path, model: &Json, generation: &Json, size: usiz
     metadata.set("tokenizer.ggml.pre", "default");
     match (&pipeline, sentencepiece) {
         (Some(pipeline), _) => from_json::convert(pipeline, &mut table, &mut metadata)?,
+        _ if saved.class == Class::Marian => {
+            from_sentencepiece::convert_mapped(&folder.join("source.spm"), &saved, &mut table, &mut metadata)?;
+        }
+        _ if saved.class == Class::M2m100 => {
+            let path = folder.join("sentencepiece.bpe.model");
+            from_sentencepiece::convert_mapped(&path, &saved, &mut table, &mut metadata)?;
+        }
         (None, Some(path)) => from_sentencepiece::convert(&path, &saved, &mut table, &mut metadata)?,
         (None, None) => {
             let files = "tokenizer.json, tokenizer.model, spiece.model, or vocab.json with merges.txt";
@@ -56,6 +67,7 @@ pub(crate) fn convert(folder: &Path, model: &Json, generation: &Json, size: usiz
     }
     let added = added::convert(&saved, pipeline.as_ref(), &mut table, &mut metadata)?;
     name_special_tokens(&saved, [generation, model], &table, &mut metadata);
+    languages::store(&saved, &table, &mut metadata);
     frame::convert(&saved, pipeline.as_ref(), &table, &mut metadata)?;
     copy_chat_template(folder, &mut metadata)?;
     table.store(&mut metadata)?;
@@ -114,7 +126,11 @@ fn name_special_tokens(saved: &Saved, configs: [&Json; 2], table: &Table, metada
 }
 
 pub(crate) fn copy_chat_template(folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
-    let config = Json::optional(folder, "tokenizer_config.json")?;
+    let mut config = Json::optional(folder, "tokenizer_config.json")?;
+    // A model with towers may keep it with its processor.
+    if !config.is_set("chat_template") {
+        config = Json::optional(folder, "chat_template.json")?;
+    }
     let configured = config.fields.get("chat_template").and_then(|given| match given {
         Value::Array(named) => named.iter().find(|entry| entry["name"] == "default")?["template"].as_str(),
         single => single.as_str(),

@@ -15,11 +15,24 @@ use crate::json::{Json, read_text};
 pub(super) enum Class {
     Gpt2,
     Llama,
+    M2m100,
+    Marian,
+    Nllb,
     Qwen2,
+    Qwen35,
     Roberta,
     T5,
     Other,
 }
+
+impl Class {
+    fn is_byte_level(self) -> bool {
+        matches!(self, Self::Gpt2 | Self::Qwen2 | Self::Qwen35 | Self::Roberta)
+    }
+}
+
+/// The model types for which version 5 runs tokenizer.json as it is, whatever the class.
+const KEEP_OWN_STEPS: &str = "granite granitemoe granitemoehybrid ministral3 mistral mistral3 mixtral olmo2 phi3 umt5";
 
 pub(super) struct Saved {
     pub folder: PathBuf,
@@ -28,7 +41,6 @@ pub(super) struct Saved {
     special_tokens_map: Json,
     pub class: Class,
     pub is_version_5: bool,
-    /// For some model types, version 5 does not trust the class either.
     keeps_own_steps: bool,
 }
 
@@ -36,13 +48,18 @@ impl Saved {
     /// `model` is the folder's config.json, which is empty for an adapter.
     pub fn read(folder: &Path, model: &Json) -> Result<Self, Error> {
         let config = Json::optional(folder, "tokenizer_config.json")?;
-        let model_type = model.get("model_type")?;
+        let model_type: Option<&str> = model.get("model_type")?;
         let declared: Option<&str> = config.get("tokenizer_class")?.or(model.get("tokenizer_class")?);
         let class = match (declared.map(|name| name.trim_end_matches("Fast")), model_type) {
-            (Some("GPT2Tokenizer"), _) => Class::Gpt2,
+            (Some("GPT2Tokenizer"), _) | (None, Some("gpt2")) => Class::Gpt2,
             (Some("LlamaTokenizer" | "CodeLlamaTokenizer"), _) => Class::Llama,
-            (Some("Qwen2Tokenizer"), _) | (None, Some("qwen2" | "qwen3")) => Class::Qwen2,
-            (Some("RobertaTokenizer"), _) => Class::Roberta,
+            (Some("M2M100Tokenizer"), _) | (None, Some("m2m_100")) => Class::M2m100,
+            (Some("MarianTokenizer"), _) | (None, Some("marian")) => Class::Marian,
+            (Some("NllbTokenizer"), _) => Class::Nllb,
+            (Some("Qwen3_5Tokenizer"), _) => Class::Qwen35,
+            (Some("Qwen2Tokenizer") | None, Some(model_type)) if model_type.starts_with("qwen3_5") => Class::Qwen35,
+            (Some("Qwen2Tokenizer"), _) | (None, Some("qwen2" | "qwen3" | "qwen3_moe")) => Class::Qwen2,
+            (Some("RobertaTokenizer" | "BartTokenizer"), _) | (None, Some("bart")) => Class::Roberta,
             (Some("T5Tokenizer" | "MT5Tokenizer"), _) | (None, Some("t5" | "mt5")) => Class::T5,
             _ => Class::Other,
         };
@@ -51,7 +68,7 @@ impl Saved {
             special_tokens_map: Json::optional(folder, "special_tokens_map.json")?,
             class,
             is_version_5: config.fields.contains_key("backend") || model.is_from_transformers_5(),
-            keeps_own_steps: matches!(model_type, Some("mistral" | "umt5")),
+            keeps_own_steps: KEEP_OWN_STEPS.split(' ').any(|listed| Some(listed) == model_type),
             config,
         })
     }
@@ -79,6 +96,14 @@ impl Saved {
         tokens
     }
 
+    /// The texts of the special tokens that have no key of their own, in their order.
+    pub fn further_special_tokens(&self) -> Vec<&str> {
+        let lists = [&self.config, &self.special_tokens_map].into_iter().flat_map(|json| {
+            ["extra_special_tokens", "additional_special_tokens"].map(|key| json.fields.get(key)?.as_array())
+        });
+        lists.flatten().find(|list| !list.is_empty()).into_iter().flatten().filter_map(content).collect()
+    }
+
     /// Where a Llama tokenizer puts a space. `None` is before every stretch of text, even one that has a space.
     pub fn llama_prepend_scheme(&self) -> Result<Option<&'static str>, Error> {
         let is_legacy = self.config.get("legacy")?.unwrap_or(!self.is_version_5);
@@ -103,9 +128,7 @@ impl Saved {
         let is_unigram = pipeline.fields.get("model").is_some_and(|model| model["vocab"].is_array());
         let character_map = character_map(&pipeline);
         match self.class {
-            Class::Gpt2 | Class::Qwen2 | Class::Roberta if is_rebuilt && is_byte_level => {
-                self.set_byte_level(&mut pipeline)?
-            }
+            class if class.is_byte_level() && is_rebuilt && is_byte_level => self.set_byte_level(&mut pipeline)?,
             Class::Llama if is_rebuilt && !is_byte_level && !is_unigram => {
                 let metaspace = metaspace(self.llama_prepend_scheme()?.unwrap_or("always"), false);
                 set_steps(&mut pipeline, Value::Null, metaspace);
@@ -128,7 +151,7 @@ impl Saved {
     fn pipeline_for_merges(&self) -> Result<Option<Json>, Error> {
         let path = self.folder.join("merges.txt");
         let Some(text) = read_text(&path)? else { return Ok(None) };
-        if !matches!(self.class, Class::Gpt2 | Class::Qwen2 | Class::Roberta) {
+        if !self.class.is_byte_level() {
             return Err(self.config.error(
                 "for vocab.json and merges.txt, tokenizer_class must be GPT2Tokenizer, Qwen2Tokenizer or RobertaTokenizer",
             ));
@@ -154,8 +177,9 @@ impl Saved {
     fn set_byte_level(&self, pipeline: &mut Json) -> Result<(), Error> {
         let adds_space = self.config.get("add_prefix_space")?.unwrap_or(false);
         let bytes = |splits: bool| json!({"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": true, "use_regex": splits});
-        if self.class == Class::Qwen2 {
-            let pattern = json!({"Regex": text::QWEN2_PATTERN});
+        if matches!(self.class, Class::Qwen2 | Class::Qwen35) {
+            let pattern = if self.class == Class::Qwen2 { text::QWEN2_PATTERN } else { text::QWEN35_PATTERN };
+            let pattern = json!({"Regex": pattern});
             let split = json!({"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false});
             let steps = json!({"type": "Sequence", "pretokenizers": [split, bytes(false)]});
             set_steps(pipeline, json!({"type": "NFC"}), steps);

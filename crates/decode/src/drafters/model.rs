@@ -18,7 +18,11 @@ pub(super) struct DraftModel {
     /// The draft model's tokens, with its last guesses, and their last node.
     tokens: Vec<Token>,
     tip: Node,
-    /// How many of them are known to be right.
+    /// The nodes of those guesses, so that a recurrent model keeps the states that it may go back to.
+    guessed: Vec<Node>,
+    /// The longest history that it has positions for.
+    max_history: usize,
+    /// How many of its tokens are known to be right.
     sure: usize,
     vocabulary: usize,
     /// The cost of one of its passes, where one of the main model's is 1.
@@ -37,7 +41,10 @@ impl DraftModel {
     pub fn new(session: Rc<RefCell<Session>>, main: &Model, source: &[Token], may_pause: bool) -> Self {
         let tip = session.borrow().begin(&Adapters::default(), source);
         let weights = session.borrow().model().weight_bytes();
+        let positions = session.borrow().model().position_limit().unwrap_or(usize::MAX);
         Self {
+            guessed: Vec::new(),
+            max_history: if source.len() > positions { 0 } else { positions.saturating_sub(MAX_GUESSES) },
             session,
             tokens: Vec::new(),
             tip,
@@ -77,7 +84,8 @@ impl Drafter for DraftModel {
         let session = self.session.clone();
         let known = session.borrow().model().vocabulary_size();
         // Vocabularies may differ in their padding, which the draft model cannot be fed.
-        if self.is_pausing(draft.others) || history[self.sure..].iter().any(|&token| token as usize >= known) {
+        let has_unknown_token = history[self.sure..].iter().any(|&token| token as usize >= known);
+        if self.is_pausing(draft.others) || has_unknown_token || history.len() > self.max_history {
             return Ok(());
         }
         let shared =
@@ -85,6 +93,7 @@ impl Drafter for DraftModel {
         self.tip = self.tip.truncated(shared).extend(&history[shared..]);
         self.tokens.splice(shared.., history[shared..].iter().copied());
         self.sure = history.len();
+        self.guessed.clear();
 
         let mut parent = Draft::ROOT;
         let mut reach = 1.0;
@@ -107,6 +116,7 @@ impl Drafter for DraftModel {
             expected += reach;
             self.confidences.push(confidence);
             self.tokens.push(token as Token);
+            self.guessed.push(self.tip.clone());
             self.tip = self.tip.child(token as Token);
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gguf::Gguf;
+use gguf::names::OMITTED_PARTS;
 use graph::{AdapterFile, Model};
 use hub::{Access, Observer};
 
@@ -108,6 +109,10 @@ impl Adapter {
         if bindings.is_empty() {
             let applied = format!("applied {} tensors to {} matrices", adapter.tensor_count(), adapter.matrix_count());
             observer.note(&format!("adapter {}: {applied}, at scale {scale}", self.path().display()));
+            if let Ok(Some(parts)) = self.file().gguf().metadata.get::<&str>(OMITTED_PARTS) {
+                observer
+                    .note(&format!("note: the adapter's tensors for the {parts} are left out; no text passes there"));
+            }
         }
         keep_newest(&mut bindings, Binding { model: model.clone(), scale, adapter: adapter.clone() });
         Ok(adapter)

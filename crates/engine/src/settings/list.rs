@@ -21,6 +21,11 @@ define_settings! {
     /// Read the template's turn markers inside messages as tokens, as transformers does.
     ParseTurnMarkers parse_turn_markers: bool = false;
 
+    /// The language of the prompt, for a translation model that is told it.
+    SrcLang src_lang: Option<String> = None;
+    /// The language of the output, for a translation model that knows several.
+    TgtLang tgt_lang: Option<String> = None;
+
     /// The most tokens to generate; -1 is until an end token or a full context.
     NPredict n_predict: i64 = -1;
     /// The most tokens of prompt and output together; 0 is the model's own.
@@ -161,6 +166,12 @@ impl Settings {
         };
         for setting in [Setting::Spec, Setting::Lookahead, Setting::Logprobs] {
             entries.shift_remove(setting.name());
+        }
+        // Records from before these settings lack them, and must still count as made with the same ones.
+        for (setting, value) in [(Setting::SrcLang, &self.src_lang), (Setting::TgtLang, &self.tgt_lang)] {
+            if value.is_none() {
+                entries.shift_remove(setting.name());
+            }
         }
         entries
     }

@@ -70,7 +70,8 @@ pub(super) fn settings(config: &Entries, chosen: &PartialSettings) -> Result<(Pa
     if !has_beams {
         drop_beam_settings(&mut preset, chosen)?;
     }
-    let rules = rules(config, chosen)?;
+    let mut rules = rules(config, chosen)?;
+    rules.renormalize_logits &= has_beams;
     if rules.max_length.is_some() {
         preset.n_predict = Some(-1);
     }
@@ -134,7 +135,6 @@ fn first_beyond_the_preset(config: &Entries, is_sampling: bool, has_beams: bool)
         ("guidance_scale", config.get("guidance_scale").and_then(Value::as_f64) != Some(1.0)),
         ("cache_implementation", config.get("cache_implementation").is_some_and(|kind| kind == "quantized")),
         ("penalty_alpha", !is_sampling && !has_beams),
-        ("renormalize_logits", has_beams),
         ("epsilon_cutoff", is_sampling),
         ("eta_cutoff", is_sampling),
         ("top_h", is_sampling),

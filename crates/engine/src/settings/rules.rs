@@ -21,6 +21,8 @@ pub(crate) struct GenerateRules {
     pub suppress_tokens: Vec<u32>,
     pub bad_words_ids: Vec<Vec<u32>>,
     pub sequence_bias: Vec<(Vec<u32>, f32)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub renormalize_logits: bool,
 }
 
 impl GenerateRules {
@@ -38,7 +40,9 @@ impl GenerateRules {
                 no_repeat_ngram: self.encoder_no_repeat_ngram_size.unwrap_or(0),
             });
         }
-        if let Some(token) = self.forced_bos_token_id.filter(|_| start == 1) {
+        sampling.renormalize = self.renormalize_logits;
+        // A first token that is forced already is the same one, or the language that the row asks for.
+        if let Some(token) = self.forced_bos_token_id.filter(|_| start == 1 && sampling.forced.is_empty()) {
             sampling.forced.push(Forced { position: 0, tokens: vec![token] });
         }
         if !self.forced_eos_token_id.is_empty() && max_tokens > 0 {

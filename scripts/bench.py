@@ -19,19 +19,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.sax.saxutils import escape
 
+import random_models
+
 ROOT = Path(__file__).resolve().parent.parent
 ARTICLE = json.loads((ROOT / "tests/reference/prompts.json").read_text())["llama-long"][0].split("\n\n")[0]
 SMALL, LARGE, T5 = "SmolLM2-360M-Instruct", "SmolLM2-1.7B-Instruct", "flan-t5-base"
+BART = "bart-large-cnn"
+FAMILIES = {
+    "Gemma 3 1B": "gemma-3-1b",
+    "Qwen3.5 0.8B": "qwen3.5-0.8b",
+    "Granite 1B-A400M": "granite-3.1-1b-a400m-instruct",
+}
 CTRANSLATE2 = """
 import os, sys, time, ctranslate2, transformers
-folder, threads, tokens, *prompts = sys.argv[1:]
+repository, folder, threads, tokens, beams, *prompts = sys.argv[1:]
 if not os.path.exists(folder):
-    ctranslate2.converters.TransformersConverter("google/flan-t5-base").convert(folder, quantization="int8")
-tokenizer = transformers.AutoTokenizer.from_pretrained("google/flan-t5-base")
+    Converter = ctranslate2.converters.TransformersConverter
+    # Its own method passes an option that older versions of transformers do not know.
+    Converter.load_model = lambda self, kind, name, **_: kind.from_pretrained(name)
+    Converter(repository).convert(folder, quantization="int8")
+tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
 translator = ctranslate2.Translator(folder, compute_type="int8", intra_threads=int(threads))
 began = time.perf_counter()
 sources = [tokenizer.tokenize(prompt, add_special_tokens=True) for prompt in prompts]
-translator.translate_batch(sources, beam_size=1, min_decoding_length=int(tokens), max_decoding_length=int(tokens))
+length = int(tokens)
+translator.translate_batch(sources, beam_size=int(beams), min_decoding_length=length, max_decoding_length=length)
 print(time.perf_counter() - began)
 """
 
@@ -66,17 +78,26 @@ def run(*command: object) -> Run:
         return Run(seconds, usage.ru_maxrss / 1024, stdout, stderr)
 
 
+def listed(name: str) -> list[str]:
+    """The repository, the revision and the types of a model in models.txt."""
+    return next(line for line in (ROOT / "models.txt").read_text().splitlines() if f"/{name} " in line).split()[:3]
+
+
 class Bench:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
 
-    def model_flags(self, name: str) -> list[object]:
-        """The flags that all the programs take."""
-        line = next(line for line in (ROOT / "models.txt").read_text().splitlines() if f"/{name} " in line)
-        repository, revision, kind = line.split()[:3]
+    def model_flags(self, model: str) -> list[object]:
+        """The flags that all the programs take, for NAME or NAME:TYPE."""
+        name, _, kind = model.partition(":")
+        kind = kind or listed(name)[2]
         path = self.args.models / f"{name}-{kind}.gguf"
         if not path.exists():
-            run(self.args.runner, "convert", f"{repository}@{revision}", "--outtype", kind, "-o", path)
+            with tempfile.TemporaryDirectory(dir=self.args.models) as folder:
+                if name in random_models.CONFIGS:
+                    random_models.write(name, Path(folder))
+                source = folder if name in random_models.CONFIGS else "@".join(listed(name)[:2])
+                run(self.args.runner, "convert", source, "--outtype", kind, "-o", path)
         return ["-m", path, "-t", self.args.threads, "-ngl", self.args.gpu_layers]
 
     def flags(self, name: str, tokens: int) -> list[object]:
@@ -94,15 +115,16 @@ class Bench:
             lambda: run(self.args.runner, *words(), "--spec", spec),
         )
 
-    def batch(self, label: str, name: str, prompts: list[str], tokens: int) -> Job:
+    def batch(self, label: str, name: str, prompts: list[str], tokens: int, beams: int = 1) -> Job:
         def ours() -> Run:
             with tempfile.NamedTemporaryFile("w") as rows:
                 rows.writelines(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts)
                 rows.flush()
-                return run(self.args.runner, *self.flags(name, tokens), "--batch", rows.name, "--spec", "none")
+                way = ["--spec", "none", "--num-beams", beams]
+                return run(self.args.runner, *self.flags(name, tokens), "--batch", rows.name, *way)
 
         def ctranslate2() -> Run:
-            words = [self.args.models / f"{T5}-ct2", self.args.threads, tokens, *prompts]
+            words = [listed(name)[0], self.args.models / f"{name}-ct2", self.args.threads, tokens, beams, *prompts]
             return Run(float(run(self.args.ct2_python, "-c", CTRANSLATE2, *words).stdout))
 
         def llama() -> Run:
@@ -110,7 +132,9 @@ class Bench:
             report = run(self.args.llama_bin / "llama-batched-bench", *self.model_flags(name), *shape)
             return Run(float(re.findall(r'"t": ([\d.]+)', report.stdout)[-1]))
 
-        return Job(label, "CTranslate2", ctranslate2, ours) if name == T5 else Job(label, "llama.cpp", llama, ours)
+        if name in (T5, BART):
+            return Job(label, "CTranslate2", ctranslate2, ours)
+        return Job(label, "llama.cpp", llama, ours)
 
     def passes(self, label: str, name: str, prompt: int, tokens: int) -> Job:
         """Warm passes alone, from each program's own benchmark: a prompt, or else single tokens."""
@@ -129,15 +153,19 @@ class Bench:
 
         return Job(label, "llama.cpp", llama, ours)
 
-    def decoding(self, label: str, name: str, prompt: str, tokens: int) -> Job:
-        """The time after the first token, by each program's own clock."""
+    def clocked(self, label: str, name: str, prompt: str, tokens: int) -> Job:
+        """By each program's own clock: the time after the first token, or until then if that is the only one."""
         whole = self.single(label, name, prompt, tokens)
 
         def llama() -> Run:
-            return Run(float(re.findall(r":\s+eval time =\s*([\d.]+) ms", whole.peer().stderr)[-1]) / 1000)
+            ran = whole.peer()
+            phase = "prompt eval" if tokens == 1 else r":\s+eval"
+            return Run(float(re.findall(phase + r" time =\s*([\d.]+) ms", ran.stderr)[-1]) / 1000, ran.peak_mib)
 
         def ours() -> Run:
-            return Run((tokens - 1) / float(re.findall(r"([\d.]+) tokens/s", whole.ours().stderr)[-1]))
+            ran = whole.ours()
+            count = int(re.findall(r"prompt: (\d+) tokens", ran.stderr)[-1]) if tokens == 1 else tokens - 1
+            return Run(count / float(re.findall(r"([\d.]+) tokens/s", ran.stderr)[-1]), ran.peak_mib)
 
         return Job(label, "llama.cpp", llama, ours)
 
@@ -157,15 +185,22 @@ class Bench:
         yield self.single("Speculation, free text", SMALL, chat("Tell me a story about a lighthouse."), 100, "auto")
         yield self.batch("Batch of 16, 360M Q8_0", SMALL, snippets[:16], 32)
         yield self.single("T5 summary", T5, f"summarize: {ARTICLE}", 48)
+        for label, name in FAMILIES.items():
+            # About 500 tokens, with the small vocabulary of the random models or with a real one.
+            prompt = (ARTICLE * 3)[: 950 if name in random_models.CONFIGS else 2000]
+            for kind in ("Q8_0", "Q4_K_M"):
+                yield self.clocked(f"Prompt, {label} {kind}", f"{name}:{kind}", prompt, 1)
+                yield self.clocked(f"Decode, {label} {kind}", f"{name}:{kind}", "Once upon a time", 64)
         if self.args.gpu_layers:
             # Starting a GPU takes longer than these jobs do, so the passes are also timed without it.
             for label, name in (("360M Q8_0", SMALL), ("1.7B Q4_K_M", LARGE)):
                 yield self.passes(f"Prompt passes only, {label}", name, 512, 0)
                 yield self.passes(f"Decode passes only, {label}", name, 0, 128)
-            yield self.decoding("T5 decoding only", T5, f"summarize: {ARTICLE}", 200)
+            yield self.clocked("T5 decoding only", T5, f"summarize: {ARTICLE}", 200)
         elif self.args.ct2_python:
             yield self.batch("T5 summary", T5, [f"summarize: {ARTICLE}"], 48)
             yield self.batch("T5 batch of 32", T5, [f"translate English to German: {text}" for text in snippets], 24)
+            yield self.batch("BART summary, 4 beams", BART, [ARTICLE], 64, beams=4)
 
 
 def chart(results: list[tuple[Job, float]]) -> str:

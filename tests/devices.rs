@@ -35,6 +35,28 @@ fn tiny_models() {
 }
 
 #[test]
+fn tiny_models_of_other_families_run_there_or_say_that_they_do_not() {
+    hold_within(tolerance(), "families/cases.jsonl", "", 66, &on_device("-ub 100"));
+    let device_of =
+        |name| on(tiny::model(name), "-p a -n 1").words(&on_device("")).record()["settings"]["device"].take();
+    for name in ["family-gemma3", "family-gemma4", "family-granite", "family-ministral3", "family-olmo2", "family-phi3"]
+    {
+        assert_eq!(device_of(name), *DEVICE, "{name}");
+    }
+    let reasons = [
+        ("family-qwen35", "recurrent layers"),
+        ("family-mixtral", "experts"),
+        ("family-bart", "LayerNorm"),
+        ("family-phi3-long", "LongRoPE"),
+    ];
+    for (name, reason) in reasons {
+        assert_eq!(device_of(name), "none");
+        let note = format!("stay on the CPU, because runner has no GPU code for {reason}");
+        on(tiny::model(name), "-p a -n 1").words(&on_device("")).fails(0, &note);
+    }
+}
+
+#[test]
 fn tiny_models_split_with_the_cpu() {
     hold_within(tolerance(), "tiny/cases.jsonl", "", 24, &on_device("-ngl 2"));
 }

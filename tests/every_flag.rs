@@ -114,6 +114,8 @@ const TRIALS: &str = "
     --json-schema {\"const\":1}
     --json-schema-file schema.json
     --regex 1
+    --src-lang deu_Latn
+    --tgt-lang deu_Latn
     --grammar root::=[1]
     --grammar-file other.txt
     -l 1+99 | --special

@@ -23,6 +23,16 @@ fn each_field_does_what_it_does_in_generate() {
 }
 
 #[test]
+fn beams_are_renormalised_if_the_model_asks_for_it() {
+    let cases = read_lines(reference("families/presets.jsonl"));
+    assert_ne!(cases[0]["alternatives"], cases[1]["alternatives"]);
+    for case in cases {
+        let (command, _folder) = with_fields("family-marian", "generation_config.json", &case["fields"]);
+        hold_one(&case, command);
+    }
+}
+
+#[test]
 fn without_a_generation_config_the_fields_come_from_config_json() {
     for case in read_lines(reference("tiny5/presets.jsonl")).into_iter().step_by(4) {
         let (command, folder) = with_fields(case["model"].as_str().unwrap(), "config.json", &case["fields"]);
@@ -43,7 +53,6 @@ fn a_field_that_cannot_be_followed_is_refused_by_name() {
         json!({"watermarking_config": {"bias": 2.0}}),
         json!({"cache_implementation": "quantized"}),
         json!({"penalty_alpha": 0.6, "top_k": 4}),
-        json!({"renormalize_logits": true, "num_beams": 2}),
         json!({"epsilon_cutoff": 0.1, "do_sample": true}),
         json!({"eta_cutoff": 0.1, "do_sample": true}),
         json!({"top_h": 0.4, "do_sample": true}),

@@ -34,7 +34,7 @@ fn folders_and_adapters_as_transformers_5_saves_them() {
 
 #[test]
 fn tokenizers_follow_the_version_that_saved_the_folder() {
-    for case in ["tiny/texts.jsonl", "tiny5/texts.jsonl"].into_iter().flat_map(|file| read_lines(reference(file))) {
+    for case in ["tiny", "tiny5", "families"].iter().flat_map(|set| read_lines(reference(set).join("texts.jsonl"))) {
         let ran = runner("tokenize --ids --no-escape")
             .flag("-m", model_for(&case["model"]))
             .flag("-p", case["text"].as_str().unwrap())

@@ -22,8 +22,9 @@ impl Loaded {
         let file = open(&super::converted(super::tiny::folder(name), kind, None));
         let adapter =
             super::converted(super::tiny::folder(&format!("{name}-lora")), "f32", Some(&super::tiny::model(name)));
-        let model = Arc::new(Model::load(&file, &[]).unwrap());
-        let adapter = Adapter::load(&model, &AdapterFile::new(open(&adapter)).unwrap(), 1.0).unwrap().into();
+        let adapter = AdapterFile::new(open(&adapter)).unwrap();
+        let model = Arc::new(Model::load(&file, &[&adapter]).unwrap());
+        let adapter = Adapter::load(&model, &adapter, 1.0).unwrap().into();
         Self { model, tokenizer: Tokenizer::load(&file.metadata).unwrap().into(), adapter }
     }
 

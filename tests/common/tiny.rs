@@ -1,4 +1,4 @@
-//! Tiny random models and adapters, from the recipes that reference/make_tiny.py and make_tiny5.py wrote.
+//! Tiny random models and adapters, from the recipes that reference/make_tiny.py, make_tiny5.py and make_families.py wrote.
 
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,11 @@ fn draw(seed: u64, count: usize, centre: f64, spread: f64) -> Vec<u8> {
 }
 
 fn recipe(name: &str) -> Value {
-    let folder = if name.starts_with("v5-") { "tiny5" } else { "tiny" };
+    let folder = match name.split_once('-') {
+        Some(("v5", _)) => "tiny5",
+        Some(("family", _)) => "families",
+        _ => "tiny",
+    };
     serde_json::from_slice(&std::fs::read(reference(&format!("{folder}/{name}.json"))).unwrap()).unwrap()
 }
 

@@ -7,7 +7,7 @@ No weights are stored: a recipe lists each tensor's shape, and tests/common/tiny
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -68,12 +68,17 @@ def size_of(name: str, shape: list[int]) -> tuple[float, float]:
 
 
 def write_recipe(
-    folder: Path, tokenizer: str | None, configs: list[str], out: Path = OUT, copies: dict[str, str] | None = None
+    folder: Path,
+    tokenizer: str | None,
+    configs: list[str],
+    out: Path = OUT,
+    copies: dict[str, str] | None = None,
+    sizes: Callable[[str, list[int]], tuple[float, float]] = size_of,
 ) -> None:
     """Replace the folder's weights by drawn ones, and store how to make it again. `copies` names equal tensors."""
     (path,) = folder.glob("*.safetensors")
     shapes = {name: list(tensor.shape) for name, tensor in sorted(load_file(path).items())}
-    tensors = [[name, shape, *size_of(name, shape)] for name, shape in shapes.items()]
+    tensors = [[name, shape, *sizes(name, shape)] for name, shape in shapes.items()]
     drawn = {name: draw(seed, *rest) for seed, (name, *rest) in enumerate(tensors, 1)}
     drawn |= {name: drawn[original].clone() for name, original in (copies or {}).items()}
     save_file(drawn, path, {"format": "pt"})

@@ -6,6 +6,7 @@ use gguf::{Metadata, Strings};
 use prost::Message;
 use text::{Kind, keys};
 
+use super::languages;
 use super::saved::{Class, Saved};
 use super::table::Table;
 use crate::Error;
@@ -91,10 +92,8 @@ pub(super) fn convert_mapped(
         };
         table.put(vocabulary.require(piece)?, piece, 0.0, kind)?;
     }
-    // M2M-100's languages follow the vocabulary, in the order in which the settings list them.
-    let languages = saved.further_special_tokens().into_iter().filter(|token| token.starts_with("__"));
-    for (id, language) in (vocabulary.fields.len()..).zip(languages).filter(|_| saved.class == Class::M2m100) {
-        table.put(id, language, 0.0, Kind::Control)?;
+    if saved.class == Class::M2m100 {
+        languages::put_m2m100(saved, vocabulary.fields.len(), table)?;
     }
     Ok(())
 }

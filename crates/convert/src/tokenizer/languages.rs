@@ -7,6 +7,25 @@ use super::saved::{Class, Saved};
 use super::table::{Entry, Table};
 use crate::Error;
 
+const M2M100_LANGUAGES: &str = "af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga \
+    gd gl gu ha he hi hr ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv \
+    mg mk ml mn mr ms my ne nl no ns oc or pa pl ps pt ro ru sd si sk sl so sq sr ss su \
+    sv sw ta th tl tn tr uk ur uz vi wo xh yi yo zh zu";
+const WMT21_LANGUAGES: &str = "en ha is ja cs ru zh de";
+
+/// M2M-100's languages follow its vocabulary from the id `first` on, in an order that its files do not hold.
+pub(super) fn put_m2m100(saved: &Saved, first: usize, table: &mut Table) -> Result<(), Error> {
+    let codes = match saved.config.get("language_codes")? {
+        None | Some("m2m100") => M2M100_LANGUAGES,
+        Some("wmt21") => WMT21_LANGUAGES,
+        Some(_) => return Err(saved.config.unsupported("language_codes")),
+    };
+    for (id, code) in (first..).zip(codes.split(' ')) {
+        table.put(id, &format!("__{code}__"), 0.0, Kind::Control)?;
+    }
+    Ok(())
+}
+
 pub(super) fn store(saved: &Saved, table: &Table, metadata: &mut Metadata) {
     let is_language = |entry: &Entry| match saved.class {
         Class::Marian => entry.piece.starts_with(">>") && entry.piece.ends_with("<<"),

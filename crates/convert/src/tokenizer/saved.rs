@@ -96,14 +96,6 @@ impl Saved {
         tokens
     }
 
-    /// The texts of the special tokens that have no key of their own, in their order.
-    pub fn further_special_tokens(&self) -> Vec<&str> {
-        let lists = [&self.config, &self.special_tokens_map].into_iter().flat_map(|json| {
-            ["extra_special_tokens", "additional_special_tokens"].map(|key| json.fields.get(key)?.as_array())
-        });
-        lists.flatten().find(|list| !list.is_empty()).into_iter().flatten().filter_map(content).collect()
-    }
-
     /// Where a Llama tokenizer puts a space. `None` is before every stretch of text, even one that has a space.
     pub fn llama_prepend_scheme(&self) -> Result<Option<&'static str>, Error> {
         let is_legacy = self.config.get("legacy")?.unwrap_or(!self.is_version_5);

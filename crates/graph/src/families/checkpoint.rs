@@ -19,6 +19,8 @@ pub struct Checkpoint {
     pub is_tied: bool,
     /// The names and values of the vectors that GGUF holds as tensors, such as a divisor for each rotary frequency.
     pub tensors: Vec<(&'static str, Vec<f32>)>,
+    /// Whether the language model is part of one with a vision or audio tower.
+    pub(super) has_towers: bool,
     architecture: &'static str,
 }
 
@@ -31,7 +33,7 @@ impl Checkpoint {
         let mut metadata = Metadata::default();
         metadata.set("general.architecture", architecture);
         let is_tied = json.get("tie_word_embeddings")?.unwrap_or(false);
-        Ok(Self { metadata, vocabulary, is_tied, tensors: Vec::new(), architecture })
+        Ok(Self { metadata, vocabulary, is_tied, tensors: Vec::new(), has_towers: false, architecture })
     }
 
     /// Stores a setting, which `Loader::setting` gives back under the same `key`.

@@ -46,6 +46,10 @@ fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Err
     refuse_set(json, &["use_bidirectional_attention", "attn_logit_softcapping"])?;
     let head_size = read_shared_config(json, checkpoint)?;
     RopeConfig::for_layers(json, "full_attention")?.store(checkpoint, head_size)?;
+    // transformers' class for Gemma 3 with a tower leaves the logits as they are.
+    if !checkpoint.has_towers {
+        read_soft_cap(json, checkpoint)?;
+    }
     let period: NonZeroUsize = json.require("sliding_window_pattern")?;
     checkpoint
         .set_flags(SLIDING_BLOCKS, &blocks_of_kind(json, "sliding_attention", |index| (index + 1) % period != 0)?);
@@ -53,13 +57,17 @@ fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Err
     Ok(())
 }
 
+pub(super) fn read_soft_cap(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Error> {
+    if let Some(cap) = json.get::<f32>("final_logit_softcapping")? {
+        checkpoint.set("final_logit_softcapping", cap);
+    }
+    Ok(())
+}
+
 /// What Gemma 4 has too. Gives the size of a head.
 pub(super) fn read_shared_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<u32, Error> {
     allow_only(json, "hidden_activation", &["gelu_pytorch_tanh", "gelu_new"])?;
     checkpoint.copy(json, &[("attention.sliding_window", "sliding_window")])?;
-    if let Some(cap) = json.get::<f32>("final_logit_softcapping")? {
-        checkpoint.set("final_logit_softcapping", cap);
-    }
     let local = json.section("rope_parameters")?.section("sliding_attention")?;
     allow_only(&local, "rope_type", &["default"])?;
     let base: f32 = local.get("rope_theta")?.unwrap_or(json.require("rope_local_base_freq")?);

@@ -30,6 +30,7 @@ pub(super) fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Res
         return Err(json.unsupported("use_bidirectional_attention"));
     }
     let local_size = gemma3::read_shared_config(json, checkpoint)?;
+    gemma3::read_soft_cap(json, checkpoint)?;
     let mut are_sliding = blocks_of_kind(json, "sliding_attention", |index| (index + 1) % 6 != 0)?;
     // transformers gives the last block full attention, whatever the list says.
     if let Some(last) = are_sliding.last_mut() {

@@ -90,7 +90,9 @@ impl Family {
 
     /// The family of a checkpoint whose config.json has these `fields`, and what the checkpoint becomes in GGUF.
     pub fn of_checkpoint(fields: &Map<String, Value>) -> Result<(&'static Self, Checkpoint), Error> {
-        let mut fields = language_model_of(fields)?;
+        let inner = language_model_of(fields)?;
+        let has_towers = inner.is_some();
+        let mut fields = inner.unwrap_or_else(|| fields.clone());
         let model_type: String = ConfigJson::new(&fields).require("model_type")?;
         refuse_mamba(&model_type)?;
         let Some(family) = FAMILIES.iter().find(|family| family.model_types.contains(&model_type.as_str())) else {
@@ -104,6 +106,7 @@ impl Family {
         }
         let json = ConfigJson::new(&fields);
         let mut checkpoint = Checkpoint::new(family.architecture, &json)?;
+        checkpoint.has_towers = has_towers;
         (family.read_config)(&json, &mut checkpoint)?;
         Ok((family, checkpoint))
     }
@@ -116,16 +119,16 @@ fn refuse_mamba(name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// The configuration of a checkpoint's language model, which is all of it unless it has towers.
-fn language_model_of(fields: &Map<String, Value>) -> Result<Map<String, Value>, Error> {
+/// The configuration of a checkpoint's language model, if that is only a part of it.
+fn language_model_of(fields: &Map<String, Value>) -> Result<Option<Map<String, Value>>, Error> {
     const TIED: &str = "tie_word_embeddings";
     let outer = ConfigJson::new(fields);
-    let Some(text_type) = family::renamed(WITH_TOWERS, outer.require("model_type")?) else { return Ok(fields.clone()) };
+    let Some(text_type) = family::renamed(WITH_TOWERS, outer.require("model_type")?) else { return Ok(None) };
     let mut inner: Map<String, Value> = outer.require("text_config")?;
     inner.entry("model_type").or_insert(text_type.into());
     // Either level may say so. A head that the checkpoint holds is used in any case.
     if outer.get(TIED)? != Some(false) {
         inner.insert(TIED.into(), true.into());
     }
-    Ok(inner)
+    Ok(Some(inner))
 }

@@ -32,7 +32,7 @@ fn pin(mut sum: __m256i) -> __m256i {
 
 #[inline]
 #[target_feature(enable = "avx2,fma")]
-fn add_scaled(sum: __m256, exact: __m256i, weight_scale: __m256, input_scale: f32) -> __m256 {
+pub(super) fn add_scaled(sum: __m256, exact: __m256i, weight_scale: __m256, input_scale: f32) -> __m256 {
     _mm256_fmadd_ps(_mm256_cvtepi32_ps(exact), _mm256_mul_ps(weight_scale, _mm256_set1_ps(input_scale)), sum)
 }
 

@@ -11,6 +11,14 @@ use crate::lanes::{Avx2, Lanes};
 /// All eight rows are read side by side, so fetching runs eight rows ahead, and this much more.
 const EXTRA_LEAD: usize = 2048;
 
+#[inline(always)]
+fn fetch(avx2: Avx2, ahead: &mut *const u8, bytes: usize) {
+    for line in 0..bytes.div_ceil(64) {
+        avx2.prefetch(ahead.wrapping_add(64 * line));
+    }
+    *ahead = ahead.wrapping_add(bytes);
+}
+
 pub(super) fn multiply<F: Layout, const T: usize>(avx2: Avx2, task: Task, inputs: &[Stretch<F>]) {
     let stride = task.stride;
     let stretches = inputs.as_chunks::<T>().0;
@@ -25,14 +33,18 @@ pub(super) fn multiply<F: Layout, const T: usize>(avx2: Avx2, task: Task, inputs
                 for (stretch, inputs) in stretches.iter().enumerate() {
                     let range = stretch * per_stretch..blocks.min((stretch + 1) * per_stretch);
                     for (block, at) in Eight::<F>::blocks(avx2, rows, stride, range).zip(0..per_stretch) {
+                        if T == 1
+                            && let Some(added) = F::multiply_one(block, &inputs[0][at], sums[0][0])
+                        {
+                            fetch(avx2, &mut ahead, group_bytes);
+                            sums[0][0] = added;
+                            continue;
+                        }
                         F::unpack(
                             block,
                             #[inline(always)]
                             |group, weights| {
-                                for line in 0..group_bytes.div_ceil(64) {
-                                    avx2.prefetch(ahead.wrapping_add(64 * line));
-                                }
-                                ahead = ahead.wrapping_add(group_bytes);
+                                fetch(avx2, &mut ahead, group_bytes);
                                 let inputs = std::array::from_fn(|t| &inputs[t][at * F::GROUPS + group]);
                                 Group::accumulate(avx2, [&weights], inputs, &mut sums);
                             },

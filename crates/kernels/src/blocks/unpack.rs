@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::groups::{Full, Group, Halved, Narrow};
+use super::groups::{Full, Group, Halved, Narrow, add_scaled};
+use super::inputs::PairedInput;
 use crate::lanes::Avx2;
 
 pub(super) trait Layout {
@@ -19,6 +20,12 @@ pub(super) trait Layout {
 
     /// Hands `emit` each group of the block with its number, in order.
     fn unpack(block: Eight<Self>, emit: impl FnMut(usize, Self::Group));
+
+    /// For a block of one group that has a shorter way for a single token: `sums` with that token's products added.
+    #[inline(always)]
+    fn multiply_one(_block: Eight<Self>, _input: &<Self::Group as Group>::Input, _sums: __m256) -> Option<__m256> {
+        None
+    }
 }
 
 /// The same block of eight rows.
@@ -236,14 +243,47 @@ macro_rules! unrolled {
     })*};
 }
 
-layout!(Q8_0, 34, 1 x Full, |block, emit| {
-    let mut quads = block.eight_quads(2);
-    for i in 0..8 {
-        // SAFETY: an `Eight` proves the features.
-        quads[i] = unsafe { _mm256_xor_si256(quads[i], _mm256_set1_epi8(-128)) };
+pub(super) struct Q8_0;
+
+impl Layout for Q8_0 {
+    type Group = Full;
+    const BYTES: usize = 34;
+    const GROUPS: usize = 1;
+
+    #[inline(always)]
+    fn unpack(block: Eight<Self>, mut emit: impl FnMut(usize, Full)) {
+        let mut quads = block.eight_quads(2);
+        for i in 0..8 {
+            // SAFETY: an `Eight` proves the features.
+            quads[i] = unsafe { _mm256_xor_si256(quads[i], _mm256_set1_epi8(-128)) };
+        }
+        emit(0, Full { quads, scale: block.halves(0) });
     }
-    emit(0, Full { quads, scale: block.halves(0) });
-});
+
+    /// Multiplies each row where it is, and transposes only the sums, which spares ten shuffles of sixteen.
+    #[inline(always)]
+    fn multiply_one(block: Eight<Self>, input: &PairedInput, sums: __m256) -> Option<__m256> {
+        let halves: [__m128i; 2] = bytemuck::cast(input.quads);
+        // SAFETY: an `Eight` proves the features.
+        unsafe {
+            let mut rows = [_mm256_setzero_si256(); 4];
+            for row in 0..4 {
+                for half in 0..2 {
+                    let stored = _mm256_set_m128i(block.read(row + 4, 2 + 16 * half), block.read(row, 2 + 16 * half));
+                    let from_zero = _mm256_xor_si256(stored, _mm256_set1_epi8(-128));
+                    let words = _mm256_maddubs_epi16(from_zero, _mm256_broadcastsi128_si256(halves[half]));
+                    rows[row] = _mm256_add_epi32(rows[row], _mm256_madd_epi16(words, _mm256_set1_epi16(1)));
+                }
+            }
+            let [a, b, c, d] = rows;
+            let ab = _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let cd = _mm256_add_epi32(_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            let all = _mm256_add_epi32(_mm256_unpacklo_epi64(ab, cd), _mm256_unpackhi_epi64(ab, cd));
+            let exact = _mm256_add_epi32(all, _mm256_set1_epi32(input.less_128));
+            Some(add_scaled(sums, exact, block.halves(0), input.scale))
+        }
+    }
+}
 
 layout!(Q4_0, 18, 1 x Narrow<8, false>, |block, emit| {
     emit(0, Narrow { quads: block.nibbles(2), scale: block.halves(0), offset: Zeroable::zeroed() });

@@ -62,7 +62,7 @@ fn a_sharded_folder_runs_directly_and_again_after_a_change() {
 #[test]
 fn what_would_change_the_result_is_refused_by_name() {
     let models = [
-        (json!({"model_type": "gpt2"}), "runner converts llama, mistral"),
+        (json!({"model_type": "bloom"}), "runner converts llama, mistral"),
         (json!({"hidden_act": "gelu"}), "hidden_act"),
         (json!({"rope_scaling": {"rope_type": "dynamic", "factor": 2}}), "rope_scaling"),
         (json!({"num_attention_heads": 0}), "num_attention_heads"),
@@ -119,6 +119,9 @@ fn adapters_that_llama_cpp_would_misapply_have_a_type_that_it_refuses() {
         ("llama-dora", "llama", "lora-extended"),
         ("added", "mistral", "lora-extended"),
         ("qwen2-embed", "qwen2", "lora-extended"),
+        ("family-mixtral-lora", "family-mixtral", "lora"),
+        ("family-gemma4-lora", "family-gemma4", "lora-extended"),
+        ("family-gemma4-moe-lora", "family-gemma4-moe", "lora-extended"),
     ] {
         let file = Gguf::open(&converted(tiny::folder(adapter), "f32", Some(&tiny::model(model)))).unwrap();
         assert_eq!(file.metadata.require::<&str>("adapter.type").unwrap(), kind);

@@ -37,7 +37,8 @@ fn a_file_that_is_something_else_is_called_by_its_name() {
 #[test]
 fn settings_that_cannot_be_right_are_refused() {
     let cases = [
-        ("qwen2", "general.architecture=str:mamba", "runner runs llama, qwen2, qwen3, t5"),
+        ("qwen2", "general.architecture=str:bloom", "runner runs llama, mistral3, qwen2, qwen3"),
+        ("qwen2", "general.architecture=str:mamba", "has Mamba layers"),
         ("qwen2", "qwen2.attention.head_count=int:0", "head_count is 0"),
         ("qwen2", "qwen2.attention.head_count_kv=int:3", "does not divide"),
         ("qwen2", "qwen2.block_count=int:1", "nothing in this model uses the tensor blk.1"),

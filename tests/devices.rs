@@ -36,7 +36,7 @@ fn tiny_models() {
 
 #[test]
 fn tiny_models_of_other_families_run_there_or_say_that_they_do_not() {
-    hold_within(tolerance(), "families/cases.jsonl", "", 66, &on_device("-ub 100"));
+    hold_within(tolerance(), "families/cases.jsonl", "", 69, &on_device("-ub 100"));
     let device_of =
         |name| on(tiny::model(name), "-p a -n 1").words(&on_device("")).record()["settings"]["device"].take();
     for name in ["family-gemma3", "family-gemma4", "family-granite", "family-ministral3", "family-olmo2", "family-phi3"]

@@ -13,13 +13,13 @@ fn models() -> Vec<String> {
         read_lines(reference(CASES)).iter().map(|case| case["model"].as_str().unwrap().to_owned()).collect();
     names.sort();
     names.dedup();
-    assert_eq!(names.len(), 21);
+    assert_eq!(names.len(), 22);
     names
 }
 
 #[test]
 fn plain_with_an_adapter_and_with_beams() {
-    hold(CASES, "", 66, "");
+    hold(CASES, "", 69, "");
 }
 
 #[test]

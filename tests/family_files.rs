@@ -54,6 +54,7 @@ fn what_would_change_the_result_is_refused_by_name() {
         ("gemma4", json!({"use_bidirectional_attention": "all"}), "use_bidirectional_attention"),
         ("gemma4", json!({"per_layer_config": {"1": {"sliding_window": 3}}}), "per_layer_config"),
         ("gemma4", json!({"num_kv_shared_layers": 3}), "no keys and values to read"),
+        ("mixtral", json!({"rope_scaling": {"rope_type": "linear", "factor": 2}}), "differs from rope_parameters"),
         ("gpt2", json!({"scale_attn_by_inverse_layer_idx": true}), "scale_attn_by_inverse_layer_idx"),
         ("bart", json!({"activation_function": "mish"}), "activation_function"),
         ("marian", json!({"share_encoder_decoder_embeddings": false}), "share_encoder_decoder_embeddings"),
@@ -84,6 +85,31 @@ fn configurations_as_the_first_checkpoints_have_them() {
 
     let lfm2 = tiny::edited("family-lfm2", "config.json", json!({"layer_types": null, "full_attn_idxs": [1]}));
     hold_both("lfm2", &converted_folder(lfm2.path()));
+}
+
+/// The family's checkpoint with other names for its tensors, and these `changes` to its config.json.
+fn with_renamed_tensors(name: &str, changes: serde_json::Value, rename: impl Fn(&str) -> String) -> tempfile::TempDir {
+    let folder = tiny::edited(name, "config.json", changes);
+    let mut tensors = tiny::tensors(name);
+    for (name, ..) in &mut tensors {
+        *name = rename(name);
+    }
+    tiny::save(&folder.path().join("model.safetensors"), &tensors);
+    folder
+}
+
+#[test]
+fn tensors_under_the_names_that_other_versions_save() {
+    let nested = with_renamed_tensors("family-gemma3", json!({}), |name| {
+        let inner = name.strip_prefix("language_model.model.").map(|name| format!("language_model.{name}"));
+        format!("model.language_model.{}", inner.as_deref().unwrap_or(name))
+    });
+    hold_both("gemma3", &converted_folder(nested.path()));
+
+    let only_head = with_renamed_tensors("family-gemma4", json!({}), |name| {
+        name.replace("model.embed_tokens.weight", "lm_head.weight")
+    });
+    hold_both("gemma4", &converted_folder(only_head.path()));
 }
 
 fn fuse_gate_and_up_of_experts(tensors: &mut Tensors) {

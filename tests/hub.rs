@@ -147,6 +147,19 @@ fn safetensors_are_converted_once_and_then_work_offline() {
 }
 
 #[test]
+fn shards_are_fetched_under_either_kind_of_name() {
+    for shard in ["model-00001-of-00001.safetensors", "model.safetensors-00001-of-00001.safetensors"] {
+        let folder = tiny::edited("qwen2", "config.json", json!({}));
+        std::fs::rename(folder.path().join("model.safetensors"), folder.path().join(shard)).unwrap();
+        let places: serde_json::Map<_, _> =
+            tiny::tensors("qwen2").into_iter().map(|(name, ..)| (name, json!(shard))).collect();
+        let index = json!({"weight_map": places}).to_string();
+        std::fs::write(folder.path().join("model.safetensors.index.json"), index).unwrap();
+        assert_eq!(bits(&Hub::with_folder(folder.path()).run("-hf o/r:f32").record()), bits(&local("qwen2")));
+    }
+}
+
+#[test]
 fn a_gguf_is_chosen_by_its_type_and_an_adapter_by_its_id() {
     let hub = Hub::with_gguf(&[("m-BF16.gguf", "qwen3"), ("m-F16.gguf", "mistral"), ("m.Q4_K_M.gguf", "qwen2")]);
     assert_eq!(bits(&hub.run("-hf o/r").record()), bits(&local("qwen2")));

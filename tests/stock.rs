@@ -53,6 +53,23 @@ fn an_unnamed_pre_tokenizer_is_guessed_aloud() {
 }
 
 #[test]
+fn smollm3s_tokenizer_keeps_whole_words_in_a_stock_file() {
+    let tokenize = |pre_tokenizer: &str, is_stock: bool| {
+        let file = rewritten(&real(SMOL, "q8_0"), |metadata, tensors| {
+            metadata.set("tokenizer.ggml.pre", pre_tokenizer);
+            metadata.set("tokenizer.ggml.merges", gguf::Strings::from_iter(["h e"]));
+            if is_stock {
+                metadata.remove("tokenizer.runner.end_token_ids").unwrap();
+            }
+            tensors.clear();
+        });
+        let ids = runner("tokenize --ids -p hello").flag("-m", file.path()).succeeds().stdout;
+        ids.split(',').count()
+    };
+    assert_eq!([tokenize("smaug-bpe", true), tokenize("smaug-bpe", false), tokenize("dbrx", true)], [1, 4, 4]);
+}
+
+#[test]
 fn yarn_attn_factor_means_what_its_source_means_to_transformers() {
     for (name, stored, source) in [("yarn-applied", 1.4f32, "attention_factor"), ("yarn-ignored", 0.878, "attn_factor")]
     {

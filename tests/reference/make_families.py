@@ -60,6 +60,8 @@ MODELS: dict[str, tuple[str, str, Options]] = {
     "gemma4-moe": ("gemma4_text", "gemma", GEMMA4 | dict(
         hidden_size_per_layer_input=0, attention_k_eq_v=True, num_global_key_value_heads=1, enable_moe_block=True,
         num_experts=6, top_k_experts=2, moe_intermediate_size=32)),
+    "gemma4-unified": ("gemma4_unified_text", "gemma", GEMMA4 | dict(
+        attention_k_eq_v=True, num_global_key_value_heads=1)),
     "granite": ("granite", "bytes", GRANITE),
     "granite4": ("granitemoehybrid", "bytes", GRANITE | dict(
         num_local_experts=0, shared_intermediate_size=96, layer_types=["full_attention"] * 3, mamba_n_heads=4,

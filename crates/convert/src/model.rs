@@ -82,6 +82,8 @@ fn settle_embeddings(
 ) -> Result<(), Error> {
     let of_stacks = ["dec", "enc"].map(|stack| format!("{stack}.{EMBEDDING}"));
     let found = tensors.get(EMBEDDING).or(of_stacks.iter().find_map(|name| tensors.get(name))).cloned();
+    // Of two tied tensors, safetensors keeps either one.
+    let found = found.or_else(|| tensors.get(HEAD).filter(|_| checkpoint.is_tied).cloned());
     let embedding = found.ok_or_else(|| json.error("the checkpoint has no token embeddings"))?;
     let Checkpoint { vocabulary, is_tied, .. } = *checkpoint;
     if embedding.shape.get(1) != Some(&vocabulary) {

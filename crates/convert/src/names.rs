@@ -7,8 +7,9 @@ use gguf::names::OMITTED_PARTS;
 use graph::Family;
 
 /// The first word of a path, and what users call the part of a model that it belongs to.
-const TOWERS: [(&str, &str); 7] = [
+const TOWERS: [(&str, &str); 8] = [
     ("vision_tower", "vision tower"),
+    ("vision_embedder", "vision tower"),
     ("vision_model", "vision tower"),
     ("visual", "vision tower"),
     ("multi_modal_projector", "vision tower"),
@@ -36,7 +37,7 @@ pub(crate) struct TextFilter {
 
 impl TextFilter {
     pub fn keeps(&mut self, name: &str) -> bool {
-        let first_word = name.split('.').find(|word| !["base_model", "model"].contains(word));
+        let first_word = name.split('.').find(|word| !["base_model", "model", "language_model"].contains(word));
         if let Some((_, tower)) = TOWERS.iter().find(|(word, _)| Some(*word) == first_word) {
             self.omitted.insert(tower);
             return false;
@@ -61,9 +62,10 @@ pub(crate) struct Located {
 }
 
 pub(crate) fn locate(family: &Family, path: &str) -> Option<Located> {
-    // A model with towers has its language model under one of these, depending on the version.
+    // A model with towers has its language model under one of these, depending on the version. Some versions
+    // repeat the word each time that they save it.
     let path = match path.strip_prefix("model.language_model.") {
-        Some(inner) => format!("model.{inner}"),
+        Some(inner) => format!("model.{}", inner.trim_start_matches("language_model.")),
         None => path.strip_prefix("language_model.").unwrap_or(path).into(),
     };
     if let Some((before, after)) = path.split_once(".experts.")

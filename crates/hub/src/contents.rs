@@ -37,8 +37,11 @@ impl Repo {
                 return Some(vec![name]);
             }
             let (stem, ending) = name.split_once('.')?;
-            let is_shard =
-                |file: &str| file.starts_with(&format!("{stem}-")) && file.ends_with(ending) && !file.contains('/');
+            // Most shards are called `model-00001-of-00002.safetensors`, and some `model.safetensors-00001-of-...`.
+            let starts = [format!("{stem}-"), format!("{name}-")];
+            let is_shard = |file: &str| {
+                starts.iter().any(|start| file.starts_with(start)) && file.ends_with(ending) && !file.contains('/')
+            };
             let index = format!("{name}.index.json");
             if self.has(&index) {
                 return Some(

@@ -13,6 +13,8 @@ pub(crate) struct Bpe {
     /// "left right", in order of rank.
     merges: Index,
     compose: bool,
+    /// Whether a word that is a token stays whole, whatever the merges would make of it.
+    ignores_merges: bool,
     /// The pre-tokenizer's name, if the file does not give it.
     pub guessed_name: Option<&'static str>,
 }
@@ -43,9 +45,14 @@ impl Bpe {
         let stored_name = metadata.get("tokenizer.ggml.pre")?.filter(|name| !["", "default"].contains(name));
         let guess = guess_name(|piece| vocabulary.pieces.find(piece).is_some());
         let name = stored_name.unwrap_or(guess);
+        let pre_tokenizer = PreTokenizer::named(name)?;
+        // llama.cpp's converter gives this name to Llama 3's tokenizer without BOS, as SmolLM3 has it. Ours, which
+        // always lists the end tokens, gives it to one that does merge every word.
+        let is_llama3_without_bos = name == "smaug-bpe" && metadata.get::<Vec<Token>>(keys::END_TOKENS)?.is_none();
         Ok(Self {
             guessed_name: stored_name.is_none().then_some(guess),
-            pre_tokenizer: PreTokenizer::named(name)?,
+            ignores_merges: pre_tokenizer.keeps_whole_words() || is_llama3_without_bos,
+            pre_tokenizer,
             merges: Index::new(metadata.require::<&Strings>("tokenizer.ggml.merges")?.clone()),
             compose: metadata.get(keys::NFC)?.unwrap_or(name.contains("qwen")),
         })
@@ -56,7 +63,7 @@ impl Bpe {
         let mut key = String::new();
         self.pre_tokenizer.split(composed.as_deref().unwrap_or(text), &mut |word| {
             let mut spelled: String = word.bytes().map(character_for).collect();
-            if let Some(token) = vocabulary.ordinary(&spelled).filter(|_| self.pre_tokenizer.keeps_whole_words()) {
+            if let Some(token) = vocabulary.ordinary(&spelled).filter(|_| self.ignores_merges) {
                 return out.push(token);
             }
             // transformers drops the few bytes that a vocabulary has no token for.

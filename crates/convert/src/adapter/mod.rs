@@ -39,8 +39,10 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
             if !is_copy {
                 let is_on_tied_end = base.is_tied && (part.is_on_embeddings() || part.name == "output");
                 let is_on_one_stack = part.is_on_embeddings() && part.name != "token_embd";
-                is_beyond_llama_cpp |=
-                    !matches!(part.role, Role::A | Role::TableA | Role::B) || is_on_tied_end || is_on_one_stack;
+                is_beyond_llama_cpp |= !matches!(part.role, Role::A | Role::TableA | Role::B)
+                    || is_on_tied_end
+                    || is_on_one_stack
+                    || base.family.is_misadapted_by_llama_cpp(&part.name);
                 items.push(item);
             }
         }

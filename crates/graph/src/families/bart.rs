@@ -36,6 +36,7 @@ pub(super) const BART: Family = Family {
     tensor_name,
     treatment: |_, _| Ok(Treatment::Plain),
     reorder: None,
+    misadapted_by_llama_cpp: &[],
     build: |loader| build(loader, Kind::Bart),
 };
 

@@ -30,6 +30,8 @@ pub struct Family {
     pub(crate) treatment: fn(&Settings, &str) -> Result<Treatment, Error>,
     /// See [`Family::order`]. RoPE's reordering needs none of this.
     pub(crate) reorder: Option<Reorder>,
+    /// The endings of the modules' names in GGUF on which llama.cpp gets a plain LoRA adapter wrong.
+    pub(crate) misadapted_by_llama_cpp: &'static [&'static str],
     /// Builds the network from a GGUF file's settings and tensors.
     pub(crate) build: fn(&mut Loader) -> Result<Network, Error>,
 }
@@ -104,6 +106,11 @@ impl Family {
     /// The GGUF name of one of transformers' modules, both without `.weight`. An expert's number is spelled `*`.
     pub fn tensor_name(&self, module: &str) -> Option<String> {
         (self.tensor_name)(module)
+    }
+
+    /// Whether llama.cpp would take LoRA factors for the module that GGUF calls `name`, and compute something else.
+    pub fn is_misadapted_by_llama_cpp(&self, name: &str) -> bool {
+        self.misadapted_by_llama_cpp.iter().any(|ending| name.ends_with(ending))
     }
 
     /// How a model with this `metadata` holds the tensor that GGUF calls `name`.

@@ -31,6 +31,7 @@ pub(super) const GEMMA3: Family = Family {
     tensor_name: |module| tensor_name(module, NORM_NAMES),
     treatment: |_, name| Ok(if name.ends_with("_norm.weight") { Treatment::PlusOne } else { Treatment::Plain }),
     reorder: None,
+    misadapted_by_llama_cpp: &[],
     build,
 };
 

@@ -24,9 +24,14 @@ pub(super) const GEMMA4: Family = Family {
     read_config: gemma4_config::read_config,
     tensor_name: |module| tensor_name(module, &[NAMES, gemma3::NORM_NAMES].concat()),
     treatment,
+    // It leaves out the first one's factors, and the second one's scale for each expert.
+    misadapted_by_llama_cpp: &["per_layer_model_proj", "ffn_down_exps"],
     build,
     ..gemma3::GEMMA3
 };
+
+pub(super) const GEMMA4_UNIFIED: Family =
+    Family { model_types: &["gemma4_unified_text"], defaults: gemma4_config::UNIFIED_DEFAULTS, ..GEMMA4 };
 
 const NAMES: &[(&str, &str)] = &[
     ("model.embed_tokens_per_layer", "per_layer_token_embd"),

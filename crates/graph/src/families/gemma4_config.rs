@@ -17,6 +17,11 @@ pub(super) const DEFAULTS: &str = r#"{"num_attention_heads": 8, "num_key_value_h
     "hidden_size_per_layer_input": 256, "num_kv_shared_layers": 0, "rope_local_base_freq": 1e4, "rope_parameters":
     {"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}}"#;
 
+pub(super) const UNIFIED_DEFAULTS: &str = r#"{"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
+    "global_head_dim": 512, "max_position_embeddings": 262144, "tie_word_embeddings": true, "sliding_window": 1024,
+    "num_kv_shared_layers": 0, "rope_local_base_freq": 1e4, "rope_parameters":
+    {"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}}"#;
+
 /// The heads of the blocks with full attention, where they differ from the others'.
 #[derive(Clone, Copy, Default, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]

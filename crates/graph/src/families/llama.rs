@@ -23,6 +23,7 @@ pub(super) const LLAMA: Family = Family {
     tensor_name: |module| tensor_name(module, MIXTRAL_NAMES),
     treatment: |_, _| Ok(Treatment::Plain),
     reorder: None,
+    misadapted_by_llama_cpp: &[],
     build,
 };
 

@@ -44,6 +44,7 @@ const FAMILIES: &[Family] = &[
     qwen35::QWEN35_MOE,
     gemma3::GEMMA3,
     gemma4::GEMMA4,
+    gemma4::GEMMA4_UNIFIED,
     granite::GRANITE,
     granite::GRANITE4,
     granite::GRANITE_MOE,
@@ -62,6 +63,7 @@ const FAMILIES: &[Family] = &[
 const WITH_TOWERS: &[(&str, &str)] = &[
     ("gemma3", "gemma3_text"),
     ("gemma4", "gemma4_text"),
+    ("gemma4_unified", "gemma4_unified_text"),
     ("lfm2_vl", "lfm2"),
     ("mistral3", "mistral"),
     ("qwen3_5", "qwen3_5_text"),

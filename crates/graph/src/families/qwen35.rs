@@ -30,6 +30,7 @@ pub(super) const QWEN35: Family = Family {
     tensor_name: |module| tensor_name(module, NAMES),
     treatment,
     reorder: Some(tile_value_heads),
+    misadapted_by_llama_cpp: &[],
     build,
 };
 

@@ -23,6 +23,11 @@ impl<'a> RopeConfig<'a> {
     pub fn new(json: &ConfigJson<'a>) -> Result<Self, Error> {
         // transformers 5 renamed the section, and moved the base into it.
         let key = if json.is_set("rope_parameters") { "rope_parameters" } else { "rope_scaling" };
+        // Given both, it takes the older section and forgets the base, which nobody means.
+        if json.is_set("rope_scaling") && json.raw("rope_scaling") != json.raw(key) {
+            let problem = "rope_scaling differs from rope_parameters; move its settings there, and delete it";
+            return Err(Error::Config(problem.into()));
+        }
         Ok(Self { json: *json, section: json.section(key)?, key, may_be_partial: false, takes_mscale: false })
     }
 

@@ -25,6 +25,7 @@ pub(super) const T5: Family = Family {
     tensor_name,
     treatment: |_, name| Ok(if name.ends_with("ffn_down.weight") { Treatment::WideInputs } else { Treatment::Plain }),
     reorder: None,
+    misadapted_by_llama_cpp: &[],
     build,
 };
 

@@ -2,12 +2,13 @@
 """Measure the figures of docs/performance.md: runner beside llama.cpp and CTranslate2, taking turns.
 
 Models are converted into --models unless they are there already. Standard library only; the CTranslate2 jobs run
-when --ct2-python names a Python that has ctranslate2 and transformers.
+when --ct2-python names a Python that has ctranslate2 and transformers, and lm-eval's with --lm-eval-python.
 """
 
 import argparse
 import json
 import os
+import random
 import re
 import statistics
 import subprocess
@@ -46,6 +47,21 @@ length = int(tokens)
 translator.translate_batch(sources, beam_size=int(beams), min_decoding_length=length, max_decoding_length=length)
 print(time.perf_counter() - began)
 """
+LM_EVAL = """
+import json, sys, time, torch
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+repository, threads, labels, *prompts = sys.argv[1:]
+torch.set_num_threads(int(threads))
+model = HFLM(repository, device="cpu", dtype="float32", batch_size=8)
+requests = [Instance("loglikelihood", {}, (prompt, f" {label}"), 0) for prompt in prompts for label in json.loads(labels)]
+began = time.perf_counter()
+model.loglikelihood(requests)
+print(time.perf_counter() - began)
+"""
+LABELS = ["billing", "shipping", "returns", "technical support", "account", "sales", "feedback", "something else"]
+# lm-eval shares nothing between rows, so it is timed on a part of them.
+LABELLED_ROWS, ROWS_FOR_LM_EVAL = 200, 16
 
 
 @dataclass(frozen=True)
@@ -136,6 +152,31 @@ class Bench:
             return Job(label, "CTranslate2", ctranslate2, ours)
         return Job(label, "llama.cpp", llama, ours)
 
+    def labelling(self, is_against_lm_eval: bool) -> Job:
+        """Rows of about 30 tokens behind an instruction of 150, against lm-eval or against their prompts alone."""
+        words, draw = ARTICLE.split(), random.Random(1)
+        instruction = f"{' '.join(words[:108])}\nName the team for each ticket: {', '.join(LABELS)}.\n"
+        prompts = [f"{instruction}Ticket: {' '.join(draw.sample(words, 24))}\nTeam:" for _ in range(LABELLED_ROWS)]
+
+        def ours(*command: object) -> Run:
+            with tempfile.NamedTemporaryFile("w") as rows:
+                for prompt in prompts:
+                    rows.write(json.dumps({"prompt": prompt, "completion": f" {LABELS[0]}"}) + "\n")
+                rows.flush()
+                return run(self.args.runner, *command, rows.name, *self.model_flags(SMALL))
+
+        def lm_eval() -> Run:
+            arguments = [listed(SMALL)[0], self.args.threads, json.dumps(LABELS), *prompts[:ROWS_FOR_LM_EVAL]]
+            seconds = float(run(self.args.lm_eval_python, "-c", LM_EVAL, *arguments).stdout.split()[-1])
+            return Run(seconds * LABELLED_ROWS / ROWS_FOR_LM_EVAL)
+
+        def label() -> Run:
+            return ours("eval", "--labels", ",".join(LABELS))
+
+        if is_against_lm_eval:
+            return Job("Labelling 200 rows", "lm-eval", lm_eval, label)
+        return Job("Labelling 200 rows", "its prompts alone", lambda: ours("-n", 1, "--temp", 0, "--batch"), label)
+
     def passes(self, label: str, name: str, prompt: int, tokens: int) -> Job:
         """Warm passes alone, from each program's own benchmark: a prompt, or else single tokens."""
 
@@ -185,6 +226,9 @@ class Bench:
         yield self.single("Speculation, free text", SMALL, chat("Tell me a story about a lighthouse."), 100, "auto")
         yield self.batch("Batch of 16, 360M Q8_0", SMALL, snippets[:16], 32)
         yield self.single("T5 summary", T5, f"summarize: {ARTICLE}", 48)
+        yield self.labelling(False)
+        if self.args.lm_eval_python:
+            yield self.labelling(True)
         for label, name in FAMILIES.items():
             # About 500 tokens, with the small vocabulary of the random models or with a real one.
             prompt = (ARTICLE * 3)[: 950 if name in random_models.CONFIGS else 2000]
@@ -224,6 +268,7 @@ def main() -> None:
     parser.add_argument("--runner", type=Path, default=ROOT / "target/release/runner")
     parser.add_argument("--models", type=Path, default=ROOT / "target/models")
     parser.add_argument("--ct2-python", type=Path)
+    parser.add_argument("--lm-eval-python", type=Path)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--gpu-layers", type=int, default=0)
     parser.add_argument("--runs", type=int, default=5)

@@ -148,7 +148,7 @@ fn templates_that_fill_memory_end_the_batch_after_its_earlier_rows_and_a_resume_
 #[test]
 fn only_a_likely_slip_is_taken_for_a_setting() {
     let own = "step speed chart shop spec_id samples present seasoning y_predict bos_token stock team text chats";
-    let slips = ["sede", "Stop", "stops", "tmep", "top-p", "topk", "temperatur", "n_predcit", "max_tokens", "num_beam"];
+    let slips = ["sede", "Stop", "stops", "tmep", "top-p", "topk", "temperatur", "n_predcit", "max_token", "num_beam"];
     let meta: serde_json::Map<_, _> = own.split(' ').map(|key| (key.into(), json!(1))).collect();
     let mut rows = vec![Value::from(meta.clone())];
     rows.extend(slips.map(|key| json!({key: 1})));

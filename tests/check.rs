@@ -20,7 +20,10 @@ fn update_records_values_and_keeps_comments() {
     let path = suite(folder.path(), cases);
     let failed = runner("check").arg(&path).fails(3, "2 of 2 cases failed").stdout;
     assert!(failed.contains("expects nothing") && failed.contains("- \"wrong\""), "{failed}");
-    runner("check --update").arg(&path).succeeds();
+    assert!(failed.contains("the text is \""), "{failed}");
+    let changes = runner("check --update").arg(&path).succeeds().stdout;
+    assert!(changes.contains("recorded the text \"") && changes.contains("- \"wrong\""), "{changes}");
+    assert!(!runner("check --update").arg(&path).succeeds().stdout.contains("updated"));
     let updated = std::fs::read_to_string(&path).unwrap();
     assert!(
         ["# Top comment", "# short", "# Why", "\" # kept", "expect.tokens = ["]
@@ -29,6 +32,7 @@ fn update_records_values_and_keeps_comments() {
         "{updated}"
     );
     assert!(runner("check").arg(&path).succeeds().stdout.ends_with("2 passed, 0 failed\n"));
+    runner("check --no-lora").arg(&path).fails(3, "1 of 2 cases failed");
     runner("check").arg(&path).flag("-m", converted(tiny::folder("llama"), "q4_0", None)).exits(3);
 }
 

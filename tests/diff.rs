@@ -90,3 +90,11 @@ fn a_setting_is_the_cause_only_if_applying_it_gives_the_other_output() {
     let report = start().words("-l 70+50").exits(3).stdout;
     assert!(report.starts_with("cause: the settings: logit_bias") && !report.contains("and: "), "{report}");
 }
+
+#[test]
+fn a_record_with_its_likeliest_tokens_can_be_compared() {
+    let flags = "-p hi -n 3 --temp 0";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, on(tiny::model("llama"), flags).words("--top-logprobs 3").record().to_string()).unwrap();
+    runner("diff").words(flags).flag("-m", tiny::model("llama")).flag("--record", file.path()).succeeds();
+}

@@ -12,7 +12,7 @@ const ONLY_FOR_SPEED: &str = "--threads --ubatch-size --batch-size --no-kv-cache
 /// These matter only to the hub, whose tests cover them, or only print.
 const TESTED_ELSEWHERE: &str = "--hf-token --offline --log-disable --help --version";
 /// Every way to run a command, with the flags that ask for what it does anyway, or that change nothing that it reports.
-const COMMANDS: [(&str, &str); 11] = [
+const COMMANDS: [(&str, &str); 12] = [
     ("-m llama.gguf -p a\\nb --ctx-size 40 -s 1", ""),
     ("-m llama.gguf --batch rows.jsonl --ctx-size 40 -s 1", "--json"),
     (
@@ -20,6 +20,7 @@ const COMMANDS: [(&str, &str); 11] = [
         "--conversation --chat --interactive --interactive-first",
     ),
     ("diff -m llama.gguf -p a\\nb -n 12 --ctx-size 40 -s 1 --vs", "--vs --logprobs --special"),
+    ("eval answers.jsonl -m llama.gguf -n 12 --ctx-size 40 --temp 0.8 -s 1 -o out.jsonl", ""),
     ("check suite.toml", ""),
     ("perplexity -m llama.gguf -f text.txt -c 8", ""),
     (
@@ -48,6 +49,23 @@ const TRIALS: &str = "
     --override-kv llama.block_count=int:0
     --lora adapter
     --lora-scaled adapter:0.5
+    --lora adapter | --no-lora
+    --tools [{}]
+    --continue-final-message
+    --top-logprobs 2
+    --prompt-logprobs
+    --continuation other
+    --template {{prompt}}.
+    --template-file other.txt
+    --fields text
+    --expect other
+    --labels a,b
+    --vs
+    --records absent.jsonl
+    --min accuracy=1
+    --max loss=0
+    --report out.xml
+    --output old.jsonl
     --model-draft absent.gguf
     --device CPU | --n-gpu-layers 1
     --device absent
@@ -158,6 +176,7 @@ fn write_files(folder: &Path) {
     let case = "[[case]]\nname = 'a'\nprompt = 'a b c'\nn_predict = 4\nexpect.logprobs = []\nexpect.tolerance = 0\n";
     for (name, text) in [
         ("rows.jsonl", "{\"prompt\": \"a\"}\n"),
+        ("answers.jsonl", "{\"prompt\": \"a\\nb\", \"completion\": \" b\"}\n"),
         ("other.jsonl", "{\"prompt\": \"b\"}\n"),
         ("text.txt", "The harbour at the end of the road, and the boats in it."),
         ("other.txt", "other {{ 7 }} text, of some length"),

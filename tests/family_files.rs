@@ -6,7 +6,7 @@ use gguf::TensorInfo;
 use serde_json::json;
 
 use crate::common::cases::{case, hold_one};
-use crate::common::rewrite::{Tensors, rewritten};
+use crate::common::rewrite::{fuse_gate_and_up_of_experts, rewritten};
 use crate::common::*;
 
 const CASES: &str = "families/cases.jsonl";
@@ -110,18 +110,6 @@ fn tensors_under_the_names_that_other_versions_save() {
         name.replace("model.embed_tokens.weight", "lm_head.weight")
     });
     hold_both("gemma4", &converted_folder(only_head.path()));
-}
-
-fn fuse_gate_and_up_of_experts(tensors: &mut Tensors) {
-    while let Some(index) = tensors.iter().position(|(info, _)| info.name.contains("ffn_gate_exps")) {
-        let (info, gates) = tensors.remove(index);
-        let up_name = info.name.replace("gate", "up");
-        let (_, ups) = tensors.remove(tensors.iter().position(|(info, _)| info.name == up_name).unwrap());
-        let size = gates.len() / info.shape[2];
-        let data = gates.chunks(size).zip(ups.chunks(size)).flat_map(|(gate, up)| [gate, up].concat()).collect();
-        let shape = vec![info.shape[0], 2 * info.shape[1], info.shape[2]];
-        tensors.push((TensorInfo { name: info.name.replace("gate", "gate_up"), shape, ..info }, data));
-    }
 }
 
 #[test]

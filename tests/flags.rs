@@ -92,3 +92,27 @@ fn rope_flags_stand_for_metadata() {
     assert_eq!(bits(&start().words("--rope-freq-scale 0.25").record()), bits(&stored));
     assert_eq!(bits(&start().words("--override-kv llama.rope.scaling.factor=float:1").record()), bits(&unscaled));
 }
+
+#[test]
+fn an_error_names_the_mistake_and_what_to_write() {
+    let unknown = runner("-m a.gguf --temprature 0.5 -p hi").fails(2, "--temprature");
+    assert!(!unknown.stderr.contains("0.5"), "{}", unknown.stderr);
+    runner("-m some-owner/some-model -p hi").fails(1, "write -hf some-owner/some-model");
+}
+
+#[test]
+fn an_adapter_alone_finds_its_base_and_says_which() {
+    let base = tiny::folder("llama");
+    let adapter =
+        tiny::edited("llama-lora", "adapter_config.json", serde_json::json!({"base_model_name_or_path": base}));
+    let command = |words: &str| runner(words).words("-p hi -n 4 -s 1").flag("--lora", adapter.path());
+    command("").fails(0, &format!("using the base model {}", base.display()));
+    assert_eq!(bits(&command("").record()), bits(&command("").flag("-m", &base).record()));
+    command("diff").words("--vs --no-lora").exits(3);
+
+    let nameless = converted(adapter.path(), "f32", Some(&tiny::model("llama")));
+    runner("-p hi").flag("--lora", nameless).fails(1, "does not name its base model");
+    let elsewhere = serde_json::json!({"base_model_name_or_path": "/absent/base"});
+    let moved = tiny::edited("llama-lora", "adapter_config.json", elsewhere);
+    runner("-p hi").flag("--lora", moved.path()).fails(1, "/absent/base is not on this machine");
+}

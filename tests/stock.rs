@@ -1,28 +1,11 @@
 //! GGUF files as llama.cpp's converter writes them.
 
+use gguf::Strings;
 use gguf::names::GENERATION_CONFIG;
-use gguf::{Strings, TensorInfo};
 
 use crate::common::cases::{case, hold_one};
-use crate::common::rewrite::{Tensors, rewritten};
+use crate::common::rewrite::{fuse_queries_keys_and_values, rewritten};
 use crate::common::*;
-
-fn fuse_queries_keys_and_values(tensors: &mut Tensors) {
-    while let Some(query) =
-        tensors.iter().find(|(info, _)| info.name.contains(".attn_q.")).map(|(info, _)| info.clone())
-    {
-        let mut fused = TensorInfo { name: query.name.replace(".attn_q.", ".attn_qkv."), ..query.clone() };
-        let mut data = Vec::new();
-        *fused.shape.last_mut().unwrap() = 0;
-        for part in [".attn_q.", ".attn_k.", ".attn_v."] {
-            let name = query.name.replace(".attn_q.", part);
-            let (info, bytes) = tensors.remove(tensors.iter().position(|(info, _)| info.name == name).unwrap());
-            *fused.shape.last_mut().unwrap() += info.shape.last().unwrap();
-            data.extend(bytes);
-        }
-        tensors.push((fused, data));
-    }
-}
 
 #[test]
 fn a_fused_qkv_gives_the_same_bits_with_biases_and_adapters() {

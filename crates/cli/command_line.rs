@@ -6,18 +6,19 @@ use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::args::{RunArgs, compat};
-use crate::commands::{bench, check, completions, convert, diff, generate, inspect, perplexity, tokenize};
+use crate::commands::{bench, check, completions, convert, diff, eval, generate, inspect, perplexity, tokenize};
 use crate::exit::{self, Exit};
 use crate::{files, log};
 
 const EXAMPLES: &str = "\
-Runs Llama-family and T5 models, with LoRA adapters, and gives the tokens that transformers gives.
+Runs language models and encoder-decoders, with LoRA adapters, and gives the tokens that transformers gives.
 
 Examples:
   runner -hf google/flan-t5-small -p \"translate English to German: The house is wonderful.\"
   runner -m model.gguf --lora adapter.gguf -p \"Once upon a time\" -n 64 --temp 0
   runner -m model.gguf -cnv
   runner -m model.gguf --batch prompts.jsonl -o results.jsonl
+  runner eval test.csv --lora tuned/ --template 'Ticket: {{ body }}' --chat --expect team --labels auto --vs --no-lora
   runner convert my-finetune/ -o model.gguf --outtype q8_0";
 
 const EXIT_CODES: &str = "\
@@ -39,8 +40,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Convert a Hugging Face model or a PEFT adapter to GGUF, or a GGUF to another type
+    /// Convert a model or an adapter to GGUF or to another type, or merge adapters into a model
     Convert(convert::Args),
+    /// Measure how often a model is right on your rows, and compare checkpoints and quantisations
+    Eval(Box<eval::Args>),
     /// Run a suite of smoke tests
     Check(check::Args),
     /// Say why two set-ups, or one and transformers, give different output
@@ -102,6 +105,13 @@ fn parse_diff(words: Vec<OsString>) -> Result<(Box<diff::Args>, ArgMatches)> {
     Ok((args, matches))
 }
 
+/// The same for `eval`, and each of its set-ups.
+fn parse_eval(words: Vec<OsString>) -> Result<(Box<eval::Args>, ArgMatches)> {
+    let Parsed { cli, matches, .. } = parse(words)?;
+    let Some(Command::Eval(args)) = cli.command else { unreachable!("the words begin with eval") };
+    Ok((args, matches))
+}
+
 pub fn run(words: Vec<OsString>) -> Result<()> {
     let Parsed { cli, matches, words } = parse(words)?;
     ggml::check_cpu()?;
@@ -110,6 +120,7 @@ pub fn run(words: Vec<OsString>) -> Result<()> {
     match cli.command {
         None => generate::run(&cli.run, &matches),
         Some(Command::Convert(args)) => convert::run(&args),
+        Some(Command::Eval(_)) => eval::run(&words, parse_eval),
         Some(Command::Check(args)) => check::run(&args),
         Some(Command::Diff(_)) => diff::run(&words, parse_diff),
         Some(Command::Tokenize(args)) => tokenize::run(&args),

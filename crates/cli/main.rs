@@ -6,6 +6,7 @@ mod log;
 mod args;
 mod command_line;
 mod commands;
+mod data_file;
 mod exit;
 mod explain;
 mod files;
@@ -13,6 +14,7 @@ mod foreground;
 mod observer;
 mod rows;
 mod signals;
+mod sink;
 mod spelling;
 
 #[global_allocator]

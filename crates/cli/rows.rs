@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use dataset::Entry;
 use engine::{AdapterChoice, Engine, JsonRow, PartialSettings, Row, Setting};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,6 +13,21 @@ use crate::files;
 /// The seed for a row or a check case called `name`. Stored outputs depend on it, so it must not change.
 pub fn derive_seed(base: u32, name: &str) -> u32 {
     base.wrapping_add(xxh3_64(name.as_bytes()) as u32)
+}
+
+/// The base of rows' seeds, if `-s` gives one.
+pub fn base_seed(flag: i64) -> Option<u32> {
+    u64::try_from(flag).ok().map(|seed| (seed ^ seed >> 32) as u32)
+}
+
+/// Gives `row` its id, and a seed that depends on nothing but that and `base_seed`, unless it has its own.
+pub fn identify(row: &mut Row, entry: &Entry, base_seed: u32) {
+    // The ordinal and not the line number, so that blank lines change nothing.
+    let name = entry.own_id().map_or(entry.ordinal.to_string(), |id| id.to_string());
+    row.id = entry.id();
+    // -s is the base of the rows' seeds, and not the seed of each.
+    row.settings.seed.get_or_insert(-1);
+    row.fallback_seed = Some(derive_seed(base_seed, &name));
 }
 
 /// Reads the files of the row's settings from `folder`, and opens its adapters.

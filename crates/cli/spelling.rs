@@ -6,6 +6,7 @@ pub fn as_flag(setting: Setting) -> String {
     match setting {
         Setting::NPredict => "-n".into(),
         Setting::CtxSize => "-c".into(),
+        Setting::Continuations => "--continuation".into(),
         _ => format!("--{}", setting.name().replace('_', "-")),
     }
 }

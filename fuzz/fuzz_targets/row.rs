@@ -1,11 +1,23 @@
 #![no_main]
 
-use engine::{JsonRow, PartialSettings, SettingLayers, parse_object};
+use dataset::{Answers, Format, Recipe};
+use engine::{PartialSettings, SettingLayers};
 
-libfuzzer_sys::fuzz_target!(|line: &str| {
-    for line in [line.into(), format!("{{\"lora\": {line}}}"), format!("{{\"messages\": [{{{line}}}]}}")] {
-        let row = parse_object(&line).and_then(JsonRow::new);
-        let settings = row.and_then(|row| PartialSettings::from_json(&row.settings));
-        let _ = settings.and_then(|settings| SettingLayers::default().resolve(&settings));
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let recipe = Recipe::new(None, Answers::None).expect("there is no template to fail");
+    let files = [
+        (Format::Json, text.into()),
+        (Format::Json, format!("{{\"lora\": {text}}}")),
+        (Format::Json, format!("{{\"messages\": [{{{text}}}]}}")),
+        (Format::Csv, format!("id,prompt{text}")),
+    ];
+    for (format, file) in files {
+        let _ = dataset::read(file.as_bytes(), format, &recipe.needed_columns(), |entry| {
+            if let Ok(row) = recipe.make(&entry, true).row {
+                let settings = PartialSettings::from_json(&row.settings);
+                let _ = settings.and_then(|settings| SettingLayers::default().resolve(&settings));
+            }
+            true
+        });
     }
 });

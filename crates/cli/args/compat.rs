@@ -94,9 +94,11 @@ pub fn translate(command: &Command, words: Vec<OsString>) -> Result<Vec<OsString
     let command = words.get(1).and_then(|name| command.find_subcommand(name)).unwrap_or(command);
     let mut words = words.into_iter().peekable();
     let mut out = Vec::from_iter(words.next());
+    // What follows an unknown flag may be its value, and clap's error names the flag itself.
+    let mut has_unknown_flag = false;
     while let Some(word) = words.next() {
         let Some(text) = word.to_str().filter(|text| text.starts_with('-') && text.len() > 1) else {
-            if command.has_subcommands() && out.len() > 1 {
+            if command.has_subcommands() && out.len() > 1 && !has_unknown_flag {
                 return Err(usage(format!(
                     "{word:?} belongs to no flag; quote a value that has spaces, and write numbers as 0.5"
                 )));
@@ -130,6 +132,10 @@ pub fn translate(command: &Command, words: Vec<OsString>) -> Result<Vec<OsString
                 }
             }
             out.push(joined);
+            let takes_several = argument.get_num_args().is_some_and(|count| count.max_values() > 1);
+            while let Some(value) = words.next_if(|next| takes_several && !next.as_encoded_bytes().starts_with(b"-")) {
+                out.push(OsString::from_iter([format!("--{long}=").into(), value]));
+            }
         } else if let Some((_, advice)) = REFUSED.iter().find(|(flags, _)| lists(flags, &flag)) {
             return Err(usage(format!("{flag} is not supported: {advice}")));
         } else if let Some(kind) = IGNORED.iter().position(|flags| lists(flags, &flag)) {
@@ -148,6 +154,7 @@ pub fn translate(command: &Command, words: Vec<OsString>) -> Result<Vec<OsString
             let hint = find(command, &format!("-{flag}")).map_or("see --help".into(), |_| format!("write -{flag}"));
             return Err(usage(format!("there is no flag {flag}; {hint}")));
         } else {
+            has_unknown_flag = true;
             out.push(word);
         }
     }

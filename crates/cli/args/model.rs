@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum, value_parser};
 use engine::{Builder, DeviceChoice, Engine, Precision};
 use ggml::Device;
 
+use super::adapters::{AdapterArgs, ScaledAdapter};
 use super::rope::RopeArgs;
 use super::source::{SourceArgs, from_variable};
 use crate::exit::usage;
@@ -42,12 +43,14 @@ pub struct ModelArgs {
     /// Compute the whole sequence again for every token
     #[arg(long)]
     pub no_kv_cache: bool,
-    /// A GGUF adapter, a PEFT folder or a hub id; may be repeated
-    #[arg(long, value_name = "ADAPTER", help_heading = "Adapters")]
-    pub lora: Vec<PathBuf>,
-    /// An adapter with a strength, also written ADAPTER SCALE
-    #[arg(long, value_name = "ADAPTER:SCALE", help_heading = "Adapters")]
-    pub lora_scaled: Vec<String>,
+    #[command(flatten)]
+    pub adapters: AdapterArgs,
+    /// Leave out the adapters that earlier flags or a suite name
+    #[arg(long, overrides_with_all = ["lora", "lora_scaled"], help_heading = "Adapters")]
+    pub no_lora: bool,
+    /// The adapter that names the model if nothing else does, where that is no longer one of `adapters`.
+    #[arg(skip)]
+    pub base_of: Option<PathBuf>,
     /// A smaller model with the same vocabulary, to guess tokens with
     #[arg(long, value_name = "PATH", env = "LLAMA_ARG_MODEL_DRAFT", help_heading = "Speculation")]
     pub model_draft: Option<PathBuf>,
@@ -79,26 +82,27 @@ impl CacheType {
     }
 }
 
-struct ScaledAdapter {
-    path: PathBuf,
-    scale: f32,
-}
-
-impl ScaledAdapter {
-    fn parse(text: &str) -> Option<Self> {
-        let (path, scale) = text.rsplit_once(':')?;
-        let scale = scale.parse().ok().filter(|scale: &f32| scale.is_finite())?;
-        Some(Self { path: path.into(), scale })
-    }
-}
-
 impl ModelArgs {
+    /// The adapter whose base model is taken if no model is named.
+    pub fn adapter_naming_base(&self) -> Result<Option<PathBuf>> {
+        let first = self.adapters.list()?.into_iter().next();
+        Ok(first.map(|adapter| adapter.path).or(self.base_of.clone()))
+    }
+
+    /// Refuses flags that name no model, or two.
+    pub fn check_names_model(&self) -> Result<()> {
+        if self.source.is_named() || self.adapter_naming_base()?.is_none() {
+            self.source.name()?;
+        }
+        Ok(())
+    }
+
     /// Opens the model, and says how to load it.
     pub fn builder(&self) -> Result<Builder> {
         // Wrong usage comes before a download.
-        let adapters = self.adapters()?;
+        let adapters = self.adapters.list()?;
         self.rope.overrides()?;
-        let mut file = self.source.open()?;
+        let mut file = self.source.open_or_base_of(self.adapter_naming_base()?.as_deref())?;
         self.rope.apply(&mut file)?;
 
         let mut builder = Engine::builder_for(file)
@@ -149,29 +153,5 @@ impl ModelArgs {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Commas separate adapters, as in llama.cpp, unless they are part of a path that exists.
-    fn adapters(&self) -> Result<Vec<ScaledAdapter>> {
-        let mut adapters = Vec::new();
-        for path in &self.lora {
-            match path.to_str() {
-                Some(list) if !path.exists() => {
-                    adapters.extend(list.split(',').map(|path| ScaledAdapter { path: path.into(), scale: 1.0 }));
-                }
-                _ => adapters.push(ScaledAdapter { path: path.clone(), scale: 1.0 }),
-            }
-        }
-        for text in &self.lora_scaled {
-            if let Some(whole) = ScaledAdapter::parse(text).filter(|adapter| adapter.path.exists()) {
-                adapters.push(whole);
-                continue;
-            }
-            let lacks_scale = || usage(format!("--lora-scaled {text:?} needs a scale, as in adapter.gguf:0.5"));
-            for part in text.split(',') {
-                adapters.push(ScaledAdapter::parse(part).ok_or_else(lacks_scale)?);
-            }
-        }
-        Ok(adapters)
     }
 }

@@ -18,7 +18,7 @@ pub struct PromptArgs {
     /// A file whose text is the prompt, less one final newline; - is stdin
     #[arg(short, long, value_name = "FILE")]
     pub file: Option<PathBuf>,
-    /// Take backslashes in -p, -sys and stop strings literally
+    /// Take backslashes in -p, -sys, --template, continuations and stop strings literally
     #[arg(long, overrides_with = "escape")]
     pub no_escape: bool,
     #[arg(short, long, hide = true)]

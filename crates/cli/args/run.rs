@@ -9,6 +9,7 @@ use engine::{Origin, PartialSettings, Reasoning, Setting, SettingLayers, Spec};
 use super::model::ModelArgs;
 use super::prompt::PromptArgs;
 use super::settings::SettingArgs;
+use super::template::TemplateArgs;
 use crate::exit::usage;
 
 /// A model, a prompt and how to generate.
@@ -64,7 +65,7 @@ pub struct RunArgs {
     /// Print the prompt before the generated text
     #[arg(long, help_heading = "Output")]
     pub display_prompt: bool,
-    /// Where a batch's records go, instead of stdout
+    /// Where a batch's records go, instead of stdout; a .csv or .tsv file gets a table
     #[arg(short, long, value_name = "FILE", requires = "batch", help_heading = "Batch")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
@@ -86,9 +87,14 @@ pub struct RunArgs {
 #[group(id = "batch-flags")]
 #[command(next_help_heading = "Batch")]
 pub struct BatchArgs {
-    /// Run each row of a JSON Lines file, or each line of a .txt file; - is stdin
+    /// Run each row of a JSON Lines, JSON, CSV or TSV file, or each line of a .txt file; - is stdin
     #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "file"])]
     pub batch: Option<PathBuf>,
+    #[command(flatten)]
+    pub template: TemplateArgs,
+    /// Write only these fields of each record, and these columns of its row
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub fields: Vec<String>,
     /// The most rows that run at once; fewer do if their cache would not fit
     #[arg(long, value_name = "N", env = "LLAMA_ARG_N_PARALLEL", default_value = "32", value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub parallel: u16,
@@ -107,7 +113,7 @@ pub struct BatchArgs {
 #[group(id = "interactive-flags")]
 #[command(next_help_heading = "Chat")]
 pub struct ChatArgs {
-    /// Chat in the terminal; Ctrl-C stops an answer, /clear starts afresh, Ctrl-D ends
+    /// Chat in the terminal; Ctrl-C stops an answer, Ctrl-D ends, and /help lists the commands
     #[arg(long, conflicts_with = "batch")]
     pub conversation: bool,
     /// Continue the prompt, then take turns adding to the same raw text

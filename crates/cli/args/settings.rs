@@ -52,6 +52,12 @@ pub struct SettingArgs {
     /// Read the template's turn markers inside messages as tokens, as transformers does
     #[arg(long, help_heading = "Chat")]
     parse_turn_markers: bool,
+    /// A JSON list of functions for the template, as OpenAI's API takes them; it turns --chat on
+    #[arg(long, value_name = "JSON", value_parser = json, help_heading = "Chat")]
+    tools: Option<Value>,
+    /// Go on with the last of a row's messages, instead of beginning the assistant's next
+    #[arg(long, help_heading = "Chat")]
+    continue_final_message: bool,
 
     /// The language of the prompt, for NLLB (eng_Latn) or M2M-100 (en)
     #[arg(long, value_name = "CODE", help_heading = "Translation")]
@@ -84,7 +90,7 @@ pub struct SettingArgs {
 
     /// Take the defaults, the order of steps and the penalty window of this library
     #[arg(long, value_name = "NAME", help_heading = "Sampling", value_parser = one_of::<Preset>(&["transformers"]))]
-    preset: Option<Preset>,
+    pub preset: Option<Preset>,
     /// Temperature; 0 is greedy
     #[arg(long, value_name = "X", env = "LLAMA_ARG_TEMPERATURE", alias = "temperature", default_value_t = DEFAULTS.temp, help_heading = "Sampling")]
     temp: f64,
@@ -209,10 +215,29 @@ pub struct SettingArgs {
     special: bool,
     /// Put each token's log-probability in the record
     #[arg(long, help_heading = "Output")]
-    pub logprobs: bool,
+    logprobs: bool,
+    /// Put the K likeliest tokens at each step in the record
+    #[arg(long, value_name = "K", default_value_t = DEFAULTS.top_logprobs, hide_default_value = true, help_heading = "Scoring")]
+    top_logprobs: usize,
+    /// Put the log-probability of each token of the prompt in the record
+    #[arg(long, help_heading = "Scoring")]
+    prompt_logprobs: bool,
+    /// Score this text after the prompt instead of generating; may be repeated, and the likeliest is the output
+    #[arg(long = "continuation", value_name = "TEXT", help_heading = "Scoring")]
+    pub continuations: Vec<String>,
 }
 
 impl SettingArgs {
+    /// A flag that was given, and whose result only a record has a place for.
+    pub fn flag_needing_record(&self) -> Option<&'static str> {
+        let flags = [
+            (self.top_logprobs > 0, "--top-logprobs"),
+            (self.prompt_logprobs, "--prompt-logprobs"),
+            (self.logprobs, "--logprobs"),
+        ];
+        flags.into_iter().find(|(is_given, _)| *is_given).map(|(_, flag)| flag)
+    }
+
     /// What variables give, with what flags give on top. Each value is checked by itself.
     pub fn layers(&self, prompt: &PromptArgs, matches: &ArgMatches) -> Result<SettingLayers> {
         let mut layers = SettingLayers::default();
@@ -224,6 +249,9 @@ impl SettingArgs {
             if let Some(schema) = settings.json_schema.take().flatten() {
                 // A string holds a schema here as it does in a row.
                 settings.set(Setting::JsonSchema, &schema)?;
+            }
+            if let Some(tools) = self.tools.as_ref().filter(|_| is_given("tools")) {
+                settings.set(Setting::Tools, tools)?;
             }
             unescape_texts(&mut settings, prompt)?;
             if source == ValueSource::CommandLine && is_given("chat_template") && is_given("chat_template_file") {
@@ -259,14 +287,20 @@ impl SettingArgs {
             repeat_last_n presence_penalty frequency_penalty no_repeat_ngram_size logit_bias dry_multiplier dry_base
             dry_allowed_length dry_penalty_last_n dry_sequence_breaker dola_layers num_beams num_beam_groups
             diversity_penalty length_penalty early_stopping num_return_sequences spec lookahead json_schema regex
-            grammar special logprobs src_lang tgt_lang
+            grammar special logprobs src_lang tgt_lang continue_final_message top_logprobs prompt_logprobs
+            continuations
         }
         settings
     }
 }
 
 fn unescape_texts(settings: &mut PartialSettings, prompt: &PromptArgs) -> Result<()> {
-    let lists = [&mut settings.stop, &mut settings.reverse_prompt, &mut settings.dry_sequence_breaker];
+    let lists = [
+        &mut settings.stop,
+        &mut settings.reverse_prompt,
+        &mut settings.dry_sequence_breaker,
+        &mut settings.continuations,
+    ];
     for text in lists.into_iter().flatten().flatten().chain(settings.system_prompt.iter_mut().flatten()) {
         *text = prompt.unescaped(text)?;
     }

@@ -40,6 +40,8 @@ pub(super) fn from_variable(name: &str, value: impl AsRef<OsStr>) -> bool {
 }
 
 enum Source<'a> {
+    /// The model that this adapter was trained on.
+    BaseOf(&'a Path),
     Path(&'a Path),
     Hub(&'a str),
 }
@@ -60,6 +62,10 @@ impl SourceArgs {
         self.hf_repo.as_ref().is_some_and(|repo| !from_variable("LLAMA_ARG_HF_REPO", repo))
     }
 
+    pub fn is_named(&self) -> bool {
+        self.model.is_some() || self.hf_repo.is_some()
+    }
+
     pub fn is_named_by_flag(&self) -> bool {
         self.has_path_flag() || self.has_hub_flag()
     }
@@ -78,21 +84,30 @@ impl SourceArgs {
 
     pub fn name(&self) -> Result<String> {
         Ok(match self.chosen()? {
-            Source::Path(path) => path.display().to_string(),
+            Source::Path(path) | Source::BaseOf(path) => path.display().to_string(),
             Source::Hub(repo) => repo.into(),
         })
     }
 
     /// Opens the model, and applies `--override-kv`.
     pub fn open(&self) -> Result<ModelFile> {
-        let source = self.chosen()?;
+        self.open_or_base_of(None)
+    }
+
+    /// The same. If no model is named, it is the one that `adapter` was trained on.
+    pub fn open_or_base_of(&self, adapter: Option<&Path>) -> Result<ModelFile> {
+        let source = match adapter {
+            Some(adapter) if !self.is_named() => Source::BaseOf(adapter),
+            _ => self.chosen()?,
+        };
         let overrides = self.overrides()?;
         let has_file_flag = self.hf_file.as_ref().is_some_and(|name| !from_variable("LLAMA_ARG_HF_FILE", name));
         let mut file = match source {
-            Source::Path(_) if has_file_flag => {
+            Source::Path(_) | Source::BaseOf(_) if has_file_flag => {
                 return Err(usage("--hf-file names a file of the repository that -hf gives, and this model is a path"));
             }
             Source::Path(path) => ModelFile::open(path, &self.access())?,
+            Source::BaseOf(adapter) => ModelFile::base_of(adapter, &self.access())?,
             Source::Hub(repo) => ModelFile::from_hub(repo, self.hf_file.as_deref(), &self.access())?,
         };
         for (key, value) in overrides.iter() {

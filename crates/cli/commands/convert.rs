@@ -4,18 +4,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use convert::{Base, OutType, Plan};
-use engine::Task;
-use gguf::Gguf;
+use engine::{ModelFile, Task};
+use gguf::{Gguf, TensorType};
 use graph::{Adapter, AdapterFile, Model};
 use hub::Repo;
 use indicatif::HumanBytes;
 
+use crate::args::{AdapterArgs, ScaledAdapter};
 use crate::{files, observer};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A folder that transformers or PEFT saved, a hub id, or a GGUF file
-    source: PathBuf,
+    #[arg(required_unless_present_any = ["lora", "lora_scaled"])]
+    source: Option<PathBuf>,
     /// The GGUF file to write
     #[arg(short, long, alias = "outfile", value_name = "FILE")]
     output: PathBuf,
@@ -23,36 +25,83 @@ pub struct Args {
     #[arg(long, value_name = "TYPE", default_value = "auto")]
     outtype: OutType,
     /// An adapter's base model: a GGUF file or a folder; by default the one that its configuration names
-    #[arg(long, value_name = "MODEL")]
+    #[arg(long, value_name = "MODEL", conflicts_with_all = ["lora", "lora_scaled"])]
     base: Option<PathBuf>,
+    // These are merged into the model.
+    #[command(flatten)]
+    adapters: AdapterArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let failure = || format!("{} cannot be converted", args.source.display());
-    let source = locate(&args.source, Repo::fetch_checkpoint).with_context(failure)?;
-    let mut inputs: Vec<_> = source.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    inputs.retain(|path| path.extension().is_none_or(|ending| ending != "gguf"));
-    if inputs.iter().chain([&source]).chain(&args.base).any(|input| files::is_same_file(input, &args.output)) {
-        bail!("{} is one of the inputs; write to another file", args.output.display());
+    let adapters = args.adapters.list()?;
+    match &args.source {
+        Some(name) if adapters.is_empty() => convert(args, name),
+        name => merge(args, name.as_deref(), &adapters),
     }
+}
+
+/// Refuses to write over one of `inputs`, or over a file that is read from one of those that are folders.
+fn protect<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    for input in inputs {
+        let inside = input.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut read = inside.filter(|path| path.extension().is_none_or(|ending| ending != "gguf"));
+        if files::is_same_file(input, output) || read.any(|path| files::is_same_file(&path, output)) {
+            bail!("{} is one of the inputs; write to another file", output.display());
+        }
+    }
+    Ok(())
+}
+
+fn merge(args: &Args, name: Option<&Path>, adapters: &[ScaledAdapter]) -> Result<()> {
+    let access = observer::access();
+    let source = name.map(|name| locate(name, Repo::fetch_checkpoint)).transpose()?;
+    protect(&args.output, source.iter().chain(adapters.iter().map(|adapter| &adapter.path)))?;
+    let base = match &source {
+        Some(path) => ModelFile::open(path, &access)?,
+        None => ModelFile::base_of(&adapters[0].path, &access)?,
+    };
+    let failure = || format!("the adapters cannot be merged into {}", base.name);
+    let adapters: Vec<_> = adapters.iter().map(|adapter| (adapter.path.clone(), adapter.scale)).collect();
+    let plan = engine::plan_merge(&base.gguf, &adapters, args.outtype, &access).with_context(failure)?;
+    if is_quantized(&base.gguf) {
+        note!("note: the model is quantised already; merging into the original weights loses less");
+    }
+    if args.outtype == OutType::Auto && base.gguf.tensors().iter().any(|tensor| tensor.kind != TensorType::F32) {
+        note!("note: the matrices that the adapters change are written in F32; --outtype makes the file smaller");
+    }
+    write(&plan, &args.output, &base.name, |written| Ok(Model::load(&written, &[]).map(drop)?)).with_context(failure)
+}
+
+fn is_quantized(file: &Gguf) -> bool {
+    file.tensors().iter().any(|tensor| tensor.kind.is_quantized())
+}
+
+fn convert(args: &Args, name: &Path) -> Result<()> {
+    let failure = || format!("{} cannot be converted", name.display());
+    let source = locate(name, Repo::fetch_checkpoint).with_context(failure)?;
+    protect(&args.output, [&source].into_iter().chain(&args.base))?;
     let mut base = None;
     if let Some(path) = args.base.as_ref().filter(|base| base.is_file()) {
         base = Some(Gguf::open(path).with_context(|| format!("the base model {} cannot be read", path.display()))?);
     }
-    let (plan, is_adapter) = plan(args, &source, base.as_ref()).with_context(failure)?;
-    let progress = observer::access().observer.begin(Task::Convert(&args.source.to_string_lossy()));
+    let (plan, is_adapter) = plan(args, name, &source, base.as_ref()).with_context(failure)?;
+    let check = |written| check_loads(written, is_adapter, base.as_ref(), source.is_dir());
+    write(&plan, &args.output, &name.to_string_lossy(), check).with_context(failure)
+}
+
+/// Keeps the file only if it passes `check`.
+fn write(plan: &Plan, output: &Path, name: &str, check: impl FnOnce(Gguf) -> Result<()>) -> Result<()> {
+    let progress = observer::access().observer.begin(Task::Convert(name));
     hub::write_checked(
-        &args.output,
-        |out| engine::write_plan(&plan, out, &*progress).with_context(failure),
-        |written| {
-            check_loads(Gguf::from_file(written)?, is_adapter, base.as_ref(), source.is_dir()).with_context(failure)
-        },
+        output,
+        |out| Ok(engine::write_plan(plan, out, &*progress)?),
+        |written| check(Gguf::from_file(written)?),
     )?;
     drop(progress);
     if let Some(parts) = plan.omitted_parts() {
         note!("note: runner takes only text, so the tensors of the {parts} are left out");
     }
-    note!("wrote {} ({})", args.output.display(), HumanBytes(plan.bytes() as u64));
+    note!("wrote {} ({})", output.display(), HumanBytes(plan.bytes() as u64));
     Ok(())
 }
 
@@ -69,20 +118,20 @@ fn fetch_config(repo: &Repo) -> Result<PathBuf, hub::Error> {
     Ok(repo.snapshot())
 }
 
-fn plan(args: &Args, source: &Path, base: Option<&Gguf>) -> Result<(Plan, bool)> {
+fn plan(args: &Args, name: &Path, source: &Path, base: Option<&Gguf>) -> Result<(Plan, bool)> {
     if !source.join("adapter_config.json").exists() {
         if args.base.is_some() {
             bail!("--base is for PEFT adapters, and there is no adapter_config.json here");
         }
         if source.is_dir() {
-            let name = args.source.canonicalize().unwrap_or_else(|_| args.source.clone());
+            let name = name.canonicalize().unwrap_or_else(|_| name.into());
             return Ok((
                 convert::plan_model(source, &name.file_name().unwrap_or_default().to_string_lossy(), args.outtype)?,
                 false,
             ));
         }
         let file = Gguf::open(source)?;
-        if file.tensors().iter().any(|tensor| tensor.kind.is_quantized()) && args.outtype != OutType::Auto {
+        if is_quantized(&file) && args.outtype != OutType::Auto {
             note!("note: the source is quantised already; converting the original weights loses less");
         }
         return Ok((convert::plan_requantization(&file, args.outtype)?, false));

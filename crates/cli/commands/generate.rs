@@ -20,7 +20,7 @@ pub fn run(args: &RunArgs, matches: &ArgMatches) -> Result<()> {
     let setup = &args.setup;
     let is_batch = args.batch.batch.is_some();
     let settings = setup.settings(matches, is_batch)?;
-    setup.model.source.name()?;
+    setup.model.check_names_model()?;
     if !is_batch && !args.chat.conversation {
         Setup::check_reasoning_applies(&settings)?;
     }
@@ -56,8 +56,13 @@ fn refuse_flags_without_effect(args: &RunArgs, matches: &ArgMatches, is_interact
     if args.chat.has_affixes() && !is_interactive {
         return Err(usage("--in-prefix and --in-suffix need -i or -cnv"));
     }
-    if args.setup.settings.logprobs && !prints_records {
-        return Err(usage("--logprobs needs --json, because the plain text has no place for them"));
+    if (args.batch.template.is_given() || !args.batch.fields.is_empty()) && !is_batch {
+        return Err(usage(
+            "--template, --template-file and --fields need --batch; a chat's template is --chat-template",
+        ));
+    }
+    if let Some(flag) = args.setup.settings.flag_needing_record().filter(|_| !prints_records) {
+        return Err(usage(format!("{flag} needs --json, because the plain text has no place for them")));
     }
     if args.display_prompt && (prints_records || is_interactive) {
         return Err(usage(
@@ -94,6 +99,9 @@ fn run_one(args: &RunArgs, settings: SettingLayers) -> Result<()> {
     }
     if !args.json && !record.alternatives.is_empty() {
         note!("note: only the best sequence is printed; --json gives the others");
+    }
+    for continuation in record.continuations.iter().flatten().filter(|_| !args.json) {
+        note!("{:>6.1}%  {:?}", 100.0 * continuation.probability, continuation.text);
     }
     note!("{}", explain::speed(&record));
     // Unmapping and freeing is the system's job from here.

@@ -7,6 +7,7 @@ pub mod check;
 pub mod completions;
 pub mod convert;
 pub mod diff;
+pub mod eval;
 pub mod generate;
 pub mod inspect;
 pub mod perplexity;

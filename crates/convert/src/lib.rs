@@ -17,9 +17,9 @@ mod tokenizer;
 
 use std::path::PathBuf;
 
-pub use adapter::{Base, base_model_name, plan_adapter};
+pub use adapter::{Base, base_model_name, base_model_revision, plan_adapter};
 pub use mix::OutType;
-pub use model::{plan_model, plan_requantization};
+pub use model::{plan_merged, plan_model, plan_requantization};
 pub use plan::Plan;
 
 /// The key under which a converted model keeps its generation_config.json.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use gguf::Gguf;
 use gguf::names::{EMBEDDING, HEAD, block_of};
-use graph::{Checkpoint, Family, Treatment};
+use gguf::{Gguf, Metadata, TensorType};
+use graph::{Checkpoint, Family, Merged, Treatment};
 
 use crate::arranged::Arranged;
 use crate::json::Json;
@@ -117,21 +117,38 @@ fn choose_types(items: &mut [Item], out_type: OutType, blocks: usize) {
 
 /// Plans a copy of `model` with other tensor types.
 pub fn plan_requantization(model: &Gguf, out_type: OutType) -> Result<Plan, Error> {
-    let mut metadata = model.metadata.clone();
+    let copy = |tensor: &gguf::Tensor| {
+        Item::new(tensor.name.clone(), tensor.shape.clone(), tensor.kind, Source::Gguf(tensor.clone()))
+    };
+    plan_copy(model.metadata.clone(), model.tensors().iter().map(copy).collect(), out_type)
+}
+
+/// Plans a model with adapters folded in. With [`OutType::Auto`] the tensors that they change are F32, because most
+/// of a small change would be lost in a coarser type.
+pub fn plan_merged(mut metadata: Metadata, merged: Merged, out_type: OutType) -> Result<Plan, Error> {
+    let mut items = Vec::new();
+    for tensor in merged.tensors {
+        let kind = if tensor.is_changed() { TensorType::F32 } else { tensor.source.kind };
+        items.push(Item::new(tensor.name.clone(), tensor.source.shape.clone(), kind, Source::Merged(tensor)));
+    }
+    items.extend(merged.biases.into_iter().map(|(name, values)| layout::vector(name, values)));
+    metadata.remove("general.file_type");
+    plan_copy(metadata, items, out_type)
+}
+
+/// For tensors that are in GGUF's form already.
+fn plan_copy(mut metadata: Metadata, mut items: Vec<Item>, out_type: OutType) -> Result<Plan, Error> {
     for key in ["split.no", "split.count", "split.tensors.count"] {
         metadata.remove(key);
     }
     out_type.label(&mut metadata);
     let architecture: &str = metadata.require("general.architecture")?;
     let family = Family::of_architecture(architecture);
-    let mut items = Vec::new();
-    for tensor in model.tensors() {
-        let mut item = Item::new(tensor.name.clone(), tensor.shape.clone(), tensor.kind, Source::Gguf(tensor.clone()));
+    for item in &mut items {
         // The other treatments have been applied already.
-        if family.and_then(|family| family.treatment(&metadata, &tensor.name).ok()) == Some(Treatment::WideInputs) {
+        if family.and_then(|family| family.treatment(&metadata, &item.info.name).ok()) == Some(Treatment::WideInputs) {
             item.treatment = Treatment::WideInputs;
         }
-        items.push(item);
     }
     choose_types(&mut items, out_type, metadata.get(&format!("{architecture}.block_count"))?.unwrap_or(0));
     Ok(Plan { metadata, items })

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use ggml::Codec;
 use gguf::{Metadata, Tensor, TensorInfo, TensorType, Writer};
-use graph::Treatment;
+use graph::{MergedTensor, Treatment};
 
 use crate::Error;
 use crate::arranged::Arranged;
@@ -13,6 +13,7 @@ use crate::arranged::Arranged;
 pub(crate) enum Source {
     Checkpoint(Arranged),
     Gguf(Tensor),
+    Merged(MergedTensor),
     Values(Vec<f32>),
 }
 
@@ -52,7 +53,7 @@ impl Plan {
         let mut writer = Writer::new(out, &self.metadata, &table).map_err(Error::Write)?;
         for item in &self.items {
             writer.tensor(&item.encode(threads, progress)?).map_err(Error::Write)?;
-            if let Source::Gguf(tensor) = &item.source {
+            if let Source::Gguf(tensor) | Source::Merged(MergedTensor { source: tensor, .. }) = &item.source {
                 tensor.release();
             }
         }
@@ -74,7 +75,8 @@ impl Item {
     }
 
     fn changes_values(&self) -> bool {
-        self.factor != 1.0 || matches!(self.treatment, Treatment::PlusOne | Treatment::NegatedExp)
+        let is_merged = matches!(&self.source, Source::Merged(tensor) if tensor.is_changed());
+        is_merged || self.factor != 1.0 || matches!(self.treatment, Treatment::PlusOne | Treatment::NegatedExp)
     }
 
     fn change(&self, row: &mut [f32]) {
@@ -89,7 +91,9 @@ impl Item {
     fn read(&self) -> Result<(Cow<'_, [u8]>, TensorType), Error> {
         Ok(match &self.source {
             Source::Checkpoint(tensor) => (tensor.read()?.into(), tensor.kind),
-            Source::Gguf(tensor) => (tensor.data().into(), tensor.kind),
+            Source::Gguf(tensor) | Source::Merged(MergedTensor { source: tensor, .. }) => {
+                (tensor.data().into(), tensor.kind)
+            }
             Source::Values(values) => (bytemuck::cast_slice(values).into(), TensorType::F32),
         })
     }
@@ -109,10 +113,14 @@ impl Item {
         let [from_bytes, to_bytes] = [kind, target].map(|kind| kind.row_bytes(width).expect("checked above"));
         // F16 is also what the scales of blocks are kept in.
         let limit = if matches!(target, TensorType::F32 | TensorType::BF16) { f32::MAX } else { 65504.0 };
-        let convert = |(source, out): (&[u8], &mut [u8])| {
+        let merge = if let Source::Merged(tensor) = &self.source { Some(tensor.row_changer()) } else { None };
+        let convert = |first_row: usize, (source, out): (&[u8], &mut [u8])| {
             let mut row = vec![0.0; width];
-            for (source, out) in source.chunks(from_bytes).zip(out.chunks_mut(to_bytes)) {
+            for (index, (source, out)) in (first_row..).zip(source.chunks(from_bytes).zip(out.chunks_mut(to_bytes))) {
                 decoder.decode(source, &mut row);
+                if let Some(merge) = &merge {
+                    merge(index, &mut row);
+                }
                 self.change(&mut row);
                 if let Some(value) = row.iter().find(|value| value.is_nan() || value.abs() > limit) {
                     return Err(Error::tensor(
@@ -136,7 +144,9 @@ impl Item {
         let mut out = vec![0; rows * to_bytes];
         std::thread::scope(|scope| {
             let parts = data.chunks(share * from_bytes).zip(out.chunks_mut(share * to_bytes));
-            let workers: Vec<_> = parts.map(|part| scope.spawn(|| convert(part))).collect();
+            let convert = &convert;
+            let workers: Vec<_> =
+                parts.enumerate().map(|(index, part)| scope.spawn(move || convert(index * share, part))).collect();
             workers
                 .into_iter()
                 .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

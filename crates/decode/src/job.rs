@@ -3,17 +3,21 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use graph::{Adapters, Model, Node, Session, Token};
+use graph::{Adapters, Batch, Model, Node, Outputs, Session, Token};
 use sampler::Sampler;
 use text::{TextStream, Tokenizer};
 
 use crate::beam::BeamSearch;
+use crate::choosing::Chooser;
+use crate::logprobs::Logprobs;
 use crate::prefixes::PrefixTree;
+use crate::prompt_scoring::PromptScorer;
 use crate::sampling::Sampling;
 use crate::scoring::Scorer;
 use crate::sequence::{Limit, Sequence};
-use crate::strategy::Strategy;
+use crate::strategy::{Pass, Strategy};
 use crate::{Completion, Error, Finish, Request, Timings, Variant};
 
 /// A prompt as a model takes it. Only sequences with the same adapters and source can share tokens.
@@ -44,6 +48,8 @@ pub(crate) struct Job {
     pub strategy: Box<dyn Strategy>,
     pub tokenizer: Arc<Tokenizer>,
     prompt: Prompt,
+    /// With this, every token of the prompt is computed for its logits, so the request shares none with others.
+    prompt_scorer: Option<PromptScorer>,
     /// The last token before the output.
     pub prompt_end: Node,
     pub reserved_bytes: usize,
@@ -57,6 +63,7 @@ pub(crate) struct Job {
 pub(crate) fn check(request: &Request, model: &Model) -> Result<(), Error> {
     let size = model.vocabulary_size();
     let scored = request.scoring.iter().flat_map(|scoring| &scoring.tokens);
+    let scored = scored.chain(request.continuations.iter().flat_map(|continuation| &continuation.tokens));
     let mut tokens = request.prompt.iter().chain(scored).copied().chain(request.sampling.named_tokens());
     if let Some(token) = tokens.find(|&token| token as usize >= size) {
         return Err(graph::Error::Token { token, size }.into());
@@ -77,6 +84,15 @@ pub(crate) fn check(request: &Request, model: &Model) -> Result<(), Error> {
     // The last token that is scored is not computed.
     let scored = request.scoring.as_ref().map_or(0, |scoring| scoring.tokens.len().saturating_sub(1));
     model.check_length(request.prompt.len().max(tokens + scored))?;
+    for continuation in &request.continuations {
+        if continuation.tokens.is_empty() || continuation.replaced >= tokens {
+            return Err(Error::Request("a continuation needs tokens of its own, and one of the prompt's before them"));
+        }
+        model.check_length(tokens - continuation.replaced + continuation.tokens.len() - 1)?;
+    }
+    if request.prompt_logprobs && model.has_encoder() {
+        return Err(Error::Request("only a decoder-only model gives its prompt log-probabilities"));
+    }
     if tokens > request.context {
         return Err(Error::PromptTooLong { tokens, context: request.context });
     }
@@ -95,27 +111,36 @@ impl Job {
     ) -> Result<Self, Error> {
         let prompt = Prompt::new(&request, &model);
         request.context = request.context.min(model.position_limit().unwrap_or(usize::MAX));
-        let known = prefixes.longest_prefix(|start| prompt.suits(start), &prompt.history);
+        let prompt_scorer = request.prompt_logprobs.then(|| PromptScorer::new(prompt.history.clone()));
+        let known = prefixes.longest_prefix(|start| prompt.suits(start) && prompt_scorer.is_none(), &prompt.history);
         let known = known.unwrap_or_else(|| session.begin_on(&model, &prompt.adapters, &prompt.source));
         let prompt_end = known.extend(&prompt.history[known.depth()..]);
 
         let tip = prompt_end.clone();
         let strategy: Box<dyn Strategy> = if let Some(scoring) = request.scoring.take() {
             Box::new(Scorer::new(scoring, tip))
+        } else if !request.continuations.is_empty() {
+            let blank = Logprobs::new(&request);
+            Box::new(Chooser::new(request.continuations, &blank, request.sampling.end_tokens, tip))
         } else if let Some(beams) = request.beams {
+            let wants_distinct_texts = request.constraint.is_some() && beams.returned > 1;
             let sequence = new_sequence(&mut request, &prompt.history, &tokenizer);
-            Box::new(BeamSearch::new(sequence, tip, beams, tokenizer.padding().or(tokenizer.eos())))
+            let padding = tokenizer.padding().or(tokenizer.eos());
+            Box::new(BeamSearch::new(sequence, tip, beams, padding, wants_distinct_texts))
         } else {
             let sequence = new_sequence(&mut request, &prompt.history, &tokenizer);
             let drafter = request.speculation.into_drafter(&model, draft_session, &prompt.source)?;
             Box::new(Sampling::new(sequence, tip, request.dola_layers, drafter, model.vocabulary_size()))
         };
-        prefixes.insert(|start| prompt.suits(start), &prompt.history, &prompt_end);
+        if prompt_scorer.is_none() {
+            prefixes.insert(|start| prompt.suits(start), &prompt.history, &prompt_end);
+        }
         Ok(Self {
             id,
             strategy,
             tokenizer,
             prompt,
+            prompt_scorer,
             prompt_end,
             reserved_bytes: request.reserved_bytes,
             released: 0,
@@ -125,18 +150,52 @@ impl Job {
     }
 
     pub fn is_running(&self) -> bool {
-        self.error.is_none() && !self.strategy.is_done()
+        self.error.is_none() && (self.is_scoring_prompt() || !self.strategy.is_done())
+    }
+
+    pub fn is_scoring_prompt(&self) -> bool {
+        self.prompt_scorer.as_ref().is_some_and(|scorer| !scorer.is_done())
+    }
+
+    /// Whether the strategy's first logits come next, for which the prompt must be computed.
+    pub fn is_at_first_token(&self) -> bool {
+        self.timings.forward_passes == 0 && !self.is_scoring_prompt()
+    }
+
+    /// Asks for the logits of the next step. `others` more requests share the pass.
+    pub fn extend(&mut self, batch: &mut Batch, others: usize) -> Result<(), Error> {
+        match &mut self.prompt_scorer {
+            Some(scorer) if !scorer.is_done() => {
+                scorer.extend(batch, &self.prompt_end, others);
+                Ok(())
+            }
+            _ => self.strategy.extend(batch, others),
+        }
+    }
+
+    pub fn consume(&mut self, outputs: &Outputs, elapsed: Duration) -> Result<(), Error> {
+        match &mut self.prompt_scorer {
+            Some(scorer) if !scorer.is_done() => scorer.consume(outputs),
+            _ => self.strategy.consume(&Pass { outputs, tokenizer: &self.tokenizer, elapsed }),
+        }
     }
 
     /// Ends it, and leaves its tokens for requests to come.
     pub fn finish(self, prefixes: &mut PrefixTree) -> Completion {
-        let (outputs, tip) = self.strategy.finish();
-        let end = tip.unwrap_or(self.prompt_end);
-        let mut tokens = [&self.prompt.history[..], &outputs[0].tokens].concat();
-        // After an error, the output may have a token or two that the tree lacks.
-        tokens.truncate(end.depth());
-        prefixes.insert(|start| self.prompt.suits(start), &tokens, &end);
-        Completion { outputs, error: self.error, timings: self.timings }
+        let continuations = self.strategy.continuation_logprobs();
+        let (mut outputs, tip) = self.strategy.finish();
+        if self.prompt_scorer.is_none() {
+            let end = tip.unwrap_or(self.prompt_end);
+            let mut tokens = [&self.prompt.history[..], &outputs[0].tokens].concat();
+            // After an error, the output may have a token or two that the tree lacks.
+            tokens.truncate(end.depth());
+            prefixes.insert(|start| self.prompt.suits(start), &tokens, &end);
+        } else if self.error.is_some() {
+            // A strategy with nothing to generate is done before the prompt has been scored.
+            outputs[0].finish = Finish::Error;
+        }
+        let prompt_logprobs = self.prompt_scorer.map(|scorer| scorer.logprobs);
+        Completion { outputs, prompt_logprobs, continuations, error: self.error, timings: self.timings }
     }
 }
 
@@ -151,5 +210,5 @@ fn new_sequence(request: &mut Request, history: &[Token], tokenizer: &Arc<Tokeni
     let tokenizer = tokenizer.clone();
     let bytes_of = Rc::new(move |token| tokenizer.bytes(token));
     let sampler = Sampler::new(std::mem::take(&mut request.sampling), history, request.constraint.take(), bytes_of);
-    Sequence::new(sampler, TextStream::new(std::mem::take(&mut request.text)), limit, request.logprobs)
+    Sequence::new(sampler, TextStream::new(std::mem::take(&mut request.text)), limit, Logprobs::new(request))
 }

@@ -4,10 +4,14 @@
 //! work with the cache on or off, alone or in a batch.
 
 mod beam;
+mod choosing;
+mod distinct;
 mod drafters;
 mod error;
 mod job;
+mod logprobs;
 mod prefixes;
+mod prompt_scoring;
 mod request;
 mod sampling;
 mod scheduler;
@@ -17,5 +21,6 @@ mod strategy;
 
 pub use drafters::{Draft, Drafter, Speculation, Verdict};
 pub use error::Error;
-pub use request::{Beams, Completion, EarlyStopping, Finish, Output, Request, Scoring, Timings, Variant};
+pub use logprobs::MAX_READS_PER_PASS;
+pub use request::{Beams, Completion, Continuation, EarlyStopping, Finish, Output, Request, Scoring, Timings, Variant};
 pub use scheduler::{Event, Limits, Scheduler};

@@ -29,6 +29,12 @@ pub struct Request {
     pub context: usize,
     /// Whether to record each token's log-probability.
     pub logprobs: bool,
+    /// How many of the likeliest tokens to record at each step.
+    pub top_logprobs: usize,
+    /// Whether to record the log-probabilities of a decoder-only model's prompt.
+    pub prompt_logprobs: bool,
+    /// If there are any, they are scored instead of generating, and the likeliest is the output.
+    pub continuations: Vec<Continuation>,
     /// The early layers that DoLa contrasts with; none turns it off.
     pub dola_layers: Vec<usize>,
     /// Beam search, in place of sampling.
@@ -62,6 +68,17 @@ pub struct Scoring {
     pub observe: Box<Observer>,
 }
 
+/// One of the outputs that a request chooses between.
+#[derive(Clone, Debug)]
+pub struct Continuation {
+    /// What the output's text is if this one is the likeliest.
+    pub text: String,
+    /// How many of the prompt's last tokens it takes the place of, because it joins them to its own text.
+    pub replaced: usize,
+    /// What is scored.
+    pub tokens: Vec<Token>,
+}
+
 impl Request {
     /// Greedy decoding of up to `max_tokens` tokens, which stops at any of `end_tokens`.
     pub fn new(prompt: Vec<Token>, max_tokens: usize, end_tokens: &[Token]) -> Self {
@@ -76,6 +93,9 @@ impl Request {
             max_tokens,
             context: usize::MAX,
             logprobs: false,
+            top_logprobs: 0,
+            prompt_logprobs: false,
+            continuations: Vec::new(),
             dola_layers: Vec::new(),
             beams: None,
             speculation: Speculation::Auto,
@@ -141,6 +161,8 @@ pub struct Output {
     pub tokens: Vec<Token>,
     /// Under the model itself, before any penalty, contrast or temperature.
     pub logprobs: Option<Vec<f32>>,
+    /// The likeliest tokens at each step with theirs, best first.
+    pub top_logprobs: Option<Vec<Vec<(Token, f32)>>>,
     /// Why it ended.
     pub finish: Finish,
     /// The beam score.
@@ -152,7 +174,7 @@ pub struct Output {
 impl Output {
     /// An output with these tokens and no text.
     pub(crate) fn of_tokens(tokens: Vec<Token>, finish: Finish) -> Self {
-        Self { text: String::new(), tokens, logprobs: None, finish, score: None, satisfied: true }
+        Self { text: String::new(), tokens, logprobs: None, top_logprobs: None, finish, score: None, satisfied: true }
     }
 }
 
@@ -185,6 +207,10 @@ impl Timings {
 pub struct Completion {
     /// Best first. There is always one; after an error it holds what was generated until then.
     pub outputs: Vec<Output>,
+    /// The log-probability of each token of the prompt but the first, if they were asked for.
+    pub prompt_logprobs: Option<Vec<f32>>,
+    /// The log-probabilities of the tokens of each continuation, in the request's order. Empty after an error.
+    pub continuations: Vec<Vec<f32>>,
     /// Why it failed.
     pub error: Option<Error>,
     /// How long it took.

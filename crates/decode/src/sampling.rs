@@ -66,7 +66,7 @@ impl Strategy for Sampling {
             let ticket = nodes[at].ticket.expect("only read nodes are entered");
             let logits = pass.outputs.logits(ticket)?;
             let token = self.sequence.sampler.choose(logits, &pass.outputs.early_logits(ticket)?)?;
-            self.sequence.push(pass.tokenizer, token, || logits[token as usize] - kernels::log_sum_exp(logits))?;
+            self.sequence.push(pass.tokenizer, token, logits, || kernels::log_sum_exp(logits))?;
             match self.draft.read_child(at, token) {
                 Some(child) if !self.is_done() => path.push(child),
                 _ => {

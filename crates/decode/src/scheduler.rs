@@ -13,7 +13,6 @@ use text::Tokenizer;
 use crate::error::catching_panics;
 use crate::job::{self, Job};
 use crate::prefixes::PrefixTree;
-use crate::strategy::Pass;
 use crate::{Completion, Error, Finish, Output, Request, Timings, Variant};
 
 /// What happened to the request with this id.
@@ -202,7 +201,7 @@ impl Scheduler {
         let mut prefilling = Vec::new();
         for job in self.jobs[jobs].iter_mut().filter(|job| job.is_running()) {
             // Without the cache, a piece of a prompt would be lost again.
-            if job.timings.forward_passes == 0 && self.session.keeps_cache() {
+            if job.is_at_first_token() && self.session.keeps_cache() {
                 let prefill = batch.prefill(&job.prompt_end, budget);
                 budget = budget.saturating_sub(prefill.tokens);
                 if !prefill.is_whole {
@@ -210,7 +209,7 @@ impl Scheduler {
                     continue;
                 }
             }
-            match catching_panics(|| job.strategy.extend(&mut batch, others)) {
+            match catching_panics(|| job.extend(&mut batch, others)) {
                 Ok(()) => reading.push(job),
                 Err(error @ Error::Graph(graph::Error::Interrupted)) => return Err(error),
                 Err(error) => job.error = Some(error),
@@ -221,9 +220,13 @@ impl Scheduler {
         let outputs = catching_panics(|| Ok(self.session.forward(&batch)?))?;
         let elapsed = forward_began.elapsed();
         for job in reading {
-            let pass = Pass { outputs: &outputs, tokenizer: &job.tokenizer, elapsed };
-            job.error = catching_panics(|| job.strategy.consume(&pass)).err();
-            job.timings.add_pass(began.elapsed());
+            let is_scoring_prompt = job.is_scoring_prompt();
+            job.error = catching_panics(|| job.consume(&outputs, elapsed)).err();
+            if is_scoring_prompt {
+                job.timings.prompt += began.elapsed();
+            } else {
+                job.timings.add_pass(began.elapsed());
+            }
         }
         for job in prefilling {
             job.timings.prompt += began.elapsed();
@@ -281,5 +284,14 @@ impl Scheduler {
 
 fn never_started(id: usize, error: Error) -> Event {
     let outputs = vec![Output::of_tokens(Vec::new(), Finish::Error)];
-    Event::Done(id, Completion { outputs, error: Some(error), timings: Timings::default() })
+    Event::Done(
+        id,
+        Completion {
+            outputs,
+            prompt_logprobs: None,
+            continuations: Vec::new(),
+            error: Some(error),
+            timings: Timings::default(),
+        },
+    )
 }

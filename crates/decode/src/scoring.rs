@@ -2,11 +2,9 @@
 
 use graph::{Batch, Node, Ticket};
 
+use crate::logprobs::reads_per_pass;
 use crate::strategy::{Pass, Strategy};
 use crate::{Error, Finish, Output, Scoring};
-
-/// Logits are read this many at a time, which bounds their memory.
-const READS_PER_PASS: usize = 128;
 
 pub(crate) struct Scorer {
     scoring: Scoring,
@@ -25,10 +23,10 @@ impl Scorer {
 }
 
 impl Strategy for Scorer {
-    fn extend(&mut self, batch: &mut Batch, _others: usize) -> Result<(), Error> {
+    fn extend(&mut self, batch: &mut Batch, others: usize) -> Result<(), Error> {
         self.tickets.clear();
         self.next_tip = self.tip.clone();
-        for &token in self.scoring.tokens[self.scored..].iter().take(READS_PER_PASS) {
+        for &token in self.scoring.tokens[self.scored..].iter().take(reads_per_pass(others)) {
             self.tickets.push(batch.read(&self.next_tip));
             self.next_tip = self.next_tip.child(token);
         }

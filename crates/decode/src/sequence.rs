@@ -4,6 +4,7 @@ use graph::Token;
 use sampler::Sampler;
 use text::{TextStream, Tokenizer};
 
+use crate::logprobs::Logprobs;
 use crate::{Error, Finish, Output};
 
 /// The most tokens that may be generated, and which limit that is.
@@ -18,22 +19,29 @@ pub(crate) struct Sequence {
     pub sampler: Sampler,
     pub stream: TextStream,
     pub tokens: Vec<Token>,
-    logprobs: Option<Vec<f32>>,
+    logprobs: Logprobs,
     pub limit: Limit,
     pub finish: Option<Finish>,
 }
 
 impl Sequence {
-    pub fn new(sampler: Sampler, stream: TextStream, limit: Limit, logprobs: bool) -> Self {
+    pub fn new(sampler: Sampler, stream: TextStream, limit: Limit, logprobs: Logprobs) -> Self {
         let finish = (limit.tokens == 0).then_some(limit.finish);
-        Self { sampler, stream, tokens: Vec::new(), logprobs: logprobs.then(Vec::new), limit, finish }
+        Self { sampler, stream, tokens: Vec::new(), logprobs, limit, finish }
     }
 
-    pub fn push(&mut self, tokenizer: &Tokenizer, token: Token, logprob: impl FnOnce() -> f32) -> Result<(), Error> {
+    /// `normalizer` gives what turns `logits` into log-probabilities.
+    pub fn push(
+        &mut self,
+        tokenizer: &Tokenizer,
+        token: Token,
+        logits: &[f32],
+        normalizer: impl FnOnce() -> f32,
+    ) -> Result<(), Error> {
         self.sampler.accept(token)?;
         self.tokens.push(token);
-        if let Some(logprobs) = &mut self.logprobs {
-            logprobs.push(logprob());
+        if self.logprobs.are_wanted() {
+            self.logprobs.push(token, logits, normalizer());
         }
         let is_end = self.sampler.settings().end_tokens.contains(&token);
         let stopped = self.stream.push(tokenizer, token, is_end);
@@ -56,13 +64,6 @@ impl Sequence {
     pub fn into_output(mut self, score: Option<f32>) -> Output {
         let satisfied = self.sampler.is_satisfied();
         let finish = self.finish.unwrap_or(Finish::Error);
-        Output {
-            text: self.stream.text().into(),
-            tokens: self.tokens,
-            logprobs: self.logprobs,
-            finish,
-            score,
-            satisfied,
-        }
+        Output { text: self.stream.text().into(), score, satisfied, ..self.logprobs.into_output(self.tokens, finish) }
     }
 }

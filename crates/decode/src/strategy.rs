@@ -31,6 +31,11 @@ pub(crate) trait Strategy {
         &[]
     }
 
+    /// For a strategy that scores continuations, what it found for the tokens of each.
+    fn continuation_logprobs(&self) -> Vec<Vec<f32>> {
+        Vec::new()
+    }
+
     /// The outputs, best first, and the last node that a continuation could reuse.
     fn finish(self: Box<Self>) -> (Vec<Output>, Option<Node>);
 }

@@ -1,9 +1,8 @@
 //! A row as people write it in JSON, with its keys sorted out and its mistakes named.
 
-use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 use serde_json::{Map, Value};
 
-use crate::{Error, Prompt, Setting};
+use crate::{Error, Prompt, Setting, other_names};
 
 /// An adapter as a row names it. The front end decides what the name stands for.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,14 +29,11 @@ pub struct JsonRow {
     pub meta: Map<String, Value>,
 }
 
-/// What other tools call our settings.
-const SYNONYMS: [(&str, &str); 13] = [
-    ("max_tokens", "n_predict"),
-    ("max_new_tokens", "n_predict"),
-    ("max_completion_tokens", "n_predict"),
-    ("repetition_penalty", "repeat_penalty"),
-    ("do_sample", "temp"),
-    ("stop_strings", "stop"),
+/// What people may write for a key, and the key that they mean.
+const SYNONYMS: [(&str, &str); 10] = [
+    ("repetition_penalty", "repetition_penalty"),
+    ("do_sample", "do_sample"),
+    ("stop_strings", "stop_strings"),
     ("stop_sequences", "stop"),
     ("stops", "stop"),
     ("lora_scaled", "lora"),
@@ -46,36 +42,6 @@ const SYNONYMS: [(&str, &str); 13] = [
     ("grammer", "grammar"),
     ("enable_thinking", "chat_template_kwargs"),
 ];
-
-/// Parses one line of JSON Lines. A key that comes twice is an error, since either value could be meant.
-pub fn parse_object(line: &str) -> Result<Map<String, Value>, Error> {
-    struct Distinct;
-
-    impl<'de> Visitor<'de> for Distinct {
-        type Value = Map<String, Value>;
-
-        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-            out.write_str("a JSON object such as {\"prompt\": \"...\"}")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-            let mut object = Map::new();
-            while let Some((key, value)) = entries.next_entry::<String, _>()? {
-                if object.insert(key.clone(), value).is_some() {
-                    return Err(A::Error::custom(format!("the key {key:?} comes twice")));
-                }
-            }
-            Ok(object)
-        }
-    }
-
-    let mut parser = serde_json::Deserializer::from_str(line);
-    let parsed = parser.deserialize_map(Distinct).and_then(|object| parser.end().map(|()| object));
-    // The parser sees one line, so its own line number would mislead.
-    parsed.map_err(|error| {
-        Error::Input(format!("not a valid row: {}", error.to_string().replace(" at line 1 column ", " at column ")))
-    })
-}
 
 fn refusal<T>(problem: impl Into<String>) -> Result<T, Error> {
     Err(Error::Input(problem.into()))
@@ -92,7 +58,7 @@ impl JsonRow {
             files: Vec::new(),
             meta: Map::new(),
         };
-        for (key, value) in object {
+        for (key, value) in other_names::translated(object)? {
             match (key.as_str(), value) {
                 ("prompt" | "messages" | "lora", Value::Null) => {}
                 ("prompt", Value::String(text)) => prompts.push(Prompt::Text(text)),
@@ -172,7 +138,9 @@ fn adapter(value: &Value) -> Result<NamedAdapter, Error> {
 fn near_miss(key: &str) -> Option<String> {
     let key = key.trim().trim_start_matches('-').to_lowercase().replace(['-', ' '], "_");
     let file_keys = Setting::FROM_FILES.map(|setting| format!("{}_file", setting.name()));
-    let settings = Setting::keys().map(|(spelling, setting)| (spelling, setting.name()));
+    // A key such as `continuation` came back under `meta` before there was a setting like it, and still does.
+    let released = Setting::keys().filter(|(_, setting)| !Setting::RECORDED_IF_SET.contains(setting));
+    let settings = released.map(|(spelling, setting)| (spelling, setting.name()));
     let others = file_keys.iter().map(String::as_str).chain(["lora"]).map(|name| (name, name));
     let candidates = settings.chain(SYNONYMS).map(|(spelling, name)| (spelling as &str, name as &str)).chain(others);
     let slips = candidates.filter(|(spelling, _)| is_slip(&key, spelling));

@@ -30,12 +30,16 @@
 mod adapters;
 mod benchmark;
 mod builder;
+mod conversation;
 mod engine;
 mod error;
 mod hash;
+mod input;
 mod json_row;
 mod loaded;
 mod memory;
+mod merge;
+mod other_names;
 mod placement;
 mod plan;
 mod prepare;
@@ -56,15 +60,16 @@ pub use engine::Engine;
 pub use error::Error;
 pub use graph::{Precision, Token};
 pub use hub::{Access, Observer, Progress, Task};
-pub use json_row::{JsonRow, NamedAdapter, parse_object};
+pub use json_row::{JsonRow, NamedAdapter};
+pub use merge::plan_merge;
 pub use placement::DeviceChoice;
 pub use plan::Prepared;
-pub use record::{Alternative, Record, Timings};
+pub use record::{Alternative, Candidate, Continued, Record, Timings};
 pub use row::{AdapterChoice, AdapterRef, Prompt, Row};
 pub use settings::{
     Bias, Dola, Lookahead, Message, Origin, PartialSettings, Preset, Reasoning, Setting, SettingLayers, Settings, Spec,
     Spelled, Stages, Stopping,
 };
-pub use sources::{ModelFile, as_hub_id, write_plan};
+pub use sources::{ModelFile, as_hub_id, checkpoints_in, write_plan};
 pub use stream::{Event, Listener, Running, Stream};
 pub use text::TemplateAllocator;

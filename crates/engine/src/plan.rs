@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use decode::{Request, Scoring};
+use decode::{Continuation, Request, Scoring};
 use graph::{Adapters, Token};
 use sampler::Constraint;
 use text::{TextOptions, Tokenizer};
@@ -25,6 +25,16 @@ pub(crate) struct Generation {
     pub constraint: Option<Constraint>,
     pub dola_layers: Vec<usize>,
     pub max_tokens: usize,
+    pub continuations: Vec<Continuation>,
+}
+
+impl Generation {
+    /// Makes it score these, if there are any.
+    pub fn score_instead(&mut self, continuations: Vec<Continuation>) {
+        let added = |continuation: &Continuation| continuation.tokens.len().saturating_sub(continuation.replaced);
+        self.max_tokens = continuations.iter().map(added).max().unwrap_or(self.max_tokens);
+        self.continuations = continuations;
+    }
 }
 
 /// A row that has been checked, tokenized and given its adapters, but has not run.
@@ -46,7 +56,7 @@ impl Prepared {
     }
 
     /// The tokenizer that it uses, which an adapter may have brought.
-    pub fn tokenizer(&self) -> &Tokenizer {
+    pub fn tokenizer(&self) -> &Arc<Tokenizer> {
         &self.variant.tokenizer
     }
 
@@ -71,6 +81,9 @@ impl Prepared {
             Work::Score { tokens, observe } => request.scoring = Some(Scoring { tokens, observe }),
             Work::Generate(generation) => {
                 request.logprobs = generation.settings.logprobs;
+                request.top_logprobs = generation.settings.top_logprobs;
+                request.prompt_logprobs = generation.settings.prompt_logprobs;
+                request.continuations = generation.continuations;
                 request.beams = generation.settings.beams();
                 request.speculation = generation.settings.speculation();
                 request.sampling = generation.sampling;

@@ -1,14 +1,20 @@
 //! From a row to what runs: settings, template, tokens, limits and constraint.
 
+use decode::Continuation;
 use graph::{Model, Token};
 use sampler::Forced;
-use serde_json::{Value, json};
-use text::Encoding;
 
+use crate::input::Input;
 use crate::loaded::{Chosen, Loaded};
 use crate::plan::{Generation, Work};
+use crate::record::Continued;
 use crate::variant::Variant;
-use crate::{Error, Message, Prepared, Prompt, Reasoning, Record, Row, Setting, Settings, Spec, memory};
+use crate::{Error, Message, Prepared, Record, Row, Setting, Settings, Spec, memory};
+
+const SHOWN_ITS_ANSWER: &str = "the last message is the assistant's, so the model is shown that answer and asked for \
+    another; to compare answers with it use `runner eval`, and to go on with it set {continue_final_message}";
+const UNEVEN_CONTINUATIONS: &str = "some continuations join the prompt's last token and others do not, so their \
+    scores are not comparable; end the prompt with a space";
 
 /// A model whose positions have no limit may never end an output.
 const USUAL_OUTPUT_TOKENS: usize = 512;
@@ -28,16 +34,12 @@ impl Loaded {
             settings.seed = row.fallback_seed.unwrap_or_else(rand::random).into();
         }
         let Chosen { variant, adapters, description } = self.choose(row.adapters.as_deref())?;
-        let is_chat = match row.prompt {
-            Prompt::Text(_) => settings.is_chat(),
-            Prompt::Messages(_) => true,
-            Prompt::Tokens(_) => false,
-        };
-        let is_tokenized = matches!(row.prompt, Prompt::Tokens(_));
-        let mut prompt = tokenize(row.prompt, &variant, &settings)?;
-        if is_tokenized && settings.src_lang.is_some() {
-            return Err(Error::setting("{src_lang} needs a prompt of text; tokens name their language themselves"));
+        if settings.prompt_logprobs && variant.model.has_encoder() {
+            return Err(Error::setting("{prompt_logprobs} needs a decoder-only model, and this one has an encoder"));
         }
+        let input = Input::new(row.prompt, &variant, &settings)?;
+        let is_chat = input.is_chat();
+        let mut prompt = input.tokens(&variant, &settings)?;
         let first_token = set_languages(&mut prompt, &variant, &settings)?.or(variant.model.forced_first_token());
         settings.eos_token.extend(variant.tokenizer.end_tokens());
         if is_chat {
@@ -55,7 +57,18 @@ impl Loaded {
         record.settings.insert("lora".into(), description);
         record.settings.extend(settings.recorded());
 
+        let continuations = continuations(&input, &prompt, &variant, &settings, first_token)?;
+        if !continuations.is_empty() {
+            record.continuations = Some(continuations.iter().map(Continued::new).collect());
+        }
+        if matches!(&input, Input::Chat(conversation) if conversation.ends_with_answer()) {
+            record.caution = Some(SHOWN_ITS_ANSWER);
+        } else if continuations.iter().any(|other| other.replaced != continuations[0].replaced) {
+            record.caution = Some(UNEVEN_CONTINUATIONS);
+        }
+
         let mut generation = generation(settings, &prompt, &variant, is_chat, first_token)?;
+        generation.score_instead(continuations);
         let Room { context, bytes } = self.room(&variant.model, prompt.len(), &generation)?;
         if let Some(grammar) = generation.settings.grammar() {
             generation.constraint = Some(variant.constraint(grammar, generation.text.strip_space)?);
@@ -65,7 +78,7 @@ impl Loaded {
     }
 
     fn room(&self, model: &Model, prompt: usize, generation: &Generation) -> Result<Room, Error> {
-        let Generation { settings, dola_layers, max_tokens, .. } = generation;
+        let Generation { settings, dola_layers, max_tokens, continuations, .. } = generation;
         let beams = settings.num_beams;
         let asked = Some(settings.ctx_size).filter(|&size| size > 0);
         let limit = asked.or(model.trained_context()).unwrap_or(usize::MAX);
@@ -78,8 +91,11 @@ impl Loaded {
             let problem = format!("the prompt has {prompt} tokens, and the context holds {limit}; shorten it{advice}");
             return Err(Error::Limit(Message::new(&problem)));
         }
-        let logits = (2 * beams + dola_layers.len()) * size_of::<f32>() * model.vocabulary_size();
-        let fixed = logits.saturating_add(live_snapshots(settings).saturating_mul(model.snapshot_bytes()));
+        let scored: usize = continuations.iter().map(|continuation| continuation.tokens.len()).sum();
+        let reads = (scored + if settings.prompt_logprobs { prompt } else { 0 }).min(decode::MAX_READS_PER_PASS);
+        let logits = (2 * beams + dola_layers.len() + reads) * size_of::<f32>() * model.vocabulary_size();
+        let snapshots = live_snapshots(settings).saturating_mul(model.snapshot_bytes());
+        let fixed = (logits + reads.min(scored) * self.bytes_per_token).saturating_add(snapshots);
         let bytes_for = |output: usize| {
             let tokens = output.saturating_mul(beams).saturating_add(prompt);
             tokens.saturating_mul(self.bytes_per_token).saturating_add(fixed)
@@ -87,6 +103,13 @@ impl Loaded {
 
         let start = tokens_before_output(model, prompt);
         let mut output = limit - start;
+        // The last token that is scored is not computed.
+        if !continuations.is_empty() && *max_tokens > output.saturating_add(1) {
+            let sizes = format!("the prompt and a continuation have {} tokens", start + max_tokens);
+            return Err(Error::Limit(Message::new(&format!(
+                "{sizes}, and the context holds {limit}; raise {{ctx_size}}"
+            ))));
+        }
         if limit == usize::MAX && *max_tokens == usize::MAX {
             output = USUAL_OUTPUT_TOKENS;
         }
@@ -108,11 +131,11 @@ impl Loaded {
 }
 
 /// How many states of recurrent layers a row holds at once, beside those at intervals: one at the prompt's end, two for
-/// each beam, and one for each guess in lookahead's tree.
+/// each beam, and one for each guess in lookahead's tree and for each place where continuations part.
 fn live_snapshots(settings: &Settings) -> usize {
     let [window, ngram, candidates] = settings.lookahead.value;
     let guesses = if settings.spec == Spec::Lookahead { (window + candidates) * ngram } else { 0 };
-    1 + 2 * settings.num_beams + guesses
+    1 + 2 * settings.num_beams + guesses + settings.continuations.len().min(decode::MAX_READS_PER_PASS)
 }
 
 /// Names the row's languages in `prompt`, and gives the token that the output must begin with for that.
@@ -123,6 +146,28 @@ fn set_languages(prompt: &mut Vec<Token>, variant: &Variant, settings: &Settings
     }
     let Some(code) = &settings.tgt_lang else { return Ok(None) };
     variant.tokenizer.set_target_language(prompt, code).map_err(|error| refusal(Setting::TgtLang, error))
+}
+
+/// The row's continuations, in the tokens that training would have had for them.
+fn continuations(
+    input: &Input,
+    prompt: &[Token],
+    variant: &Variant,
+    settings: &Settings,
+    first_token: Option<Token>,
+) -> Result<Vec<Continuation>, Error> {
+    let tokenizer = &variant.tokenizer;
+    let tokenized = |text: &String| {
+        if !variant.model.has_encoder() {
+            return input.continuation(text, prompt, tokenizer, &settings.eos_token);
+        }
+        let tokens = tokenizer.encode_target(text, first_token).map_err(|error| match error {
+            text::Error::Language(_) => Error::setting("{continuations} needs {tgt_lang} on this model"),
+            other => other.into(),
+        })?;
+        Ok(Continuation { text: text.clone(), replaced: 0, tokens })
+    };
+    settings.continuations.iter().map(tokenized).collect()
 }
 
 /// The decoder starts from the prompt, or from one token if an encoder takes the prompt.
@@ -156,7 +201,7 @@ fn generation(
     settings.generation_config.apply(&mut sampling, prompt, start, max_tokens);
     let text = settings.text_options(variant.tokenizer.adds_space() && (is_chat || model.has_encoder()));
     let dola_layers = dola_layers(&settings, model)?;
-    Ok(Generation { settings, sampling, text, constraint: None, dola_layers, max_tokens })
+    Ok(Generation { settings, sampling, text, constraint: None, dola_layers, max_tokens, continuations: Vec::new() })
 }
 
 fn dola_layers(settings: &Settings, model: &Model) -> Result<Vec<usize>, Error> {
@@ -166,48 +211,4 @@ fn dola_layers(settings: &Settings, model: &Model) -> Result<Vec<usize>, Error> 
     }
     let resolved = layers.value.resolve(model.decoder_blocks(), model.has_tied_embeddings());
     resolved.map_err(|error| Error::Setting(Message::about(Setting::DolaLayers, format!(": {error}"))))
-}
-
-fn tokenize(prompt: Prompt, variant: &Variant, settings: &Settings) -> Result<Vec<Token>, Error> {
-    match prompt {
-        Prompt::Tokens(tokens) => Ok(tokens),
-        Prompt::Text(text) if text.is_empty() => Err(decode::Error::EmptyPrompt.into()),
-        Prompt::Text(text) if !settings.is_chat() => Ok(variant.tokenizer.encode(&text, Encoding::PROMPT)?),
-        Prompt::Text(text) => encode_chat(vec![json!({"role": "user", "content": text})], variant, settings),
-        Prompt::Messages(messages) => encode_chat(messages, variant, settings),
-    }
-}
-
-fn encode_chat(mut messages: Vec<Value>, variant: &Variant, settings: &Settings) -> Result<Vec<Token>, Error> {
-    refuse_media(&messages)?;
-    let first = messages.first().ok_or(decode::Error::EmptyPrompt)?;
-    if let Some(system) = &settings.system_prompt
-        && first["role"] != "system"
-    {
-        messages.insert(0, json!({"role": "system", "content": system}));
-    }
-    let mut arguments = settings.chat_template_kwargs.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
-    if settings.reasoning != Reasoning::Auto {
-        arguments.insert("enable_thinking".into(), (settings.reasoning == Reasoning::On).into());
-    }
-    let template = variant.template(settings)?;
-    if settings.parse_turn_markers {
-        return Ok(variant.tokenizer.encode(&template.render(&messages, &arguments)?, Encoding::PROMPT)?);
-    }
-    Ok(template.encode(&variant.tokenizer, &messages, &arguments)?)
-}
-
-/// A template would write a placeholder for such a part, and the model would answer without having seen it.
-fn refuse_media(messages: &[Value]) -> Result<(), Error> {
-    for part in messages.iter().filter_map(|message| message["content"].as_array()).flatten() {
-        let keys =
-            part.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()).map(|(key, _)| key.as_str());
-        let names: Vec<_> = keys.chain(part["type"].as_str()).collect();
-        if let Some(kind) =
-            ["image", "audio", "video"].iter().find(|kind| names.iter().any(|name| name.contains(*kind)))
-        {
-            return Err(Error::Input(format!("a message has a part of type {kind}, and runner takes only text")));
-        }
-    }
-    Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use decode::{Completion, Finish};
+use decode::{Completion, Continuation, Finish};
 use graph::Token;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use text::Tokenizer;
 
 use crate::{Error, Message};
 
@@ -20,6 +21,10 @@ pub struct Record {
     pub tokens: Vec<Token>,
     /// With the setting `logprobs`, each token's log-probability before any penalty or temperature.
     pub logprobs: Option<Vec<f32>>,
+    /// With the setting `top_logprobs`, the likeliest tokens at each step, best first.
+    pub top_logprobs: Option<Vec<Vec<Candidate>>>,
+    /// With the setting `continuations`, the score of each, in their order.
+    pub continuations: Option<Vec<Continued>>,
     /// Why the output ended.
     pub finish_reason: Finish,
     /// Further beams, best first.
@@ -28,6 +33,8 @@ pub struct Record {
     pub score: Option<f32>,
     /// The prompt, as the model saw it.
     pub prompt_tokens: Vec<Token>,
+    /// With the setting `prompt_logprobs`, one for each of those tokens. The first has none.
+    pub prompt_logprobs: Option<Vec<Option<f32>>>,
     /// The seed that was used.
     pub seed: Option<i64>,
     /// Everything that can shape the output.
@@ -42,6 +49,53 @@ pub struct Record {
     satisfied: bool,
     #[serde(skip)]
     cause: Option<Error>,
+    /// What is probably not meant about the row, as a [`Message`]'s template.
+    #[serde(skip)]
+    pub(crate) caution: Option<&'static str>,
+}
+
+/// One of the likeliest tokens at a step.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// Its id.
+    pub token: Token,
+    /// Its text, with U+FFFD for bytes that are no whole character.
+    pub text: String,
+    /// Its log-probability before any penalty or temperature.
+    pub logprob: f32,
+}
+
+/// A continuation, and how likely it is.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Continued {
+    /// As it was given.
+    pub text: String,
+    /// The tokens that are scored.
+    pub tokens: Vec<Token>,
+    /// The sum of their log-probabilities.
+    pub logprob: f32,
+    /// Its share among the row's continuations.
+    pub probability: f32,
+}
+
+impl Continued {
+    /// One that has not been scored yet.
+    pub(crate) fn new(continuation: &Continuation) -> Self {
+        let Continuation { text, tokens, .. } = continuation.clone();
+        Self { text, tokens, logprob: f32::NAN, probability: f32::NAN }
+    }
+}
+
+fn fill_in_scores(continuations: &mut [Continued], logprobs: &[Vec<f32>]) {
+    let totals: Vec<f64> = logprobs.iter().map(|tokens| tokens.iter().copied().map(f64::from).sum()).collect();
+    let best = totals.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let mass: f64 = totals.iter().map(|total| libm::exp(total - best)).sum();
+    for (continuation, total) in continuations.iter_mut().zip(totals) {
+        continuation.logprob = total as f32;
+        continuation.probability = (libm::exp(total - best) / mass) as f32;
+    }
 }
 
 /// A beam other than the best.
@@ -76,6 +130,12 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1000.0
 }
 
+impl Default for Record {
+    fn default() -> Self {
+        Self::new(Duration::ZERO)
+    }
+}
+
 impl Record {
     /// The record of a request that has not run.
     pub(crate) fn new(load_time: Duration) -> Self {
@@ -84,10 +144,13 @@ impl Record {
             text: String::new(),
             tokens: Vec::new(),
             logprobs: None,
+            top_logprobs: None,
+            continuations: None,
             finish_reason: Finish::Error,
             alternatives: Vec::new(),
             score: None,
             prompt_tokens: Vec::new(),
+            prompt_logprobs: None,
             seed: None,
             settings: Map::new(),
             timings: Timings { load_ms: milliseconds(load_time), ..Timings::default() },
@@ -95,11 +158,23 @@ impl Record {
             meta: Map::new(),
             satisfied: true,
             cause: None,
+            caution: None,
         }
     }
 
-    pub(crate) fn complete(&mut self, Completion { mut outputs, error, timings, .. }: Completion) {
+    pub(crate) fn complete(&mut self, completion: Completion, tokenizer: &Tokenizer) {
+        let Completion { mut outputs, prompt_logprobs, continuations, error, timings, .. } = completion;
         let best = outputs.remove(0);
+        let candidate = |&(token, logprob): &(Token, f32)| Candidate {
+            token,
+            text: String::from_utf8_lossy(&tokenizer.bytes(token)).into(),
+            logprob,
+        };
+        self.top_logprobs =
+            best.top_logprobs.map(|steps| steps.iter().map(|step| step.iter().map(candidate).collect()).collect());
+        self.prompt_logprobs =
+            prompt_logprobs.map(|rest| [None].into_iter().chain(rest.into_iter().map(Some)).collect());
+        fill_in_scores(self.continuations.as_deref_mut().unwrap_or_default(), &continuations);
         self.text = best.text;
         self.tokens = best.tokens;
         self.logprobs = best.logprobs;
@@ -119,6 +194,7 @@ impl Record {
     }
 
     pub(crate) fn fail(&mut self, cause: Error) {
+        self.continuations = None;
         self.error = Some(cause.to_string());
         self.cause = Some(cause);
     }
@@ -141,8 +217,16 @@ impl Record {
         serde_json::to_string(self).expect("a record has only string keys") + "\n"
     }
 
-    /// What a user should know about how the output ended.
+    /// The record as a JSON value, whose numbers have the digits that [`Record::to_line`] gives them.
+    pub fn to_json(&self) -> Value {
+        serde_json::from_str(&self.to_line()).unwrap_or_else(|_| serde_json::json!(self))
+    }
+
+    /// What a user should know about the row, or about how its output ended.
     pub fn warning(&self) -> Option<Message> {
+        if let Some(caution) = self.caution {
+            return Some(Message::new(caution));
+        }
         let counts = format!("{} prompt tokens, {} generated", self.prompt_tokens.len(), self.tokens.len());
         let template = match self.finish_reason {
             Finish::Error => return None,

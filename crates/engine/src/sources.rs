@@ -15,6 +15,7 @@ use crate::{Error, memory};
 
 /// Raised when converting the same source would write something else, so that cached results are not reused.
 const CONVERTER_VERSION: u32 = 2;
+const ADAPTER_CONFIG: &str = "adapter_config.json";
 const INPUT_ENDINGS: [&str; 7] = ["json", "safetensors", "bin", "model", "spm", "txt", "jinja"];
 
 /// A model's GGUF file, open and not loaded yet.
@@ -38,6 +39,25 @@ impl ModelFile {
     /// Fetches `OWNER/REPO[@REVISION][:TYPE]`: its GGUF `file`, or one of that type, or else its checkpoint converted.
     pub fn from_hub(name: &str, file: Option<&str>, access: &Access) -> Result<Self, Error> {
         Self::find(name.into(), false, || hub_model(name, file, access))
+    }
+
+    /// Opens, without loss, the model that a PEFT folder or repository says that it was trained on.
+    pub fn base_of(adapter: &Path, access: &Access) -> Result<Self, Error> {
+        let failure = |error: Error| Error::Adapter { path: adapter.into(), cause: error.into() };
+        let name = base_name(adapter, access).map_err(failure)?;
+        access.observer.note(&format!("using the base model {name}, which {} names", adapter.display()));
+        let path = Path::new(&name);
+        let Some(id) = as_hub_id(path) else {
+            if !path.exists() {
+                let problem = format!("its base model {name} is not on this machine; give the model with -m or -hf");
+                return Err(failure(Error::Input(problem)));
+            }
+            return Self::open(path, access);
+        };
+        Self::find(name, true, || {
+            let folder = Repo::open(&id, access)?.fetch_checkpoint()?;
+            converted_folder(&folder, id.name(), access)
+        })
     }
 
     fn find(name: String, is_from_folder: bool, path: impl FnOnce() -> Result<PathBuf, Error>) -> Result<Self, Error> {
@@ -95,26 +115,34 @@ fn convert_model(folder: &Path, name: &str, out_type: OutType, output: &Path, ac
 }
 
 fn refuse_adapter(folder: &Path) -> Result<(), Error> {
-    if folder.join("adapter_config.json").exists() && !folder.join("config.json").exists() {
-        let problem = "this is a PEFT adapter, not a model; give it with --lora, and its base model with -m or -hf";
+    if folder.join(ADAPTER_CONFIG).exists() && !folder.join("config.json").exists() {
+        let problem = "this is a PEFT adapter, not a model; give it with --lora";
         return Err(Error::Input(problem.into()));
     }
     Ok(())
 }
 
-/// A folder is converted again when its files change.
 pub(crate) fn local_model(path: &Path, access: &Access) -> Result<PathBuf, Error> {
+    if as_hub_id(path).is_some() {
+        let problem = format!("there is no such file or folder; for a model on the hub, write -hf {}", path.display());
+        return Err(Error::Input(problem));
+    }
     if !path.is_dir() {
         return Ok(path.into());
     }
     let folder = path.canonicalize()?;
-    refuse_adapter(&folder)?;
+    converted_folder(&folder, &folder.file_name().unwrap_or_default().to_string_lossy(), access)
+}
+
+/// A folder is converted again when its files change.
+fn converted_folder(folder: &Path, name: &str, access: &Access) -> Result<PathBuf, Error> {
+    refuse_adapter(folder)?;
     if !folder.join("config.json").exists() {
         let problem = "this is a folder without a config.json; give a GGUF file, or a folder that transformers saved";
         return Err(Error::Input(problem.into()));
     }
     let cache = hub::own_cache().join(format!("folder--{:016x}", xxh3_64(folder.as_os_str().as_encoded_bytes())));
-    let converted = cache.join(format!("{:016x}-v{CONVERTER_VERSION}.gguf", stamp(&folder)?));
+    let converted = cache.join(format!("{:016x}-v{CONVERTER_VERSION}.gguf", stamp(folder)?));
     let _lock = hub::lock(&cache, &*access.observer);
     for outdated in cache.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
         if outdated != converted && !outdated.ends_with("lock") {
@@ -122,8 +150,7 @@ pub(crate) fn local_model(path: &Path, access: &Access) -> Result<PathBuf, Error
         }
     }
     if !converted.exists() {
-        let name = folder.file_name().unwrap_or_default().to_string_lossy();
-        convert_model(&folder, &name, OutType::Auto, &converted, access)?;
+        convert_model(folder, name, OutType::Auto, &converted, access)?;
     }
     Ok(converted)
 }
@@ -157,17 +184,59 @@ pub(crate) fn open_adapter(name: &Path, base: &Gguf, access: &Access) -> Result<
     if !path.is_dir() {
         return Ok(AdapterFile::new(Gguf::open(&path)?)?);
     }
+    refuse_training_run(&path)?;
     let plan = convert::plan_adapter(&path, Base::Gguf(base), OutType::Auto)?;
     let file = tempfile::tempfile()?;
     write_plan(&plan, &mut BufWriter::new(&file), &*access.observer.begin(Task::Convert("the adapter")))?;
     Ok(AdapterFile::new(Gguf::from_file(&file)?)?)
 }
 
+/// The adapters that a Trainer saved in `folder` as `checkpoint-STEP`, with their steps, earliest first.
+pub fn checkpoints_in(folder: &Path) -> Vec<(u64, PathBuf)> {
+    let with_step = |path: PathBuf| {
+        let step = path.file_name()?.to_str()?.strip_prefix("checkpoint-")?.parse().ok()?;
+        path.join(ADAPTER_CONFIG).exists().then_some((step, path))
+    };
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut checkpoints: Vec<_> = entries.filter_map(|entry| with_step(entry.path())).collect();
+    checkpoints.sort();
+    checkpoints
+}
+
+fn refuse_training_run(folder: &Path) -> Result<(), Error> {
+    match checkpoints_in(folder).last() {
+        Some((_, latest)) if !folder.join(ADAPTER_CONFIG).exists() => Err(Error::Input(format!(
+            "this is a Trainer's output folder; name one of its checkpoints, such as {}, or compare them with `runner eval`",
+            latest.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// A path, or a hub id with any revision.
+fn base_name(adapter: &Path, access: &Access) -> Result<String, Error> {
+    let folder = match as_hub_id(adapter) {
+        Some(id) => fetch_adapter(&id, access)?,
+        None => adapter.into(),
+    };
+    // A path that does not exist gets the system's own message.
+    let is_folder = folder.metadata()?.is_dir();
+    refuse_training_run(&folder)?;
+    let name = if is_folder { convert::base_model_name(&folder)? } else { None };
+    let Some(name) = name.filter(|name| !name.is_empty()) else {
+        return Err(Error::Input("it does not name its base model; give that with -m or -hf".into()));
+    };
+    Ok(match convert::base_model_revision(&folder)? {
+        Some(revision) if as_hub_id(name.as_ref()).is_some() => format!("{name}@{revision}"),
+        _ => name,
+    })
+}
+
 fn fetch_adapter(id: &RepoId, access: &Access) -> Result<PathBuf, Error> {
     let repo = Repo::open(id, access).map_err(|error| {
         Error::Input(format!("there is no such file or folder, so it was looked for on the hub: {error}"))
     })?;
-    if repo.has("adapter_config.json") {
+    if repo.has(ADAPTER_CONFIG) {
         return Ok(repo.fetch_checkpoint()?);
     }
     match repo.choose_gguf(None)? {

@@ -9,6 +9,7 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use decode::Scheduler;
 use graph::{Pool, Token};
 use hub::Observer;
+use text::Tokenizer;
 
 use crate::{Error, Event, Listener, Prepared, Record};
 
@@ -73,7 +74,8 @@ pub(crate) struct Worker {
     scheduler: Scheduler,
     pool: Rc<Pool>,
     observer: Arc<dyn Observer>,
-    replies: HashMap<usize, Reply>,
+    /// For each row that the scheduler has, with the tokenizer that spells its tokens.
+    replies: HashMap<usize, (Reply, Arc<Tokenizer>)>,
     has_been_short_of_memory: bool,
 }
 
@@ -102,10 +104,11 @@ impl Worker {
     }
 
     fn start(&mut self, Submission { id, prepared, mut reply }: Submission) {
+        let tokenizer = prepared.variant.tokenizer.clone();
         let (request, record) = prepared.into_request();
         reply.record = Some(record);
         match self.scheduler.submit(id, request) {
-            Ok(()) => _ = self.replies.insert(id, reply),
+            Ok(()) => _ = self.replies.insert(id, (reply, tokenizer)),
             Err(error) => reply.end(|record| record.fail(error.into())),
         }
     }
@@ -131,7 +134,7 @@ impl Worker {
             }
         }
         for (id, tokens) in self.scheduler.tokens_so_far() {
-            if let Some(reply) = self.replies.get_mut(&id) {
+            if let Some((reply, _)) = self.replies.get_mut(&id) {
                 reply.send_new_tokens(tokens);
             }
         }
@@ -142,14 +145,14 @@ impl Worker {
         for event in events {
             match event {
                 decode::Event::Text(id, text) => {
-                    if let Some(reply) = self.replies.get_mut(&id) {
+                    if let Some((reply, _)) = self.replies.get_mut(&id) {
                         reply.send(Event::Text(text));
                     }
                 }
                 decode::Event::Done(id, completion) => {
-                    let Some(mut reply) = self.replies.remove(&id) else { continue };
+                    let Some((mut reply, tokenizer)) = self.replies.remove(&id) else { continue };
                     reply.end(|record| {
-                        record.complete(completion);
+                        record.complete(completion, &tokenizer);
                         if let Some(failure) = failure {
                             record.fail(Error::Pass(failure.to_string()));
                         }

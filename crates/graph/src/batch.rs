@@ -1,5 +1,6 @@
 //! What a pass is asked for, and the tokens that it must compute for that.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -54,6 +55,13 @@ impl Batch {
         assert!(node.depth() > 0, "an empty sequence has no logits");
         self.reads.push(Read { node: node.clone(), early_layers: early_layers.into() });
         Ticket(self.reads.len() - 1)
+    }
+
+    /// Asks for the logits that follow each token of the sequence `end` whose depth is in `depths`, oldest first.
+    pub fn read_along(&mut self, end: &Node, depths: Range<usize>) -> Vec<Ticket> {
+        let earlier = end.history().skip_while(|node| node.depth() >= depths.end);
+        let nodes: Vec<_> = earlier.take_while(|node| node.depth() >= depths.start).collect();
+        nodes.into_iter().rev().map(|node| self.read(node)).collect()
     }
 
     /// Has the pass compute, without logits, up to `budget` of the tokens up to `node` that are not cached yet.

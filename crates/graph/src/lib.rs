@@ -23,7 +23,7 @@ mod stack;
 mod storage;
 mod window;
 
-pub use adapter::{Adapter, AdapterFile, Adapters};
+pub use adapter::{Adapter, AdapterFile, Adapters, Merged, MergedTensor};
 pub use batch::{Batch, Prefill, Ticket};
 pub use error::Error;
 pub use families::{Checkpoint, ConfigJson, Family, Side, Treatment};

@@ -39,6 +39,8 @@ pub(crate) struct Loader<'a> {
     pub base: Option<&'a FxHashMap<String, Target>>,
     /// What the file left ambiguous, and how it was read.
     pub notes: Vec<String>,
+    /// The settings that the file lacks, and that were read from tensors which merging may change.
+    pub inferred_flags: Vec<(&'static str, bool)>,
 }
 
 impl<'a> Loader<'a> {
@@ -54,12 +56,22 @@ impl<'a> Loader<'a> {
             targets: FxHashMap::default(),
             base: None,
             notes: Vec::new(),
+            inferred_flags: Vec::new(),
         }
     }
 
     /// The architecture's setting `key`, if the file has it.
     pub fn setting<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>, Error> {
         Ok(self.file.metadata.get(&format!("{}.{key}", self.architecture))?)
+    }
+
+    /// A flag, or what the file's tensors suggest if it has none.
+    pub fn flag_or_inferred(&mut self, key: &'static str, inferred: bool) -> Result<bool, Error> {
+        let stored = self.setting(key)?;
+        if stored.is_none() {
+            self.inferred_flags.push((key, inferred));
+        }
+        Ok(stored.unwrap_or(inferred))
     }
 
     /// A count or a length. Without a default it is required.

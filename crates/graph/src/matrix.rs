@@ -125,7 +125,7 @@ impl Matrix {
     }
 
     pub fn to_floats(&self) -> Vec<f32> {
-        let mut values = vec![0.0; self.width() * self.rows()];
+        let mut values = vec![0.0; self.tensor.shape.iter().product()];
         self.codec.decode(self.tensor.data(), &mut values);
         values
     }

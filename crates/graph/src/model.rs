@@ -17,7 +17,8 @@ pub struct Model {
     pub(crate) network: Network,
     pub(crate) targets: FxHashMap<String, Target>,
     architecture: &'static str,
-    replacements: Vec<Tensor>,
+    pub(crate) replacements: Vec<Tensor>,
+    pub(crate) inferred_flags: Vec<(&'static str, bool)>,
     notes: Vec<String>,
 }
 
@@ -50,7 +51,9 @@ impl Model {
         if let Some(parts) = file.metadata.get::<&str>(OMITTED_PARTS)? {
             notes.push(format!("this model runs as text only; the checkpoint's {parts} is left out"));
         }
-        Ok(Self { network, targets: loader.finish()?, architecture: family.architecture, replacements, notes })
+        let inferred_flags = std::mem::take(&mut loader.inferred_flags);
+        let targets = loader.finish()?;
+        Ok(Self { network, targets, architecture: family.architecture, replacements, inferred_flags, notes })
     }
 
     /// What the file left ambiguous, and how it was read. Users should see these.

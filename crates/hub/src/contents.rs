@@ -7,8 +7,15 @@ use crate::{Error, Repo};
 const SMALL_FILES: &str = "config.json adapter_config.json generation_config.json tokenizer.json tokenizer_config.json \
     special_tokens_map.json added_tokens.json chat_template.jinja chat_template.json";
 /// What tokenizer.json takes the place of.
-const OLDER_TOKENIZER_FILES: [&str; 6] =
-    ["tokenizer.model", "spiece.model", "vocab.json", "merges.txt", "source.spm", "sentencepiece.bpe.model"];
+const OLDER_TOKENIZER_FILES: [&str; 7] = [
+    "tokenizer.model",
+    "spiece.model",
+    "vocab.json",
+    "merges.txt",
+    "source.spm",
+    "target.spm",
+    "sentencepiece.bpe.model",
+];
 const WEIGHT_FILES: [&str; 4] =
     ["adapter_model.safetensors", "adapter_model.bin", "model.safetensors", "pytorch_model.bin"];
 

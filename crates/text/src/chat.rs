@@ -1,43 +1,25 @@
 //! Chat templates, rendered as transformers renders them.
 
-use std::io::{self, Write};
-use std::sync::Arc;
-
-use minijinja::machinery::{self, Token as Lexeme};
-use minijinja::{Environment, ErrorKind, Value};
+use minijinja::{Environment, Value};
 use regex::Regex;
 use serde_json::{Map, Value as Json, json};
 
+use crate::jinja::Jinja;
 use crate::literal::LiteralMarks;
-use crate::{Encoding, Error, Token, Tokenizer, python, sandbox};
-
-/// Real templates take a few hundred steps for each message.
-const STEPS: u64 = 2_000_000;
-const MAX_SOURCE_BYTES: usize = 1 << 20;
-const MAX_OUTPUT_BYTES: usize = 64 << 20;
-/// minijinja compiles a chain of operators or of `elif`s by recursion, and in quadratic time.
-const MAX_WORDS_IN_TAG: usize = 5000;
-const MAX_ELIFS: usize = 2000;
+use crate::mapped::Side;
+use crate::{Encoding, Error, Token, Tokenizer, python};
 
 /// A compiled Jinja template that turns a conversation into a prompt.
 pub struct ChatTemplate {
-    environment: Arc<Environment<'static>>,
+    jinja: Jinja,
 }
 
 impl ChatTemplate {
     /// Compiles `source`, which may use the tokenizer's special tokens.
     pub fn new(source: &str, tokenizer: &Tokenizer) -> Result<Self, Error> {
-        if source.len() > MAX_SOURCE_BYTES {
-            return Err(Error::Template(format!(
-                "it has {} bytes, above the limit of {MAX_SOURCE_BYTES}",
-                source.len()
-            )));
-        }
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
-        environment.set_fuel(Some(STEPS));
-        python::imitate(&mut environment);
         environment.add_function("raise_exception", |message: String| Err::<Value, _>(python::error(message)));
         environment.add_function("strftime_now", |format: &str| {
             jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(python::error)
@@ -51,30 +33,48 @@ impl ChatTemplate {
         for (name, piece) in named.into_iter().filter_map(|(name, token)| Some((name, tokenizer.piece(token?)?))) {
             environment.add_global(format!("{name}_token"), piece);
         }
-        // transformers' own tag only marks the assistant's text for training. Jinja reads any line end as \n.
+        // transformers' own tag only marks the assistant's text for training.
         let marks = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})").expect("a valid pattern");
-        let source = marks.replace_all(source, "${1}with${2}").replace("\r\n", "\n");
-        check_chains(&source)?;
-        // Compiling evaluates constant expressions, so it needs the limits too.
-        sandbox::run(move || {
-            environment.add_template_owned("template", source).map_err(explain)?;
-            Ok(Self { environment: environment.into() })
-        })
+        Ok(Self { jinja: Jinja::new(&marks.replace_all(source, "${1}with${2}"), environment)? })
     }
 
-    /// The prompt for the assistant's next turn. `arguments` are further variables, such as `enable_thinking`.
+    /// The prompt for the assistant's next turn. `arguments` are further variables, such as `enable_thinking`. If
+    /// `continue_final_message` is true there, the prompt ends inside the last message instead.
     pub fn render(&self, messages: &[Json], arguments: &Map<String, Json>) -> Result<String, Error> {
+        if arguments.get("continue_final_message") == Some(&Json::Bool(true)) {
+            return self.render_unfinished(messages, arguments);
+        }
+        self.render_whole(messages, arguments)
+    }
+
+    fn render_whole(&self, messages: &[Json], arguments: &Map<String, Json>) -> Result<String, Error> {
         let defaults = [("add_generation_prompt", true.into()), ("tools", Json::Null), ("documents", Json::Null)];
         let mut variables: Map<_, _> = defaults.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         variables.extend(arguments.clone());
         variables.insert("messages".into(), messages.into());
-        let environment = self.environment.clone();
-        sandbox::run(move || {
-            let mut out = Bounded(Vec::new());
-            let template = environment.get_template("template").map_err(explain)?;
-            template.render_captured_to(&variables, &mut out).map_err(explain)?;
-            Ok(String::from_utf8(out.0).expect("templates write strings"))
-        })
+        self.jinja.render(variables)
+    }
+
+    /// Marks the end of the last message, and cuts the rendering there.
+    fn render_unfinished(&self, messages: &[Json], arguments: &Map<String, Json>) -> Result<String, Error> {
+        const MARK: &str = "END_OF_THE_UNFINISHED_MESSAGE";
+        let mut messages = messages.to_vec();
+        let last_text = messages.last_mut().and_then(|message| match message.get_mut("content")? {
+            Json::Array(parts) => parts.last_mut()?.get_mut("text"),
+            whole => Some(whole),
+        });
+        let Some(Json::String(text)) = last_text else {
+            return Err(Error::Template("the last message has no text to continue".into()));
+        };
+        *text += &format!("{MARK} ");
+        let mut arguments = arguments.clone();
+        arguments.insert("add_generation_prompt".into(), false.into());
+        let rendered = self.render_whole(&messages, &arguments)?;
+        let Some((before, after)) = rendered.rsplit_once(MARK) else {
+            return Err(Error::Template("it leaves out the last message, which therefore cannot be continued".into()));
+        };
+        // A template that trims messages has taken the mark's space, and would have taken the text's too.
+        Ok(if after.starts_with(' ') { before } else { before.trim_end() }.into())
     }
 
     /// The tokens of that prompt. Where a message spells a token that this template marks turns with, it stays text.
@@ -104,7 +104,7 @@ impl ChatTemplate {
             });
         }
         let (text, places) = marks.remove(&self.render(&messages, arguments)?);
-        tokenizer.encode_except(&text, Encoding::PROMPT, |span| {
+        tokenizer.encode_except(&text, Encoding::PROMPT, Side::Source, |span| {
             places.get(places.partition_point(|&place| place < span.start)).is_some_and(|place| span.contains(place))
         })
     }
@@ -124,7 +124,7 @@ impl ChatTemplate {
         let mut markers = Vec::new();
         for roles in conversations {
             let messages: Vec<_> = roles.iter().map(|role| json!({"role": role, "content": "a"})).collect();
-            let rendered = self.render(&messages, &arguments).unwrap_or_default();
+            let rendered = self.render_whole(&messages, &arguments).unwrap_or_default();
             for (token, span) in tokenizer.added.spellings(&rendered) {
                 let is_blank = rendered[span].trim().is_empty();
                 if !is_blank && (tokenizer.is_special(token) || !roles.contains(&"tool")) {
@@ -142,50 +142,5 @@ fn for_each_string(value: &mut Json, visit: &mut impl FnMut(&mut String)) {
         Json::Array(items) => items.iter_mut().for_each(|item| for_each_string(item, visit)),
         Json::Object(fields) => fields.values_mut().for_each(|field| for_each_string(field, visit)),
         _ => {}
-    }
-}
-
-fn check_chains(source: &str) -> Result<(), Error> {
-    let mut words_in_tag = 0;
-    let mut elifs = 0;
-    // Compiling reports a syntax error, with its place.
-    for (lexeme, _) in machinery::tokenize(source, false, Default::default(), Default::default()).map_while(Result::ok)
-    {
-        match lexeme {
-            Lexeme::VariableEnd | Lexeme::BlockEnd => words_in_tag = 0,
-            Lexeme::Ident("elif") => elifs += 1,
-            _ => words_in_tag += 1,
-        }
-        if words_in_tag > MAX_WORDS_IN_TAG {
-            return Err(Error::Template(format!("one tag has more than {MAX_WORDS_IN_TAG} words and operators")));
-        }
-        if elifs > MAX_ELIFS {
-            return Err(Error::Template(format!("it has more than {MAX_ELIFS} elif tags")));
-        }
-    }
-    Ok(())
-}
-
-fn explain(error: minijinja::Error) -> Error {
-    Error::Template(match error.kind() {
-        ErrorKind::OutOfFuel => format!("it was stopped after {STEPS} steps, and may never end"),
-        ErrorKind::WriteFailure => format!("it wrote more than {MAX_OUTPUT_BYTES} bytes"),
-        _ => error.to_string(),
-    })
-}
-
-struct Bounded(Vec<u8>);
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_OUTPUT_BYTES {
-            Err(io::ErrorKind::FileTooLarge.into())
-        } else {
-            self.0.write(bytes)
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! How a translation model is told its languages.
 
-use crate::{Error, Token, Tokenizer};
+use crate::mapped::Side;
+use crate::{Encoding, Error, Token, Tokenizer};
 
 impl Tokenizer {
     /// The token of a language, such as `fra_Latn` for NLLB, `fr` for M2M-100 or `fra` for Marian.
@@ -30,6 +31,21 @@ impl Tokenizer {
         };
         *place = self.language(code)?;
         Ok(())
+    }
+
+    /// Whether the model has tokens that name languages.
+    pub fn has_languages(&self) -> bool {
+        !self.languages.is_empty()
+    }
+
+    /// The tokens of an encoder-decoder's output, as training has them. `first` is the token that outputs begin with.
+    pub fn encode_target(&self, text: &str, first: Option<Token>) -> Result<Vec<Token>, Error> {
+        let mut tokens = self.encode_except(text, Encoding::PROMPT, Side::Target, |_| false)?;
+        if let Some(place) = self.place_of_source_language(tokens.len()) {
+            let missing = || Error::Language("this model needs the language of its output".into());
+            tokens[place] = first.filter(|first| self.languages.contains(first)).ok_or_else(missing)?;
+        }
+        Ok(tokens)
     }
 
     /// Asks for an output in this language. Some models take that before `prompt`. For the others, this gives the token

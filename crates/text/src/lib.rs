@@ -3,12 +3,14 @@
 mod added;
 mod bpe;
 mod chat;
+mod jinja;
 mod languages;
 mod literal;
 mod mapped;
 mod merge;
 mod normalizer;
 mod pretokenizer;
+mod prompt_template;
 mod python;
 mod sandbox;
 mod sentencepiece;
@@ -19,6 +21,7 @@ mod vocabulary;
 
 pub use chat::ChatTemplate;
 pub use pretokenizer::{QWEN2 as QWEN2_PATTERN, QWEN35 as QWEN35_PATTERN, pre_tokenizer_for};
+pub use prompt_template::PromptTemplate;
 pub use sandbox::TemplateAllocator;
 pub use stream::{Stop, TextOptions, TextStream};
 pub use tokenizer::{Encoding, Tokenizer};
@@ -52,6 +55,12 @@ pub enum Error {
     Unembedded(String),
     #[error("the chat template failed: {0}")]
     Template(String),
+    #[error("the template failed: {0}")]
+    PromptTemplate(String),
     #[error("{0}")]
     Language(String),
+    #[error(
+        "this Marian model was converted without a target.spm that is made like its source.spm, so no output can be scored"
+    )]
+    NoTargetTokenizer,
 }

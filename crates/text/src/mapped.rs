@@ -9,39 +9,73 @@ use crate::unigram::Lattice;
 use crate::vocabulary::{Index, Vocabulary, keys};
 use crate::{Error, Token};
 
+/// Whether a text is a model's input or its output.
+#[derive(Clone, Copy)]
+pub(crate) enum Side {
+    Source,
+    Target,
+}
+
 pub(crate) struct Mapped {
-    /// The SentencePiece model's own. The vocabulary may lack some, and have others that only outputs use.
+    source: Cutter,
+    /// Marian has another model for the language of its outputs.
+    target: Option<Cutter>,
+    normalizer: Normalizer,
+    /// Marian's texts may begin with the output's language, as in `>>fra<<`.
+    is_marian: bool,
+    unknown: Token,
+}
+
+/// A SentencePiece model.
+struct Cutter {
+    /// The vocabulary may lack some, and have others.
     pieces: Index,
     scores: Vec<f32>,
     /// `None` for a BPE model.
     lattice: Option<Lattice>,
-    normalizer: Normalizer,
-    /// Whether a text may begin with the output's language, as in `>>fra<<`.
-    takes_language: bool,
-    unknown: Token,
+}
+
+impl Cutter {
+    fn load(metadata: &Metadata, [pieces_key, scores_key]: [&str; 2]) -> Result<Self, Error> {
+        let pieces: &Strings = metadata.require(pieces_key)?;
+        let scores: Vec<f32> = metadata.require(scores_key)?;
+        if scores.len() != pieces.len() {
+            return Err(Error::Vocabulary(format!("{scores_key} does not match {pieces_key}")));
+        }
+        let is_bpe: bool = metadata.require(keys::SOURCE_IS_BPE)?;
+        let lattice = (!is_bpe).then(|| Lattice::new(pieces, scores.iter().copied()));
+        Ok(Self { pieces: Index::new(pieces.clone()), scores, lattice })
+    }
 }
 
 impl Mapped {
-    pub fn load(metadata: &Metadata, vocabulary: &Vocabulary, takes_language: bool) -> Result<Self, Error> {
-        let pieces: &Strings = metadata.require(keys::SOURCE_PIECES)?;
-        let scores: Vec<f32> = metadata.require(keys::SOURCE_SCORES)?;
-        if scores.len() != pieces.len() {
-            return Err(Error::Vocabulary("its source scores do not match its source pieces".into()));
+    pub fn load(metadata: &Metadata, vocabulary: &Vocabulary, is_marian: bool) -> Result<Self, Error> {
+        let mut target = None;
+        if metadata.get::<&Strings>(keys::TARGET_PIECES)?.is_some() {
+            target = Some(Cutter::load(metadata, [keys::TARGET_PIECES, keys::TARGET_SCORES])?);
         }
-        let is_bpe: bool = metadata.require(keys::SOURCE_IS_BPE)?;
         Ok(Self {
-            lattice: (!is_bpe).then(|| Lattice::new(pieces, scores.iter().copied())),
-            pieces: Index::new(pieces.clone()),
-            scores,
+            source: Cutter::load(metadata, [keys::SOURCE_PIECES, keys::SOURCE_SCORES])?,
+            target,
             normalizer: Normalizer::load(metadata, Spaces::Keep)?,
-            takes_language,
+            is_marian,
             unknown: vocabulary.require_unknown()?,
         })
     }
 
-    pub fn encode(&self, vocabulary: &Vocabulary, mut text: &str, out: &mut Vec<Token>) -> Result<(), Error> {
+    pub fn encode(
+        &self,
+        vocabulary: &Vocabulary,
+        mut text: &str,
+        side: Side,
+        out: &mut Vec<Token>,
+    ) -> Result<(), Error> {
+        let cutter = match side {
+            Side::Target if self.is_marian => self.target.as_ref().ok_or(Error::NoTargetTokenizer)?,
+            _ => &self.source,
+        };
         let token_of = |piece: &str| vocabulary.pieces.find(piece).unwrap_or(self.unknown);
-        if self.takes_language
+        if self.is_marian
             && text.starts_with(">>")
             && let Some(end) = text.find("<<")
         {
@@ -49,10 +83,10 @@ impl Mapped {
             out.push(token_of(language));
             text = rest;
         }
-        let score_of = |piece: &str| self.pieces.find(piece).map(|index| self.scores[index as usize]);
+        let score_of = |piece: &str| cutter.pieces.find(piece).map(|index| cutter.scores[index as usize]);
         for word in self.normalizer.apply(text)?.split(' ').filter(|word| !word.is_empty()) {
             let word = [SPACE, word].concat();
-            let pieces = match &self.lattice {
+            let pieces = match &cutter.lattice {
                 Some(lattice) => lattice.best_split(&word, score_of),
                 None => merge(&word, |pair, _| score_of(pair).map(rank_of_score)),
             };

@@ -6,7 +6,7 @@ use gguf::{Metadata, Strings};
 
 use crate::added::AddedTokens;
 use crate::bpe::Bpe;
-use crate::mapped::Mapped;
+use crate::mapped::{Mapped, Side};
 use crate::sentencepiece::{Follows, SPACE, SentencePiece};
 use crate::unigram::Unigram;
 use crate::vocabulary::{Kind, Vocabulary, keys};
@@ -119,7 +119,7 @@ impl Tokenizer {
 
     /// The tokens of `text`.
     pub fn encode(&self, text: &str, encoding: Encoding) -> Result<Vec<Token>, Error> {
-        self.encode_except(text, encoding, |_| false)
+        self.encode_except(text, encoding, Side::Source, |_| false)
     }
 
     /// Encodes `text`, in which the spelling of an added token stays text if `stays_text` says so of its place.
@@ -127,6 +127,7 @@ impl Tokenizer {
         &self,
         text: &str,
         encoding: Encoding,
+        side: Side,
         stays_text: impl Fn(&Range<usize>) -> bool,
     ) -> Result<Vec<Token>, Error> {
         if let Some(token) = self.unembedded.iter().find(|token| encoding.parse_special && text.contains(token)) {
@@ -143,14 +144,14 @@ impl Tokenizer {
             let leaves_a_space =
                 found.continues_word && follows != Follows::SpacedToken && text[start..].starts_with(' ');
             if before.is_empty() && leaves_a_space {
-                self.encode_plain(" ", Follows::SpacedToken, &mut tokens)?;
+                self.encode_plain(" ", Follows::SpacedToken, side, &mut tokens)?;
             }
-            self.encode_plain(before, follows, &mut tokens)?;
+            self.encode_plain(before, follows, side, &mut tokens)?;
             tokens.push(found.token);
             start = found.span.end;
             follows = if found.continues_word { Follows::SpacedToken } else { Follows::Token };
         }
-        self.encode_plain(&text[start..], follows, &mut tokens)?;
+        self.encode_plain(&text[start..], follows, side, &mut tokens)?;
         if encoding.bos && !tokens.starts_with(&self.prefix) {
             tokens.splice(..0, self.prefix.iter().copied());
         }
@@ -160,12 +161,12 @@ impl Tokenizer {
         Ok(tokens)
     }
 
-    fn encode_plain(&self, text: &str, follows: Follows, out: &mut Vec<Token>) -> Result<(), Error> {
+    fn encode_plain(&self, text: &str, follows: Follows, side: Side, out: &mut Vec<Token>) -> Result<(), Error> {
         match &self.model {
             _ if text.is_empty() => {}
             Model::Bpe(model) => model.encode(&self.vocabulary, text, out),
             Model::SentencePiece(model) => model.encode(&self.vocabulary, text, follows, out)?,
-            Model::Mapped(model) => model.encode(&self.vocabulary, text, out)?,
+            Model::Mapped(model) => model.encode(&self.vocabulary, text, side, out)?,
             Model::Unigram(model) => model.encode(&self.vocabulary, text, follows, out)?,
         }
         Ok(())

@@ -42,6 +42,10 @@ pub mod keys {
     pub const SOURCE_SCORES: &str = "tokenizer.runner.source_scores";
     /// Whether that model is BPE and not Unigram.
     pub const SOURCE_IS_BPE: &str = "tokenizer.runner.source_is_bpe";
+    /// The pieces of a second such model, which cuts outputs.
+    pub const TARGET_PIECES: &str = "tokenizer.runner.target_pieces";
+    /// Their scores.
+    pub const TARGET_SCORES: &str = "tokenizer.runner.target_scores";
 }
 
 /// What a token is, numbered as in GGUF.

@@ -7,24 +7,28 @@ mod resume;
 
 use std::collections::VecDeque;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use dataset::{Answers, Call, Entry};
 use engine::{Engine, Event, Listener, Prepared, Record, Running, SettingLayers, TemplateAllocator};
 use indicatif::ProgressBar;
+use text::Tokenizer;
 
 use self::input::Input;
 use self::output::Output;
-use self::reader::{Entry, Reader};
+use self::reader::{Reader, Readiness};
 use self::resume::Resumption;
 use crate::args::RunArgs;
+use crate::data_file::DataFile;
 use crate::exit::Exit;
-use crate::{explain, files, log, signals, spelling};
+use crate::log::Warnings;
+use crate::{explain, files, log, rows, signals, spelling};
 
 /// How many finished records may wait behind a slow row, for each row that runs.
 const WAITING_PER_ROW: usize = 16;
-const WARNINGS_SHOWN: usize = 10;
 /// While rows run, a pipe is asked for more this often.
 const PIPE_INTERVAL: Duration = Duration::from_millis(10);
 /// Once chat templates that had to be stopped hold this much memory, the batch ends.
@@ -32,7 +36,10 @@ const MAX_ABANDONED_BYTES: usize = 512 << 20;
 
 /// A row whose record has not been written.
 struct Slot {
-    line: usize,
+    entry: Entry,
+    call: Option<Call>,
+    /// The one that the row runs with.
+    tokenizer: Option<Arc<Tokenizer>>,
     /// `None` until the row has ended.
     record: Option<Box<Record>>,
     running: Option<Running>,
@@ -57,23 +64,32 @@ struct Batch<'a> {
     on_end: Sender<Ended>,
     ended: Receiver<Ended>,
     tokens: usize,
-    warnings: usize,
+    warnings: Warnings,
     bar: ProgressBar,
 }
 
 pub fn run(args: &RunArgs, path: &Path, settings: SettingLayers) -> Result<()> {
     let flags = &args.batch;
     if let Some(output) = &args.output {
-        files::protect(output, &[path])?;
+        files::protect(output, &Vec::from_iter([path].into_iter().chain(flags.template.template_file.as_deref())))?;
     }
-    let total = input::count_rows(path, flags.shard)?;
-    let mut output = Output::open(args.output.as_deref(), flags.resume || flags.overwrite)?;
+    let recipe = flags.template.recipe(&args.setup.prompt, Answers::None)?;
+    let file = DataFile::new(path, &recipe);
+    let mut total = None;
+    let mut columns = None;
+    if file.is_file() {
+        let total = total.insert(0);
+        columns = Some(file.survey(|entry| {
+            *total += u64::from(flags.shard.takes(entry.ordinal));
+            Ok(())
+        })?);
+    }
+    let mut output = Output::open(args, columns.as_deref())?;
     let engine =
         args.setup.model.builder()?.settings(settings).parallel(flags.parallel.into()).record_hashes().load()?;
-    let seed = u64::try_from(args.setup.settings.seed).ok();
-    let base_seed = seed.map_or_else(rand::random, |seed| (seed ^ seed >> 32) as u32);
-    let mut reader = Reader { is_plain_text: input::is_plain_text(path), base_seed };
-    let mut input = Input::open(path, flags.shard);
+    let seed = rows::base_seed(args.setup.settings.seed);
+    let mut reader = Reader { recipe, base_seed: seed.unwrap_or_else(rand::random) };
+    let mut input = Input::open(file, flags.shard);
     let _signals = signals::defer();
     if flags.resume {
         let resumption =
@@ -81,23 +97,13 @@ pub fn run(args: &RunArgs, path: &Path, settings: SettingLayers) -> Result<()> {
         resumption.skip_done(&mut output)?;
         note!("resuming after {} rows", output.written);
     }
-    output.truncate()?;
+    output.begin()?;
 
-    let bar = progress_bar(output.written, total);
+    let bar = log::rows_bar(String::new(), output.written, total);
     let (on_end, ended) = mpsc::channel();
     let slots = VecDeque::new();
-    Batch { args, engine, input, output, reader, slots, unfinished: 0, on_end, ended, tokens: 0, warnings: 0, bar }
-        .run()
-}
-
-fn progress_bar(written: usize, total: Option<u64>) -> ProgressBar {
-    let template = match total {
-        Some(_) => "{wide_bar} {pos}/{len} rows, {per_sec}, {eta} left",
-        None => "{spinner} {pos} rows, {per_sec}",
-    };
-    let bar = log::bar(template, String::new(), total).with_position(written as u64);
-    bar.reset_eta();
-    bar
+    let warnings = Warnings::default();
+    Batch { args, engine, input, output, reader, slots, unfinished: 0, on_end, ended, tokens: 0, warnings, bar }.run()
 }
 
 fn is_memory_lost() -> bool {
@@ -120,6 +126,7 @@ impl Batch<'_> {
             collected?;
         }
         self.bar.finish_and_clear();
+        self.output.end()?;
         let Output { written, failed, .. } = self.output;
         let seconds = began.elapsed().as_secs_f64();
         let generated = format!("{} tokens generated ({:.1} tokens/s)", self.tokens, self.tokens as f64 / seconds);
@@ -140,13 +147,15 @@ impl Batch<'_> {
         let mut group = Vec::new();
         let mut indices = Vec::new();
         while self.has_room() && group.len() < self.args.batch.parallel.into() && !signals::is_interrupted() {
-            let Some(line) = self.input.next(self.slots.is_empty())? else { break };
+            let Some(entry) = self.input.next(self.slots.is_empty())? else { break };
             // Compiling a constraint can take seconds, and no record is half written meanwhile.
             let _signals = signals::allow();
-            let mut slot = Slot { line: line.number, record: None, running: None };
-            match self.reader.read(&self.engine, &line) {
-                Entry::Failed(record) => slot.record = Some(record),
-                Entry::Ready { prepared, .. } => {
+            let (readiness, call) = self.reader.read(&self.engine, &entry);
+            let mut slot = Slot { entry, call, tokenizer: None, record: None, running: None };
+            match readiness {
+                Readiness::Failed(record) => slot.record = Some(record),
+                Readiness::Ready { prepared, .. } => {
+                    slot.tokenizer = Some(prepared.tokenizer().clone());
                     indices.push(self.slots.len());
                     group.push(self.with_listener(*prepared));
                     self.unfinished += 1;
@@ -192,7 +201,7 @@ impl Batch<'_> {
             }
             let slot = &mut self.slots[place - self.output.written];
             if let Some(error) = &mut record.error {
-                *error = format!("line {}: {error}", slot.line);
+                *error = format!("{}: {error}", slot.entry.place());
             }
             slot.record = Some(record);
             self.unfinished -= 1;
@@ -203,26 +212,19 @@ impl Batch<'_> {
 
     /// Writes the records whose turn has come.
     fn write_records(&mut self) -> Result<()> {
-        while let Some(Slot { line, record: Some(record), .. }) = self.slots.pop_front_if(|slot| slot.record.is_some())
+        while let Some(Slot { entry, call, tokenizer, record: Some(record), .. }) =
+            self.slots.pop_front_if(|slot| slot.record.is_some())
         {
             if let Some(error) = &record.error {
-                self.warn(error);
+                self.warnings.add(error);
             } else if let Some(warning) = record.warning() {
-                self.warn(&format!("line {line}: {}", warning.spelled(spelling::as_key_and_flag)));
+                self.warnings.add(&format!("{}: {}", entry.place(), warning.spelled(spelling::as_key_and_flag)));
             }
-            self.output.write(&record)?;
+            let spell = |token| tokenizer.as_ref().map_or(Vec::new(), |tokenizer| tokenizer.bytes(token));
+            self.output.write(&record, &entry, call.map(|call| call.output(&record, &spell)))?;
             self.tokens += record.tokens.len();
             self.bar.inc(1);
         }
         Ok(())
-    }
-
-    fn warn(&mut self, warning: &str) {
-        self.warnings += 1;
-        if self.warnings < WARNINGS_SHOWN {
-            note!("warning: {warning}");
-        } else if self.warnings == WARNINGS_SHOWN {
-            note!("warning: {warning} (any more show only in the records)");
-        }
     }
 }

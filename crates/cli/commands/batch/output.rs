@@ -1,85 +1,128 @@
-//! Where records go.
+//! Where records go, and in what form.
 
 use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use dataset::{Entry, Format, View};
 use engine::Record;
+use serde_json::Value;
 
-use crate::files;
+use crate::args::RunArgs;
+use crate::exit::usage;
+use crate::sink::Sink;
+
+/// What a table has beside the input's columns.
+const ADDED_COLUMNS: [&str; 3] = ["text", "finish_reason", "error"];
 
 pub struct Output {
-    /// `None` is stdout.
-    file: Option<(File, PathBuf)>,
-    /// Bytes of whole records in the file.
-    length: u64,
+    sink: Sink,
+    /// `None` for whole records.
+    view: Option<View>,
+    /// A view leaves out what `--resume` must check, so until the batch has ended its whole records go here too.
+    journal: Option<Sink>,
     pub written: usize,
     pub failed: usize,
 }
 
+fn view(args: &RunArgs, columns: Option<&[String]>) -> Result<Option<View>> {
+    let format = args.output.as_deref().map_or(Format::Json, Format::of);
+    let fields = &args.batch.fields;
+    match columns {
+        _ if !fields.is_empty() => {
+            let view = View::of_fields(format, fields, &Record::default().to_json(), columns);
+            Ok(Some(view.map_err(|error| usage(format!("--fields: {error}")))?))
+        }
+        _ if !format.is_table() => Ok(None),
+        Some(columns) => Ok(Some(View::beside_input(format, columns, &ADDED_COLUMNS))),
+        None => {
+            Err(usage("a table needs its columns before the first row, and a pipe has none; name them with --fields"))
+        }
+    }
+}
+
 impl Output {
-    /// Opens without changing anything yet. Records that are there already need `keep_or_replace`.
-    pub fn open(path: Option<&Path>, keep_or_replace: bool) -> Result<Self> {
-        let open = |path: &Path| {
-            let is_plain = path.is_file() || !path.exists();
-            let file = File::options()
-                .read(is_plain)
-                .append(true)
-                .create(true)
-                .open(path)
-                .with_context(|| format!("{} cannot be written", path.display()))?;
-            if is_plain && matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-                bail!("another run is writing {}", path.display());
+    /// Opens without changing anything yet. `columns` are the input's, if they are known.
+    pub fn open(args: &RunArgs, columns: Option<&[String]>) -> Result<Self> {
+        let flags = &args.batch;
+        let view = view(args, columns)?;
+        let advice = "give --resume to go on with it, or --overwrite to replace it";
+        let sink = Sink::open(args.output.as_deref(), (!flags.resume && !flags.overwrite).then_some(advice))?;
+        let mut journal = None;
+        if let Some((file, path)) = sink.stored().filter(|_| view.is_some()) {
+            let journal_path = path.with_added_extension("partial");
+            let is_empty = file.metadata()?.len() == 0;
+            if flags.resume && !is_empty && !journal_path.exists() {
+                let [path, journal_path] = [path, &journal_path].map(|path| path.display());
+                bail!("{path} cannot be resumed: it is complete, or {journal_path} has been removed");
             }
-            if is_plain && file.metadata()?.len() > 0 && !keep_or_replace {
-                bail!("{} exists; give --resume to go on with it, or --overwrite to replace it", path.display());
-            }
-            Ok((file, path.to_owned()))
-        };
-        Ok(Self { file: path.filter(|path| *path != "-").map(open).transpose()?, length: 0, written: 0, failed: 0 })
-    }
-
-    /// Drops whatever follows the whole records that are known.
-    pub fn truncate(&self) -> Result<()> {
-        match &self.file {
-            Some((file, path)) if path.is_file() => {
-                file.set_len(self.length).with_context(|| format!("{} cannot be written", path.display()))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub fn write(&mut self, record: &Record) -> Result<()> {
-        let line = record.to_line();
-        match &mut self.file {
-            None => files::print(&line)?,
-            Some((file, path)) => {
-                if let Err(error) = file.write_all(line.as_bytes()) {
-                    let message =
-                        format!("{} cannot be written; when there is room, go on with --resume", path.display());
-                    // A resume copes with half a line, so a failure to remove it is no loss.
-                    let _ = self.truncate();
-                    return Err(error).context(message);
-                }
+            let opened = journal.insert(Sink::open(Some(&journal_path), None)?);
+            if is_empty {
+                opened.truncate()?;
             }
         }
-        self.count(line.len(), record.error.is_some());
-        Ok(())
-    }
-
-    /// Notes that a record of this size is in the file.
-    pub fn count(&mut self, bytes: usize, failed: bool) {
-        self.length += bytes as u64;
-        self.written += 1;
-        self.failed += usize::from(failed);
+        Ok(Self { sink, view, journal, written: 0, failed: 0 })
     }
 
     /// The file to read earlier records from, if there can be any, and its path.
     pub fn stored(&self) -> Result<Option<(File, PathBuf)>> {
-        match &self.file {
-            Some((file, path)) if path.is_file() => Ok(Some((file.try_clone()?, path.clone()))),
-            _ => Ok(None),
+        let Some((file, path)) = self.journal.as_ref().unwrap_or(&self.sink).stored() else { return Ok(None) };
+        Ok(Some((file.try_clone()?, path.clone())))
+    }
+
+    /// Notes that `record`, a stored line of `bytes`, is done.
+    pub fn skip(&mut self, record: &Value, bytes: usize, entry: &Entry) -> Result<()> {
+        self.journal.as_mut().unwrap_or(&mut self.sink).length += bytes as u64;
+        if let (Some(view), Some((file, path))) = (&self.view, self.sink.stored()) {
+            let header = if self.written == 0 { view.header() } else { Vec::new() };
+            let expected = [header, view.line(record, entry.keys.as_ref().ok())].concat();
+            let mut found = vec![0; expected.len()];
+            if file.read_exact_at(&mut found, self.sink.length).is_err() || found != expected {
+                bail!("{} has been changed, or was written with other --fields", path.display());
+            }
+            self.sink.length += expected.len() as u64;
         }
+        self.count(!record["error"].is_null());
+        Ok(())
+    }
+
+    /// Drops whatever follows the rows that are done.
+    pub fn begin(&mut self) -> Result<()> {
+        self.journal.iter().chain([&self.sink]).try_for_each(Sink::truncate)?;
+        match &self.view {
+            Some(view) if self.written == 0 => self.sink.write(&view.header()),
+            _ => Ok(()),
+        }
+    }
+
+    /// `for_openai` is the line that takes the place of a whole record, if the row was a request of OpenAI's.
+    pub fn write(&mut self, record: &Record, entry: &Entry, for_openai: Option<Value>) -> Result<()> {
+        let line = match (&self.view, for_openai) {
+            (Some(view), _) => view.line(&record.to_json(), entry.keys.as_ref().ok()),
+            (None, Some(line)) => format!("{line}\n").into(),
+            (None, None) => record.to_line().into(),
+        };
+        let mut written = self.sink.write(&line);
+        if let (Ok(()), Some(journal)) = (&written, &mut self.journal) {
+            written = journal.write(record.to_line().as_bytes());
+        }
+        if self.sink.stored().is_some() {
+            written = written.context("the batch has stopped; when there is room, go on with --resume");
+        }
+        written?;
+        self.count(record.error.is_some());
+        Ok(())
+    }
+
+    fn count(&mut self, failed: bool) {
+        self.written += 1;
+        self.failed += usize::from(failed);
+    }
+
+    /// Says that every row has been written.
+    pub fn end(&self) -> Result<()> {
+        let Some((_, path)) = self.journal.as_ref().and_then(Sink::stored) else { return Ok(()) };
+        std::fs::remove_file(path).with_context(|| format!("{} cannot be removed", path.display()))
     }
 }

@@ -3,12 +3,13 @@
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result, bail};
-use engine::Engine;
+use dataset::Entry;
+use engine::{Engine, Setting};
 use serde_json::Value;
 
-use super::input::{Input, Line};
+use super::input::Input;
 use super::output::Output;
-use super::reader::{Entry, Reader};
+use super::reader::{Reader, Readiness};
 use crate::exit::Exit;
 use crate::signals;
 
@@ -32,19 +33,22 @@ impl Resumption<'_> {
             if !line.ends_with(b"\n") {
                 return check_half_record(&line).with_context(refusal);
             }
-            let stored: Value = serde_json::from_slice(&line).context("that is not a record").with_context(refusal)?;
+            let line_as_json: Value =
+                serde_json::from_slice(&line).context("that is not a record").with_context(refusal)?;
+            // A line for OpenAI's format has the record inside.
+            let stored = line_as_json.get("record").unwrap_or(&line_as_json);
             let row = self.input.next(true)?;
             let row = row.context("the input has fewer rows, so it is another input").with_context(refusal)?;
-            self.check(&stored, &row).with_context(refusal)?;
-            output.count(line.len(), !stored["error"].is_null());
+            self.check(stored, &row).with_context(refusal)?;
+            output.skip(stored, line.len(), &row)?;
             if signals::is_interrupted() {
                 return Err(Exit::Interrupted.into());
             }
         }
     }
 
-    fn check(&mut self, stored: &Value, row: &Line) -> Result<()> {
-        let id = self.reader.id_of(row);
+    fn check(&mut self, stored: &Value, row: &Entry) -> Result<()> {
+        let id = row.id();
         if stored["id"] != id {
             bail!("it was made from other input: its id is {}, and the row's is {id}", stored["id"]);
         }
@@ -52,16 +56,16 @@ impl Resumption<'_> {
         if stored["settings"].as_object().is_some_and(|settings| settings.is_empty()) && stored["error"].is_string() {
             return Ok(());
         }
-        let mut entry = self.reader.read(self.engine, row);
+        let (mut entry, _) = self.reader.read(self.engine, row);
         if self.is_seed_unknown
-            && matches!(entry, Entry::Ready { has_derived_seed: true, .. })
+            && matches!(entry, Readiness::Ready { has_derived_seed: true, .. })
             && let (Some(then), Some(now)) = (stored["seed"].as_u64(), entry.record().seed)
         {
             self.reader.base_seed = self.reader.base_seed.wrapping_add(then as u32).wrapping_sub(now as u32);
             self.is_seed_unknown = false;
-            entry = self.reader.read(self.engine, row);
+            (entry, _) = self.reader.read(self.engine, row);
         }
-        let wants_logprobs = matches!(&entry, Entry::Ready { prepared, .. } if prepared.has_logprobs());
+        let wants_logprobs = matches!(&entry, Readiness::Ready { prepared, .. } if prepared.has_logprobs());
         compare(stored, &serde_json::to_value(entry.record())?, wants_logprobs)
     }
 }
@@ -84,7 +88,9 @@ fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()>
         _ => value.clone(),
     };
     // A setting that a later release adds is absent from older records, and is not held against them.
-    for (name, value) in stored["settings"].as_object().context("that is not a record")? {
+    let listed = stored["settings"].as_object().context("that is not a record")?.keys().map(String::as_str);
+    for name in listed.chain(Setting::RECORDED_IF_SET.iter().map(|setting| setting.name())) {
+        let value = &stored["settings"][name];
         match &expected["settings"][name] {
             now if comparable(name, now) == comparable(name, value) => {}
             _ if !expected["error"].is_null() => bail!("its row now fails: {}", expected["error"]),

@@ -15,6 +15,12 @@ use crate::exit::{self, Exit};
 use crate::files::print;
 use crate::{explain, foreground, log, signals, spelling};
 
+const HELP: &str = "\
+/clear  starts afresh
+/exit   ends the program, as Ctrl-D does
+/help   shows this
+Ctrl-C stops an answer, and a backslash at the end of a line continues it.";
+
 struct Chat<'a> {
     args: &'a RunArgs,
     engine: Engine,
@@ -46,6 +52,10 @@ pub fn run(args: &RunArgs, settings: SettingLayers) -> Result<()> {
     while let Some(line) = input.read()? {
         if line == "/clear" {
             chat.history = empty_history(uses_template);
+        } else if line == "/help" {
+            log::always(format_args!("{HELP}"));
+        } else if line == "/exit" {
+            break;
         } else if !line.is_empty() {
             chat.answer(&format!("{prefix}{line}{line_end}{suffix}"))?;
         } else if matches!(&chat.history, Prompt::Tokens(tokens) if !tokens.is_empty()) {

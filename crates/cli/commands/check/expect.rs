@@ -58,16 +58,7 @@ impl Expect {
             problems
                 .push("the case expects nothing; add to its expect table, or record its output with --update".into());
         }
-        if let Some(expected) = self.text.as_ref().filter(|expected| *expected != text) {
-            problems.push(format!("the text differs (- expected, + got):\n{}", diff(expected, text)));
-        }
-        if let Some(expected) = self.tokens.as_ref().filter(|expected| **expected != record.tokens) {
-            let at = expected.iter().zip(&record.tokens).take_while(|(a, b)| a == b).count();
-            problems.push(format!("the tokens differ from index {at} on:\n- {expected:?}\n+ {:?}", record.tokens));
-        }
-        if let Some(problem) = self.logprobs_problem(record) {
-            problems.push(problem);
-        }
+        problems.extend(self.exact_problems(record));
         for part in self.parts().iter().filter(|part| !text.contains(*part)) {
             problems.push(format!("{part:?} is not in the text {text:?}"));
         }
@@ -79,7 +70,34 @@ impl Expect {
             (Some(false), Ok(_)) => problems.push(format!("the text {text:?} is valid JSON")),
             _ => {}
         }
+        let shows_text =
+            |problem: &String| problem.starts_with("the text differs") || problem.contains(&format!("{text:?}"));
+        if !problems.is_empty() && !problems.iter().any(shows_text) {
+            problems.push(format!("the text is {text:?}"));
+        }
         Ok(problems)
+    }
+
+    /// Those about the text, the tokens and the log-probabilities.
+    fn exact_problems(&self, record: &Record) -> Vec<String> {
+        let mut problems = Vec::new();
+        if let Some(expected) = self.text.as_ref().filter(|expected| **expected != record.text) {
+            problems.push(format!("the text differs (- expected, + got):\n{}", diff(expected, &record.text)));
+        }
+        if let Some(expected) = self.tokens.as_ref().filter(|expected| **expected != record.tokens) {
+            let at = expected.iter().zip(&record.tokens).take_while(|(a, b)| a == b).count();
+            problems.push(format!("the tokens differ from index {at} on:\n- {expected:?}\n+ {:?}", record.tokens));
+        }
+        problems.extend(self.logprobs_problem(record));
+        problems
+    }
+
+    /// One paragraph for each thing that recording this output changes.
+    pub fn changes(&self, record: &Record) -> Vec<String> {
+        if self.is_empty() {
+            return vec![format!("recorded the text {:?} and its {} tokens", record.text, record.tokens.len())];
+        }
+        self.exact_problems(record).into_iter().map(|problem| format!("updated, because {problem}")).collect()
     }
 
     pub fn logprobs_problem(&self, record: &Record) -> Option<String> {

@@ -59,7 +59,7 @@ impl Runner<'_> {
     fn run(&mut self, case: &Case) -> Result<Record> {
         let engine = self.engine_for(case)?;
         let mut written = case.row.clone();
-        if !engine.default_adapters().is_empty() {
+        if !engine.default_adapters().is_empty() || self.flags.no_lora {
             written.adapters = None;
         }
         let mut row = rows::open(written, &engine, self.folder)?;
@@ -79,8 +79,10 @@ pub fn run(args: &Args) -> Result<()> {
     let mut outcomes = Vec::new();
     for index in 0..suite.cases.len() {
         let began = Instant::now();
+        let mut changes = Vec::new();
         let problems = runner.run(&suite.cases[index]).and_then(|record| {
             if args.update {
+                changes = suite.cases[index].expect.changes(&record);
                 suite.record(index, &record);
             }
             suite.cases[index].expect.problems(&record)
@@ -92,10 +94,9 @@ pub fn run(args: &Args) -> Result<()> {
             Err(error) => (Verdict::Error, "ERROR", spelling::describe(&error, spelling::as_key_and_flag)),
         };
         let name = suite.cases[index].name.clone();
-        files::report(format!(
-            "{label:<7}{name}{}",
-            details.lines().map(|line| format!("\n       {line}")).collect::<String>()
-        ))?;
+        let lines = changes.iter().chain([&details]).flat_map(|paragraph| paragraph.lines());
+        let indented: String = lines.map(|line| format!("\n       {line}")).collect();
+        files::report(format!("{label:<7}{name}{indented}"))?;
         outcomes.push(Outcome { name, verdict, details, seconds: began.elapsed().as_secs_f64() });
     }
     if suite.to_text() != before {

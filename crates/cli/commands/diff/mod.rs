@@ -13,7 +13,8 @@ use engine::{Engine, Origin, Prompt, Row, Setting};
 
 use self::comparison::Comparison;
 use self::side::Observed;
-use crate::args::Setup;
+use crate::args::{Setup, variation};
+use crate::exit::usage;
 
 const DEFAULT_TOKENS: i64 = 64;
 
@@ -32,30 +33,28 @@ pub struct Args {
 /// Parses a whole command line that asks for `diff`.
 type Parser = fn(Vec<OsString>) -> Result<(Box<Args>, ArgMatches)>;
 
-fn load(words: Vec<OsString>, parse: Parser) -> Result<(Box<Args>, Engine)> {
-    let (args, matches) = parse(words)?;
+/// `first` is A, if this is B.
+fn load(words: Vec<OsString>, parse: Parser, first: Option<&Args>) -> Result<(Box<Args>, Engine)> {
+    let (mut args, matches) = parse(words)?;
+    let flags = &args.setup.settings;
+    if !flags.continuations.is_empty() || flags.flag_needing_record().is_some_and(|flag| flag != "--logprobs") {
+        return Err(usage(
+            "diff compares generations, and has no use for --continuation, --top-logprobs or --prompt-logprobs",
+        ));
+    }
+    if let Some(first) = first {
+        args.setup.model.base_of = first.setup.model.adapter_naming_base()?;
+    }
     let settings = args.setup.settings(&matches, false)?;
     Setup::check_reasoning_applies(&settings)?;
     let engine = args.setup.model.builder()?.settings(settings).load()?;
     Ok((args, engine))
 }
 
-/// B's words: A's, less the model and the adapters if B names its own, and then B's.
-fn second_words(first: &[OsString], changes: &[OsString]) -> Vec<OsString> {
-    let group = |word: &OsString| {
-        let groups = [["--model=", "--hf-repo="], ["--lora=", "--lora-scaled="]];
-        groups.iter().position(|flags| flags.iter().any(|flag| word.as_encoded_bytes().starts_with(flag.as_bytes())))
-    };
-    let is_kept = |word: &&OsString| group(word).is_none() || changes.iter().all(|change| group(change) != group(word));
-    let names_a_model = changes.iter().any(|change| group(change) == Some(0));
-    let is_of_the_old_model = |word: &OsString| names_a_model && word.as_encoded_bytes().starts_with(b"--hf-file=");
-    first.iter().filter(is_kept).filter(|word| !is_of_the_old_model(word)).chain(changes).cloned().collect()
-}
-
 pub fn run(words: &[OsString], parse: Parser) -> Result<()> {
     let end_of_a = words.iter().position(|word| word == "--vs").map_or(words.len(), |at| at + 1);
     let (first, changes) = words.split_at(end_of_a);
-    let (args, engine) = load(first.to_vec(), parse)?;
+    let (args, engine) = load(first.to_vec(), parse, None)?;
     let recorded = args.record.as_deref().map(Observed::read).transpose()?;
     let row = row_for_a(&args, &engine, recorded.as_ref())?;
     let a = Observed::generate(&engine, row.clone())?.with_candidates(&engine)?;
@@ -63,7 +62,7 @@ pub fn run(words: &[OsString], parse: Parser) -> Result<()> {
         return Comparison { engine, other: None, row, a, b }.explain();
     }
 
-    let (args, other) = load(second_words(first, changes), parse)?;
+    let (args, other) = load(variation::changed(first, changes), parse, Some(&args))?;
     let mut row_of_b = row.clone();
     if let Some(text) = args.setup.prompt.given()? {
         row_of_b.prompt = Prompt::Text(text);

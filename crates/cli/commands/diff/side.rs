@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use engine::{Engine, Record, Row};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::{files, foreground};
@@ -12,6 +12,9 @@ use crate::{files, foreground};
 /// Log-probabilities this close count as the same.
 pub const TOLERANCE: f32 = 0.002;
 const CANDIDATES: usize = 5;
+
+/// Tokens with their log-probabilities.
+type Candidates = Vec<(u32, f32)>;
 
 /// The fields of a result record that a comparison reads.
 #[derive(Deserialize)]
@@ -22,9 +25,21 @@ pub struct Observed {
     #[serde(default)]
     pub settings: Map<String, Value>,
     /// The best candidates at each step.
-    pub top_logprobs: Option<Vec<Vec<(u32, f32)>>>,
+    #[serde(default, deserialize_with = "candidates")]
+    pub top_logprobs: Option<Vec<Candidates>>,
     /// Only in a record from transformers.
     pub prompt: Option<String>,
+}
+
+/// A record has objects here, and the script for transformers writes pairs.
+fn candidates<'de, D: Deserializer<'de>>(parser: D) -> Result<Option<Vec<Candidates>>, D::Error> {
+    #[derive(Deserialize)]
+    struct Candidate {
+        token: u32,
+        logprob: f32,
+    }
+    let pairs = |step: Vec<Candidate>| step.into_iter().map(|Candidate { token, logprob }| (token, logprob)).collect();
+    Ok(Option::<Vec<_>>::deserialize(parser)?.map(|steps| steps.into_iter().map(pairs).collect()))
 }
 
 impl Observed {

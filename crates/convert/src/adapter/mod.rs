@@ -15,7 +15,7 @@ pub use self::base::Base;
 use self::base::BaseModel;
 use self::part::{Part, Role};
 use self::peft::PeftConfig;
-pub use self::peft::base_model_name;
+pub use self::peft::{base_model_name, base_model_revision};
 use crate::json::Json;
 use crate::names::TextFilter;
 use crate::plan::{Item, Plan};

@@ -22,6 +22,11 @@ pub fn base_model_name(folder: &Path) -> Result<Option<String>, Error> {
     Json::required(folder, FILE)?.get("base_model_name_or_path")
 }
 
+/// The revision of that model on the hub, if the adapter names one.
+pub fn base_model_revision(folder: &Path) -> Result<Option<String>, Error> {
+    Json::required(folder, FILE)?.get("revision")
+}
+
 /// A number that `rank_pattern` or `alpha_pattern` changes for some modules.
 struct ByModule {
     usual: f32,

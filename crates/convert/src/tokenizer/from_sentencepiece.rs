@@ -53,7 +53,39 @@ fn read(path: &Path) -> Result<Model, Error> {
     Model::decode(&bytes[..]).map_err(|error| Error::file(path, format!("it is not a SentencePiece model ({error})")))
 }
 
-/// For a model that only cuts the text, beside a vocab.json that numbers the pieces.
+/// A model that only cuts the text, beside a vocab.json that numbers the pieces.
+struct Cutter {
+    pieces: Strings,
+    scores: Vec<f32>,
+    character_map: Vec<u8>,
+    is_bpe: bool,
+}
+
+impl Cutter {
+    fn read(path: &Path) -> Result<Self, Error> {
+        let model = read(path)?;
+        let normalizer = model.normalizer.unwrap_or_default();
+        let algorithm = model.trainer.and_then(|trainer| trainer.algorithm).unwrap_or(1);
+        let is_of_kind = |piece: &Piece, kind: Kind| piece.kind.unwrap_or(Kind::Normal as i32) == kind as i32;
+        let has_own_symbols =
+            model.pieces.iter().any(|piece| is_of_kind(piece, Kind::UserDefined) || is_of_kind(piece, Kind::Byte));
+        let keeps_spaces = normalizer.adds_space == Some(false) || normalizer.squeezes_spaces == Some(false);
+        if algorithm > 2 || has_own_symbols || keeps_spaces {
+            let limits =
+                "Unigram or BPE, with the usual rules for spaces, and without user-defined symbols or byte fallback";
+            return Err(Error::file(path, format!("beside a vocab.json, a SentencePiece model must be {limits}")));
+        }
+        let pieces = || model.pieces.iter().filter(|piece| is_of_kind(piece, Kind::Normal));
+        Ok(Self {
+            pieces: pieces().map(|piece| &piece.text).collect(),
+            scores: pieces().map(|piece| piece.score).collect(),
+            character_map: normalizer.character_map,
+            is_bpe: algorithm == 2,
+        })
+    }
+}
+
+/// For a [`Cutter`] and its vocab.json.
 pub(super) fn convert_mapped(
     path: &Path,
     saved: &Saved,
@@ -63,24 +95,20 @@ pub(super) fn convert_mapped(
     if saved.config.is_set("separate_vocabs") {
         return Err(saved.config.unsupported("separate_vocabs"));
     }
-    let model = read(path)?;
-    let normalizer = model.normalizer.unwrap_or_default();
-    let algorithm = model.trainer.and_then(|trainer| trainer.algorithm).unwrap_or(1);
-    let is_of_kind = |piece: &Piece, kind: Kind| piece.kind.unwrap_or(Kind::Normal as i32) == kind as i32;
-    let has_own_symbols =
-        model.pieces.iter().any(|piece| is_of_kind(piece, Kind::UserDefined) || is_of_kind(piece, Kind::Byte));
-    let keeps_spaces = normalizer.adds_space == Some(false) || normalizer.squeezes_spaces == Some(false);
-    if algorithm > 2 || has_own_symbols || keeps_spaces {
-        let limits =
-            "Unigram or BPE, with the usual rules for spaces, and without user-defined symbols or byte fallback";
-        return Err(Error::file(path, format!("beside a vocab.json, a SentencePiece model must be {limits}")));
-    }
-    let pieces = || model.pieces.iter().filter(|piece| is_of_kind(piece, Kind::Normal));
+    let source = Cutter::read(path)?;
     metadata.set("tokenizer.ggml.model", if saved.class == Class::Marian { "marian" } else { "m2m100" });
-    metadata.set("tokenizer.ggml.precompiled_charsmap", &normalizer.character_map[..]);
-    metadata.set(keys::SOURCE_PIECES, pieces().map(|piece| &piece.text).collect::<Strings>());
-    metadata.set(keys::SOURCE_SCORES, &pieces().map(|piece| piece.score).collect::<Vec<_>>()[..]);
-    metadata.set(keys::SOURCE_IS_BPE, algorithm == 2);
+    metadata.set("tokenizer.ggml.precompiled_charsmap", &source.character_map[..]);
+    metadata.set(keys::SOURCE_PIECES, source.pieces);
+    metadata.set(keys::SOURCE_SCORES, &source.scores[..]);
+    metadata.set(keys::SOURCE_IS_BPE, source.is_bpe);
+    // Only scoring needs this one, and says so if it is absent.
+    if let Ok(target) = Cutter::read(&saved.folder.join("target.spm"))
+        && target.character_map == source.character_map
+        && target.is_bpe == source.is_bpe
+    {
+        metadata.set(keys::TARGET_PIECES, target.pieces);
+        metadata.set(keys::TARGET_SCORES, &target.scores[..]);
+    }
 
     let vocabulary = Json::required(&saved.folder, "vocab.json")?;
     for piece in vocabulary.fields.keys() {

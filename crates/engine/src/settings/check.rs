@@ -9,6 +9,7 @@ use super::values::Spec;
 use crate::Error;
 
 const MAX_BEAMS: f64 = 1024.0;
+const MAX_TOP_LOGPROBS: f64 = 1024.0;
 const LARGE: f64 = 1e6;
 const ANY_COUNT: f64 = 9.3e18;
 
@@ -41,6 +42,7 @@ impl Settings {
             (Setting::DiversityPenalty, self.diversity_penalty, 0.0, LARGE),
             (Setting::LengthPenalty, self.length_penalty, -10.0, 10.0),
             (Setting::NumReturnSequences, self.num_return_sequences as f64, 1.0, MAX_BEAMS),
+            (Setting::TopLogprobs, self.top_logprobs as f64, 0.0, MAX_TOP_LOGPROBS),
         ];
         for (setting, value, least, most) in ranges {
             if !(least..=most).contains(&value) {
@@ -60,6 +62,8 @@ impl Settings {
         let penalised = (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) != (1.0, 0.0, 0.0);
         let conflicts = [
             (self.stop.iter().chain(&self.reverse_prompt).any(String::is_empty), "a stop string cannot be empty"),
+            (self.continuations.iter().any(String::is_empty), "a continuation cannot be empty"),
+            (self.tools.iter().any(|tool| !tool.is_object()), "{tools} must be a list of JSON objects"),
             (
                 constraints.into_iter().filter(|&given| given).count() > 1,
                 "give only one of {json_schema}, {regex} and {grammar}",

@@ -139,6 +139,14 @@ impl SettingLayers {
             }
             settings.overlay(&layer.settings);
         }
+        // Continuations replace a weaker layer's way of generating.
+        if !settings.continuations.is_empty() {
+            let giving = layers.iter().rposition(|layer| layer.settings.has(Setting::Continuations)).unwrap_or(0);
+            for layer in &layers[giving..] {
+                layer.settings.check_allows_scoring()?;
+            }
+            settings.forget_steering();
+        }
         settings.check_ranges()?;
         settings.check_combinations()?;
         Ok(settings)

@@ -20,6 +20,10 @@ define_settings! {
     Reasoning reasoning: Reasoning = Reasoning::Auto;
     /// Read the template's turn markers inside messages as tokens, as transformers does.
     ParseTurnMarkers parse_turn_markers: bool = false;
+    /// Descriptions of functions for the template, as OpenAI's API takes them; they turn `chat` on.
+    Tools tools: Vec<Value> = Vec::new();
+    /// Go on with the conversation's last message, instead of beginning the assistant's next.
+    ContinueFinalMessage continue_final_message: bool = false;
 
     /// The language of the prompt, for a translation model that is told it.
     SrcLang src_lang: Option<String> = None;
@@ -124,10 +128,19 @@ define_settings! {
     Special special: bool = false;
     /// Put each token's log-probability in the record.
     Logprobs logprobs: bool = false;
+    /// Put this many of the likeliest tokens at each step in the record; 0 is off.
+    TopLogprobs top_logprobs: usize = 0;
+    /// Put the log-probability of each token of the prompt in the record.
+    PromptLogprobs prompt_logprobs: bool = false;
+    /// Score these texts after the prompt instead of generating; the output is the likeliest.
+    Continuations continuations: Vec<String> = Vec::new();
 }
 
 /// Further keys that a row may use.
-const ALIASES: [(&str, Setting); 5] = [
+const ALIASES: [(&str, Setting); 8] = [
+    ("max_tokens", Setting::NPredict),
+    ("max_new_tokens", Setting::NPredict),
+    ("max_completion_tokens", Setting::NPredict),
     ("single_turn", Setting::Chat),
     ("predict", Setting::NPredict),
     ("temperature", Setting::Temp),
@@ -141,6 +154,17 @@ impl Setting {
 
     /// The settings that a front end may read from a file, which a row names with the key `NAME_file`.
     pub const FROM_FILES: [Self; 4] = [Self::SystemPrompt, Self::ChatTemplate, Self::JsonSchema, Self::Grammar];
+
+    /// The settings that a record lists only if they are not at their defaults. The first release did not have them.
+    pub const RECORDED_IF_SET: &[Self] = &[
+        Self::SrcLang,
+        Self::TgtLang,
+        Self::Tools,
+        Self::ContinueFinalMessage,
+        Self::TopLogprobs,
+        Self::PromptLogprobs,
+        Self::Continuations,
+    ];
 
     /// Every key that a row may use for a setting, with that setting.
     pub(crate) fn keys() -> impl Iterator<Item = (&'static str, Self)> {
@@ -156,7 +180,8 @@ impl Setting {
 impl Settings {
     /// Whether the prompt is wrapped in the chat template.
     pub fn is_chat(&self) -> bool {
-        self.chat || self.system_prompt.is_some() || self.chat_template.is_some() || self.chat_template_kwargs.is_some()
+        let names_template = self.chat_template.is_some() || self.chat_template_kwargs.is_some();
+        self.chat || self.system_prompt.is_some() || names_template || !self.tools.is_empty()
     }
 
     /// The settings that can shape an output, for a record.
@@ -167,9 +192,9 @@ impl Settings {
         for setting in [Setting::Spec, Setting::Lookahead, Setting::Logprobs] {
             entries.shift_remove(setting.name());
         }
-        // Records from before these settings lack them, and must still count as made with the same ones.
-        for (setting, value) in [(Setting::SrcLang, &self.src_lang), (Setting::TgtLang, &self.tgt_lang)] {
-            if value.is_none() {
+        for setting in Setting::RECORDED_IF_SET {
+            let value = &entries[setting.name()];
+            if value.is_null() || *value == false || *value == 0 || value.as_array().is_some_and(Vec::is_empty) {
                 entries.shift_remove(setting.name());
             }
         }

@@ -9,6 +9,7 @@ mod message;
 mod preset;
 mod request;
 mod rules;
+mod scoring;
 mod values;
 
 pub use layers::{Origin, SettingLayers};

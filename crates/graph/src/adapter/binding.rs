@@ -70,6 +70,8 @@ impl Update {
         }
         if let Some(magnitude) = magnitude {
             update.rescale = Some(update.over_row_norms(&target.weight, &factor(magnitude, [rows, 1, 1])?.to_floats()));
+            // Merging never needs all weights at once, and a pass maps them again.
+            target.weight.tensor.release();
         }
         // Beside weights of eight bits or fewer, the rounding is lost in the noise, and decoding reads half as much.
         if target.weight.tensor.kind.is_quantized() && !is_embedding {

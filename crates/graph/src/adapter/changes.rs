@@ -56,6 +56,11 @@ impl Adapters {
         self.list.iter().any(|own| Arc::ptr_eq(own, adapter))
     }
 
+    /// Whether any of them does anything to `target`.
+    pub(crate) fn change(&self, target: &Target) -> bool {
+        self.list.iter().any(|adapter| adapter.changes[target.id].is_some())
+    }
+
     pub(crate) fn update(&self, adapter: usize, target: &Target) -> Option<&Update> {
         self.list[adapter].changes[target.id].as_ref()?.update.as_ref()
     }

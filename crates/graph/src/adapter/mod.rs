@@ -3,8 +3,10 @@
 mod binding;
 mod changes;
 mod file;
+mod merging;
 mod trained_tokens;
 
 pub(crate) use changes::Update;
 pub use changes::{Adapter, Adapters};
 pub use file::AdapterFile;
+pub use merging::{Merged, MergedTensor};

@@ -113,7 +113,7 @@ fn build(loader: &mut Loader) -> Result<Network, Error> {
     let mut decoder = build_stack(loader, "dec", loader.size("decoder_block_count", Some(depth))?, &shared)?;
 
     let is_tied = Embedding::is_tied(loader);
-    if loader.setting("scale_decoder_outputs")?.unwrap_or(is_tied) {
+    if loader.flag_or_inferred("scale_decoder_outputs", is_tied)? {
         decoder.final_norm = decoder.final_norm.map(|norm| norm.divided_by((width as f32).sqrt()));
     }
     let decoder_start = decoder_start(loader, shared.vocabulary())?;

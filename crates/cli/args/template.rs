@@ -1,0 +1,41 @@
+//! The template that makes prompts from rows of data.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use dataset::{Answers, Recipe};
+
+use super::prompt::PromptArgs;
+use crate::exit::usage;
+use crate::files;
+
+#[derive(Args, Clone)]
+pub struct TemplateArgs {
+    /// Jinja that makes the prompt from a row's columns, as in 'Ticket: {{ body }}'; it has the escapes of -p
+    #[arg(long, value_name = "JINJA", overrides_with = "template_file")]
+    template: Option<String>,
+    /// A file that holds such a template, less one final newline
+    #[arg(long, value_name = "FILE")]
+    pub template_file: Option<PathBuf>,
+}
+
+impl TemplateArgs {
+    pub fn is_given(&self) -> bool {
+        self.template.is_some() || self.template_file.is_some()
+    }
+
+    pub fn recipe(&self, prompt: &PromptArgs, answers: Answers) -> Result<Recipe> {
+        let source = match (&self.template, &self.template_file) {
+            (Some(text), _) => Some(prompt.unescaped(text)?),
+            (None, file) => file.as_deref().map(files::read_prompt).transpose()?,
+        };
+        let recipe = Recipe::new(source.as_deref(), answers).map_err(usage)?;
+        if recipe.is_constant() {
+            return Err(usage(
+                "the template has no column, so every row would get the same prompt; write one as {{ name }}",
+            ));
+        }
+        Ok(recipe)
+    }
+}

@@ -1,0 +1,204 @@
+//! `runner eval`: how often each set-up is right on some rows, and which differences are more than noise.
+
+mod args;
+mod outcome;
+mod running;
+mod setups;
+mod stored;
+mod survey;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use dataset::{Entry, Format, View};
+use engine::{AdapterChoice, Engine, Record};
+use eval::{Name, Report, Tally};
+use serde_json::json;
+
+pub use self::args::Args;
+use self::outcome::Outcome;
+use self::running::Runner;
+use self::setups::{Group, Parser};
+use self::stored::Stored;
+use self::survey::Survey;
+use crate::args::ScaledAdapter;
+use crate::exit::{Exit, usage};
+use crate::log::Warnings;
+use crate::sink::Sink;
+use crate::{files, log};
+
+/// What a table has beside the input's columns.
+const ADDED_COLUMNS: [&str; 6] = ["setup", "text", "correct", "loss", "finish_reason", "error"];
+
+/// What gives each row's outcome to a function.
+type Rows<'a> = Box<dyn FnOnce(&mut dyn FnMut(&Entry, Outcome) -> Result<()>) -> Result<()> + 'a>;
+
+enum Source {
+    Model(Engine),
+    Records(Stored),
+}
+
+struct Evaluation<'a> {
+    survey: &'a Survey,
+    sink: Option<Sink>,
+    /// `None` for whole records.
+    view: Option<View>,
+    tallies: Vec<Tally>,
+}
+
+pub fn run(words: &[OsString], parse: Parser) -> Result<()> {
+    let groups = setups::groups(words, parse)?;
+    let args = &groups[0].args;
+    check_outputs(&groups)?;
+    let survey = Survey::new(args)?;
+    // Every set-up is loaded before any runs, so that a mistyped name costs no time.
+    let mut sources = Vec::new();
+    for group in &groups {
+        sources.push(match group.load()? {
+            Some(engine) => Source::Model(engine),
+            None => Source::Records(Stored::open(&group.args.records)?),
+        });
+    }
+    let mut evaluation = Evaluation::new(args, &survey)?;
+    for (group, source) in groups.iter().zip(sources) {
+        evaluation.add_group(group, source)?;
+    }
+
+    let report = Report::new(evaluation.tallies)?;
+    files::report(if args.json { report.to_json().to_string() } else { eval::table(&report) })?;
+    if let Some(path) = &args.report {
+        files::write_whole(path, |out| eval::write_html(out, &report, &args.data.to_string_lossy()))?;
+        note!("wrote {}", path.display());
+    }
+    let shortfalls: Vec<_> = report.tallies().iter().flat_map(|tally| shortfalls(args, tally)).collect();
+    if shortfalls.is_empty() { Ok(()) } else { Err(Exit::Failed(shortfalls.join("\n")).into()) }
+}
+
+fn check_outputs(groups: &[Group]) -> Result<()> {
+    let args = &groups[0].args;
+    let has_labels = args.labels.is_some();
+    if let Some(bound) = args.min.iter().chain(&args.max).find(|bound| !bound.metric.applies(has_labels)) {
+        let kind = if has_labels { "labels" } else { "generated answers" };
+        return Err(usage(format!("there is no {} for {kind}", bound.metric.key())));
+    }
+    if args.output.as_ref().is_some_and(|output| output == Path::new("-") || Some(output) == args.report.as_ref()) {
+        return Err(usage("-o needs a file of its own"));
+    }
+    let mut inputs = vec![args.data.as_path()];
+    for Group { args, .. } in groups {
+        inputs.extend(args.records.iter().chain(&args.template.template_file).map(|path| path.as_path()));
+    }
+    if let Some(folder) = args.report.as_deref().map(hub::folder_of).filter(|folder| !folder.is_dir()) {
+        anyhow::bail!("the report cannot be written, because there is no folder {}", folder.display());
+    }
+    args.output.iter().chain(&args.report).try_for_each(|output| files::protect(output, &inputs))
+}
+
+fn shortfalls(args: &Args, tally: &Tally) -> Vec<String> {
+    let name = tally.name();
+    let mut found = Vec::new();
+    if tally.errors() > 0 {
+        found.push(format!("{name}: {} rows failed, and count as wrong", tally.errors()));
+    }
+    for (bounds, side, sign) in [(&args.min, "below", 1.0), (&args.max, "above", -1.0)] {
+        for bound in bounds {
+            let key = bound.metric.key();
+            match tally.value(bound.metric) {
+                Some(value) if sign * value >= sign * bound.value => {}
+                Some(value) => found.push(format!("{name}: {key} is {value:.4}, which is {side} {}", bound.value)),
+                None => found.push(format!("{name}: these rows give no {key}")),
+            }
+        }
+    }
+    found
+}
+
+impl<'a> Evaluation<'a> {
+    fn new(args: &Args, survey: &'a Survey) -> Result<Self> {
+        let mut evaluation = Self { survey, sink: None, view: None, tallies: Vec::new() };
+        let Some(path) = &args.output else { return Ok(evaluation) };
+        let sink = evaluation
+            .sink
+            .insert(Sink::open(Some(path), (!args.overwrite).then_some("give --overwrite to replace it"))?);
+        sink.truncate()?;
+        if Format::of(path).is_table() {
+            sink.write(
+                &evaluation.view.insert(View::beside_input(Format::of(path), &survey.columns, &ADDED_COLUMNS)).header(),
+            )?;
+        }
+        Ok(evaluation)
+    }
+
+    fn add_group(&mut self, group: &Group, source: Source) -> Result<()> {
+        let args = &group.args;
+        let labels = self.survey.labels.as_deref();
+        let mut contenders = group.contenders()?;
+        let engine = match source {
+            Source::Model(engine) => engine,
+            Source::Records(stored) => {
+                return self.add(contenders.remove(0).name, Box::new(|take| stored.run(args, labels, take))).map(drop);
+            }
+        };
+        for contender in contenders {
+            let open =
+                |ScaledAdapter { path, scale }| Ok(AdapterChoice { adapter: engine.open_adapter(path)?.into(), scale });
+            let adapters =
+                contender.adapters.map(|listed| listed.into_iter().map(open).collect::<Result<_>>()).transpose()?;
+            let runner = Runner { args, engine: &engine, adapters, labels };
+            let began = Instant::now();
+            let tally = self.add(contender.name, Box::new(|take| runner.run(take)))?;
+            tally.time = Some(began.elapsed());
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, mut name: Name, rows: Rows) -> Result<&mut Tally> {
+        if self.tallies.iter().any(|other| other.name() == name.text) {
+            name.text += &format!(" (set-up {})", self.tallies.len() + 1);
+        }
+        let bar = log::rows_bar(format!("{} ", name.text), 0, Some(self.survey.rows));
+        let mut tally = Tally::new(name, self.survey.labels.as_deref())?;
+        let mut warnings = Warnings::default();
+        rows(&mut |entry, outcome| {
+            if let Some(error) = &outcome.answer.error {
+                warnings.add(error);
+            }
+            let is_right = tally.add(&outcome.answer)?;
+            bar.inc(1);
+            self.keep(entry, outcome, tally.name(), is_right)
+        })?;
+        bar.finish_and_clear();
+        Ok(self.tallies.push_mut(tally))
+    }
+
+    /// Writes the row's record, with what the evaluation adds to it.
+    fn keep(
+        &mut self,
+        entry: &Entry,
+        Outcome { answer, mut record }: Outcome,
+        setup: &str,
+        is_right: bool,
+    ) -> Result<()> {
+        let Some(sink) = &mut self.sink else { return Ok(()) };
+        if record.is_null() {
+            record = Record::default().to_json();
+        }
+        let added = [
+            ("id", answer.id),
+            ("error", json!(answer.error)),
+            ("setup", json!(setup)),
+            ("expected", json!(answer.expected)),
+            ("correct", json!(is_right)),
+            ("loss", json!(answer.loss.map(|loss| f64::from(loss.total) / f64::from(loss.tokens)))),
+        ];
+        for (field, value) in added {
+            record[field] = value;
+        }
+        match &self.view {
+            Some(view) => sink.write(&view.line(&record, entry.keys.as_ref().ok())),
+            None => sink.write(format!("{record}\n").as_bytes()),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The forms that a file of rows can have, and one row of it.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+pub(crate) const MAX_ROW_BYTES: usize = 16 << 20;
+
+/// The form of a file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Format {
+    /// JSON Lines, or a JSON array of rows.
+    Json,
+    /// One prompt on each line.
+    Text,
+    /// A table with commas or semicolons.
+    Csv,
+    /// A table with tabs.
+    Tsv,
+}
+
+impl Format {
+    /// The form that the ending of a file's name stands for.
+    pub fn of(path: &Path) -> Self {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("txt") => Self::Text,
+            Some("csv") => Self::Csv,
+            Some("tsv" | "tab") => Self::Tsv,
+            _ => Self::Json,
+        }
+    }
+
+    /// The usual delimiter, if it is a table.
+    pub(crate) fn delimiter(self) -> Option<u8> {
+        match self {
+            Self::Csv => Some(b','),
+            Self::Tsv => Some(b'\t'),
+            Self::Json | Self::Text => None,
+        }
+    }
+
+    /// Whether it is CSV or TSV.
+    pub fn is_table(self) -> bool {
+        self.delimiter().is_some()
+    }
+}
+
+/// One row of a file, as it stands there.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its place among the rows, from 1.
+    pub ordinal: usize,
+    /// Its keys or its columns with their values, or why it cannot be read.
+    pub keys: Result<Map<String, Value>, String>,
+    /// The line on which it begins. The items of a JSON array have none.
+    pub(crate) line: Option<usize>,
+    pub(crate) is_of_table: bool,
+}
+
+impl Entry {
+    /// Where it is, for a message: `line 3`, or `row 3`.
+    pub fn place(&self) -> String {
+        match self.line {
+            Some(line) => format!("line {line}"),
+            None => format!("row {}", self.ordinal),
+        }
+    }
+
+    /// The id of a row that gives none. In a table, a title or an empty row must not change it.
+    pub(crate) fn default_id(&self) -> Value {
+        self.line.filter(|_| !self.is_of_table).unwrap_or(self.ordinal).into()
+    }
+}
+
+/// What a file has beside its rows.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Preamble {
+    /// The names in a table's header.
+    pub columns: Vec<String>,
+    /// What was passed over or assumed. Users should see these.
+    pub notes: Vec<String>,
+}
+
+/// The one of `names` that `wanted` stands for: itself, or else the only one that differs from it in case alone.
+pub(crate) fn find_column<'a>(
+    names: impl IntoIterator<Item = &'a String>,
+    wanted: &str,
+) -> Result<Option<&'a String>, String> {
+    let alike: Vec<_> = names.into_iter().filter(|name| name.to_lowercase() == wanted.to_lowercase()).collect();
+    match (alike.iter().find(|name| **name == wanted), &alike[..]) {
+        (Some(exact), _) => Ok(Some(exact)),
+        (None, [first, second, ..]) => Err(format!("both the columns {first:?} and {second:?} could be {wanted:?}")),
+        (None, _) => Ok(alike.first().copied()),
+    }
+}

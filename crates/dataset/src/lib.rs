@@ -1,0 +1,23 @@
+//! Rows as people have them, and records as people want them.
+//!
+//! [`read`] streams the [`Entry`]s of a file. A [`Recipe`] makes the engine's row from each. A [`View`] writes a record
+//! as a line of a table, or with only some of its fields.
+
+mod entry;
+mod error;
+mod header;
+mod json;
+mod openai;
+mod quoting;
+mod read;
+mod recipe;
+mod table;
+mod tool_calls;
+mod view;
+
+pub use entry::{Entry, Format, Preamble};
+pub use error::Error;
+pub use openai::Call;
+pub use read::read;
+pub use recipe::{Answers, Made, Recipe};
+pub use view::View;

@@ -1,0 +1,219 @@
+//! From an entry to the engine's row: the prompt from its template, and the right answer taken out.
+
+use engine::{JsonRow, Setting};
+use serde_json::{Map, Value};
+use text::PromptTemplate;
+
+use crate::entry::find_column;
+use crate::error::refusal;
+use crate::{Call, Entry, Error};
+
+type Keys = Map<String, Value>;
+
+/// Where each row has its right answer.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Answers {
+    /// Nowhere.
+    None,
+    /// In this column or key.
+    Under(String),
+    /// In `completion`, or in the last of `messages`, as in TRL's data sets.
+    AsInTraining,
+}
+
+/// How to make rows from entries.
+pub struct Recipe {
+    template: Option<PromptTemplate>,
+    answers: Answers,
+    has_prompt: bool,
+}
+
+/// What has been made of an entry.
+#[non_exhaustive]
+pub struct Made {
+    /// Its row, which holds no right answer but under `meta`.
+    pub row: Result<JsonRow, Error>,
+    /// The right answer, if the recipe looks for one and it was found.
+    pub answer: Option<String>,
+    /// If the entry is a line of an OpenAI Batch file, what its output needs.
+    pub call: Option<Call>,
+}
+
+impl Recipe {
+    /// `template` is Jinja that makes the prompt from a row's keys.
+    pub fn new(template: Option<&str>, answers: Answers) -> Result<Self, Error> {
+        let recipe = Self { template: template.map(PromptTemplate::new).transpose()?, answers, has_prompt: true };
+        let is_answer = |name: &&String| recipe.answer_key().is_some_and(|key| key.eq_ignore_ascii_case(name));
+        match recipe.variables().iter().find(is_answer) {
+            Some(name) => refusal(format!("the template has {name:?}, and would show the model the right answer")),
+            None => Ok(recipe),
+        }
+    }
+
+    /// For entries of which only the right answers are wanted.
+    pub fn without_prompt(answers: Answers) -> Self {
+        Self { template: None, answers, has_prompt: false }
+    }
+
+    fn variables(&self) -> &[String] {
+        self.template.as_ref().map_or(&[], PromptTemplate::variables)
+    }
+
+    fn answer_key(&self) -> Option<&str> {
+        match &self.answers {
+            Answers::None => None,
+            Answers::Under(key) => Some(key),
+            Answers::AsInTraining => Some("completion"),
+        }
+    }
+
+    /// Whether its template takes nothing from a row.
+    pub fn is_constant(&self) -> bool {
+        self.template.is_some() && self.variables().is_empty()
+    }
+
+    /// The columns that a table must have.
+    pub fn needed_columns(&self) -> Vec<String> {
+        let of_prompt = if self.template.is_some() || !self.has_prompt { self.variables() } else { &["prompt".into()] };
+        of_prompt.iter().cloned().chain(self.answer_key().map(String::from)).collect()
+    }
+
+    /// The row of `entry`. Its `src_lang` and `tgt_lang` are settings only if the model `has_languages`.
+    pub fn make(&self, entry: &Entry, has_languages: bool) -> Made {
+        let mut made = Made { row: refusal(""), answer: None, call: None };
+        made.row = match &entry.keys {
+            Err(problem) => refusal(problem),
+            Ok(keys) if entry.is_of_table => self.row_of_table(keys.clone(), &mut made),
+            Ok(keys) => self.row_of_object(keys.clone(), has_languages, &mut made),
+        };
+        made
+    }
+
+    fn row_of_table(&self, mut cells: Keys, made: &mut Made) -> Result<JsonRow, Error> {
+        let names: Vec<_> = cells.keys().cloned().collect();
+        let name_of = |wanted: &str| find_column(&names, wanted).map_err(Error::Input);
+        let cell = |wanted: &str| Ok::<_, Error>(name_of(wanted)?.map_or(Value::Null, |name| cells[name].clone()));
+        if let Some(key) = self.answer_key() {
+            made.answer = Some(answer_text(&cell(key)?, key)?);
+        }
+        let mut prompt = Value::Null;
+        if let Some(template) = &self.template {
+            let values = template.variables().iter().map(|name| Ok((name.clone(), cell(name)?)));
+            prompt = template.render(&values.collect::<Result<_, Error>>()?)?.into();
+        } else if let Some(name) = name_of("prompt")? {
+            prompt = cells.shift_remove(name).unwrap_or_default();
+        }
+        if let Some(name) = name_of("id")? {
+            cells.shift_remove(name);
+        }
+        let mut row = JsonRow::new(Keys::from_iter([("prompt".into(), prompt)]))?;
+        row.meta = cells;
+        Ok(row)
+    }
+
+    fn row_of_object(&self, mut keys: Keys, has_languages: bool, made: &mut Made) -> Result<JsonRow, Error> {
+        if let Some(call) = Call::of(&keys) {
+            keys = made.call.insert(call).row(keys)?;
+        }
+        let order: Vec<_> = keys.keys().cloned().collect();
+        // Whatever they are called, these keys hold data and not settings.
+        let data_keys = self.variables().iter().map(String::as_str).chain(self.answer_key());
+        let mut data: Keys = data_keys.filter_map(|key| keys.shift_remove_entry(key)).collect();
+        if keys.shift_remove("id").as_ref().or(data.get("id")).is_some_and(is_rounded) {
+            return refusal("the id is too large a number to come back unchanged; give it as a string");
+        }
+        if keys.get("prompt").and_then(|prompt| prompt.get(0)).is_some_and(Value::is_object) && !has(&keys, "messages")
+        {
+            let messages = keys.shift_remove("prompt").unwrap_or_default();
+            keys.insert("messages".into(), messages);
+        }
+        made.answer = self.take_answer(&data, &mut keys)?;
+        if let Some(template) = &self.template {
+            if has(&keys, "messages") {
+                return refusal("it has messages, and the template would take their place; leave one of them out");
+            }
+            let prompt = template.render(&data)?;
+            if let Some(unused) = keys.insert("prompt".into(), prompt.into()) {
+                data.insert("prompt".into(), unused);
+            }
+        }
+        data.shift_remove("id");
+        // Data sets for translation have these keys whatever model they are run on.
+        for key in [Setting::SrcLang, Setting::TgtLang].map(Setting::name) {
+            let value = if has_languages { keys.get(key).cloned() } else { keys.shift_remove(key) };
+            data.extend(value.map(|value| (key.into(), value)));
+        }
+        let mut row = JsonRow::new(keys)?;
+        data.append(&mut row.meta);
+        row.meta = order.iter().filter_map(|key| data.swap_remove_entry(key)).collect();
+        Ok(row)
+    }
+
+    /// Finds the right answer, and makes sure that `keys` end before it.
+    fn take_answer(&self, data: &Keys, keys: &mut Keys) -> Result<Option<String>, Error> {
+        let Some(key) = self.answer_key() else { return Ok(None) };
+        let given = data.get(key).filter(|value| !value.is_null());
+        let is_continued =
+            given.is_some() && keys.get(Setting::ContinueFinalMessage.name()) == Some(&Value::Bool(true));
+        let messages = keys.get_mut("messages").and_then(Value::as_array_mut).filter(|_| !is_continued);
+        let last_answer = messages.and_then(|messages| messages.pop_if(|last| last["role"] == "assistant"));
+        match (given, last_answer, &self.answers) {
+            (Some(Value::Array(messages)), _, Answers::AsInTraining) => match &messages[..] {
+                [message] => message_text(message).map(Some),
+                _ => refusal("completion must be a text, or a list of one message"),
+            },
+            (Some(value), ..) => answer_text(value, key).map(Some),
+            (None, Some(message), Answers::AsInTraining) => message_text(&message).map(Some),
+            (None, None, Answers::AsInTraining) => {
+                refusal("it has no right answer: neither a completion nor a last message from the assistant")
+            }
+            (None, ..) => refusal(format!("it has no right answer under {key:?}")),
+        }
+    }
+}
+
+impl Entry {
+    /// The id that it gives itself.
+    pub fn own_id(&self) -> Option<Value> {
+        let keys = self.keys.as_ref().ok()?;
+        if self.is_of_table {
+            return Some(keys[find_column(keys.keys(), "id").ok()??].clone()).filter(|id| id != "");
+        }
+        let id = Call::of(keys).map(|call| call.custom_id).or(keys.get("id").cloned());
+        id.filter(|id| !id.is_null() && !is_rounded(id))
+    }
+
+    /// The id of its record.
+    pub fn id(&self) -> Value {
+        self.own_id().unwrap_or_else(|| self.default_id())
+    }
+}
+
+fn is_rounded(id: &Value) -> bool {
+    id.is_f64() && id.as_f64().is_some_and(|id| id.abs() > 9e15)
+}
+
+fn has(keys: &Keys, key: &str) -> bool {
+    keys.get(key).is_some_and(|value| !value.is_null())
+}
+
+fn answer_text(value: &Value, key: &str) -> Result<String, Error> {
+    match value {
+        Value::String(text) if text.trim().is_empty() => refusal(format!("its right answer under {key:?} is empty")),
+        Value::String(text) => Ok(text.clone()),
+        other => Ok(other.to_string()),
+    }
+}
+
+fn message_text(message: &Value) -> Result<String, Error> {
+    let text = match &message["content"] {
+        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect(),
+        content => content.as_str().map(String::from),
+    };
+    let has_tool_calls = message["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty());
+    match text.filter(|text| !text.trim().is_empty() && !has_tool_calls) {
+        Some(text) => Ok(text),
+        None => refusal("the assistant's last message is empty or calls a tool, and only text can be compared"),
+    }
+}

@@ -1,0 +1,110 @@
+//! A record as a line of a table, or as JSON with only some of its fields.
+
+use serde_json::{Map, Value};
+
+use crate::entry::find_column;
+use crate::error::refusal;
+use crate::{Error, Format};
+
+enum Source {
+    /// A JSON pointer into the record.
+    Record(String),
+    /// A column or a key of the input.
+    Input(String),
+}
+
+/// Which values an output has, and in what form.
+pub struct View {
+    fields: Vec<(String, Source)>,
+    /// `None` for JSON Lines.
+    delimiter: Option<u8>,
+}
+
+impl View {
+    /// The input's `columns`, and then the record's fields `added`. A column with the name of one of those gets `input_`
+    /// before it.
+    pub fn beside_input(format: Format, columns: &[String], added: &[&str]) -> Self {
+        let mut fields = Vec::new();
+        for column in columns {
+            let mut name = column.clone();
+            while added.contains(&name.as_str()) || name != *column && columns.contains(&name) {
+                name.insert_str(0, "input_");
+            }
+            fields.push((name, Source::Input(column.clone())));
+        }
+        fields.extend(added.iter().map(|&name| (name.into(), Source::Record(format!("/{name}")))));
+        Self { fields, delimiter: format.delimiter() }
+    }
+
+    /// Only `names`: fields that the record `blank` has, such as `text` or `timings.decode_ms`, and columns of the input,
+    /// which may have `meta.` before them. `columns` is `None` if they are not known yet.
+    pub fn of_fields(
+        format: Format,
+        names: &[String],
+        blank: &Value,
+        columns: Option<&[String]>,
+    ) -> Result<Self, Error> {
+        let mut fields = Vec::new();
+        for name in names.iter().map(|name| name.trim()) {
+            let pointer = format!("/{}", name.replace('.', "/"));
+            // Nothing is known of the inside of a field that is empty so far.
+            let outer = blank.get(name.split('.').next().unwrap_or(name)).filter(|_| !name.starts_with("meta."));
+            let is_open = |outer: &Value| outer.as_object().is_none_or(Map::is_empty);
+            let column = name.strip_prefix("meta.").unwrap_or(name);
+            let source = match columns.map(|columns| find_column(columns, column)).transpose().map_err(Error::Input)? {
+                _ if blank.pointer(&pointer).is_some() || outer.is_some_and(is_open) => Source::Record(pointer),
+                None => Source::Input(column.into()),
+                Some(Some(found)) => Source::Input(found.clone()),
+                Some(None) => {
+                    let known: Vec<_> = blank.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
+                    let known = known.join(", ");
+                    return refusal(format!("{name:?} is neither a column of the input nor one of the fields {known}"));
+                }
+            };
+            fields.push((name.into(), source));
+        }
+        Ok(Self { fields, delimiter: format.delimiter() })
+    }
+
+    /// What comes before the first line.
+    pub fn header(&self) -> Vec<u8> {
+        let names = self.fields.iter().map(|(name, _)| name.clone());
+        self.delimiter.map_or(Vec::new(), |delimiter| table_line(names, delimiter))
+    }
+
+    /// The line for `record`, whose row had these `keys`.
+    pub fn line(&self, record: &Value, keys: Option<&Map<String, Value>>) -> Vec<u8> {
+        let values = self.fields.iter().map(|(name, source)| {
+            let value = match source {
+                Source::Record(pointer) => record.pointer(pointer),
+                Source::Input(column) => keys.and_then(|keys| keys.get(column)),
+            };
+            (name.clone(), value.cloned().unwrap_or_default())
+        });
+        match self.delimiter {
+            Some(delimiter) => table_line(values.map(|(_, value)| cell(value)), delimiter),
+            None => format!("{}\n", Value::Object(values.collect())).into(),
+        }
+    }
+}
+
+fn cell(value: Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
+
+/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
+fn defused(cell: String) -> String {
+    let is_number = cell.parse::<f64>().is_ok() && cell.ends_with(|last: char| last.is_ascii_digit());
+    let is_formula = cell.starts_with(['\t', '\r']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula && !is_number { format!("'{cell}") } else { cell }
+}
+
+fn table_line(cells: impl Iterator<Item = String>, delimiter: u8) -> Vec<u8> {
+    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(Vec::new());
+    writer.write_record(cells.map(defused)).expect("writing to memory cannot fail");
+    writer.into_inner().expect("writing to memory cannot fail")
+}

@@ -1,0 +1,51 @@
+//! The log-probabilities that a sequence records.
+
+use graph::Token;
+
+use crate::{Finish, Output, Request};
+
+/// Logits take much memory, so a request that scores reads at most this many rows of them in a pass.
+pub const MAX_READS_PER_PASS: usize = 128;
+
+/// How many rows of logits such a request reads in a pass that it shares with `others`.
+pub(crate) fn reads_per_pass(others: usize) -> usize {
+    (4 * MAX_READS_PER_PASS / (others + 1)).clamp(16, MAX_READS_PER_PASS)
+}
+
+#[derive(Clone)]
+pub(crate) struct Logprobs {
+    /// Of the sequence's own tokens.
+    pub own: Vec<f32>,
+    is_own_wanted: bool,
+    /// Of the `top_count` likeliest tokens at each step.
+    top: Vec<Vec<(Token, f32)>>,
+    top_count: usize,
+}
+
+impl Logprobs {
+    pub fn new(request: &Request) -> Self {
+        Self { own: Vec::new(), is_own_wanted: request.logprobs, top: Vec::new(), top_count: request.top_logprobs }
+    }
+
+    pub fn are_wanted(&self) -> bool {
+        self.is_own_wanted || self.top_count > 0
+    }
+
+    /// Records a step. `normalizer` is what turns `logits` into log-probabilities.
+    pub fn push(&mut self, token: Token, logits: &[f32], normalizer: f32) {
+        self.own.push(logits[token as usize] - normalizer);
+        if self.top_count > 0 {
+            let best = kernels::top_k(logits, self.top_count);
+            self.top.push(best.into_iter().map(|(token, logit)| (token, logit - normalizer)).collect());
+        }
+    }
+
+    /// An output of these `tokens`, with the log-probabilities that were asked for and no text.
+    pub fn into_output(self, tokens: Vec<Token>, finish: Finish) -> Output {
+        Output {
+            logprobs: self.is_own_wanted.then_some(self.own),
+            top_logprobs: (self.top_count > 0).then_some(self.top),
+            ..Output::of_tokens(tokens, finish)
+        }
+    }
+}

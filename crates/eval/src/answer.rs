@@ -1,0 +1,34 @@
+//! What one set-up made of one row.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// What one set-up made of one row.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// The row's.
+    pub id: Value,
+    /// What the model was asked, for people to read.
+    pub prompt: String,
+    /// The right answer. `None` if the row failed before it was found.
+    pub expected: Option<String>,
+    /// The model's answer.
+    pub text: String,
+    /// Why the row failed. It then counts as wrong.
+    pub error: Option<String>,
+    /// On the right answer, if that was scored.
+    pub loss: Option<Loss>,
+    /// Whether a limit on its length ended the model's answer.
+    pub is_cut_off: bool,
+    /// The tokens of the prompt and of the answer.
+    pub tokens: usize,
+}
+
+/// Minus the log-probability of some tokens.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Loss {
+    /// The sum over them.
+    pub total: f32,
+    /// Their number.
+    pub tokens: u32,
+}

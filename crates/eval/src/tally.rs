@@ -1,0 +1,143 @@
+//! One set-up's answers, added up.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Seek, Write};
+use std::time::Duration;
+
+use crate::chrf::Chrf;
+use crate::confusion::Confusion;
+use crate::json_fields::JsonFields;
+use crate::rouge::rouge_l;
+use crate::{Answer, Loss, Metric};
+
+/// What a set-up is called.
+#[derive(Clone, Debug)]
+pub struct Name {
+    /// For people.
+    pub text: String,
+    /// If it is one of a training run's checkpoints, the name of the run.
+    pub run: Option<String>,
+    /// That checkpoint's step, unless it is the run's final adapter.
+    pub step: Option<u64>,
+}
+
+/// What is kept in memory of each row.
+#[derive(Clone, Copy)]
+pub(crate) struct Marks {
+    pub is_right: bool,
+    pub rouge_l: f32,
+    /// It has no tokens if the right answer was not scored.
+    pub loss: Loss,
+}
+
+/// One set-up's answers, added up. The answers themselves wait in a temporary file.
+pub struct Tally {
+    pub(crate) name: Name,
+    pub(crate) marks: Vec<Marks>,
+    pub(crate) confusion: Option<Confusion>,
+    pub(crate) json: JsonFields,
+    pub(crate) errors: usize,
+    pub(crate) cut_off: usize,
+    pub(crate) tokens: usize,
+    /// How long its rows took, if they were run.
+    pub time: Option<Duration>,
+    exact_matches: usize,
+    rouge_sum: f64,
+    chrf: Chrf,
+    answers: BufWriter<File>,
+}
+
+impl Tally {
+    /// With `labels`, each right answer is one of them.
+    pub fn new(name: Name, labels: Option<&[String]>) -> io::Result<Self> {
+        Ok(Self {
+            name,
+            marks: Vec::new(),
+            confusion: labels.map(Confusion::new),
+            json: JsonFields::default(),
+            errors: 0,
+            cut_off: 0,
+            tokens: 0,
+            time: None,
+            exact_matches: 0,
+            rouge_sum: 0.0,
+            chrf: Chrf::default(),
+            answers: BufWriter::new(tempfile::tempfile()?),
+        })
+    }
+
+    /// Takes the next row's answer, and says whether it is right.
+    pub fn add(&mut self, answer: &Answer) -> io::Result<bool> {
+        let given = if answer.error.is_some() { "" } else { answer.text.trim() };
+        let mut marks = Marks { is_right: false, rouge_l: 0.0, loss: answer.loss.unwrap_or_default() };
+        if let Some(expected) = answer.expected.as_deref().map(str::trim) {
+            marks.is_right = given == expected;
+            if let Some(confusion) = &mut self.confusion {
+                confusion.add(given, expected);
+            } else {
+                self.exact_matches += usize::from(marks.is_right);
+                marks.is_right |= self.json.add(given, expected);
+                self.chrf.add(given, expected);
+                let rouge = rouge_l(given, expected);
+                self.rouge_sum += rouge;
+                marks.rouge_l = rouge as f32;
+            }
+        }
+        self.marks.push(marks);
+        self.errors += usize::from(answer.error.is_some());
+        self.cut_off += usize::from(answer.is_cut_off);
+        self.tokens += answer.tokens;
+        serde_json::to_writer(&mut self.answers, answer)?;
+        Ok(marks.is_right)
+    }
+
+    /// What it is called.
+    pub fn name(&self) -> &str {
+        &self.name.text
+    }
+
+    /// How many of its rows failed.
+    pub fn errors(&self) -> usize {
+        self.errors
+    }
+
+    /// `None` if these answers have no such figure.
+    pub fn value(&self, metric: Metric) -> Option<f64> {
+        if self.marks.is_empty() || !metric.applies(self.confusion.is_some()) {
+            return None;
+        }
+        let rows = self.marks.len() as f64;
+        match metric {
+            Metric::Accuracy => Some(self.marks.iter().filter(|marks| marks.is_right).count() as f64 / rows),
+            Metric::MacroF1 => self.confusion.as_ref()?.macro_f1(),
+            Metric::ExactMatch => Some(self.exact_matches as f64 / rows),
+            Metric::Chrf => Some(self.chrf.score()),
+            Metric::RougeL => Some(self.rouge_sum / rows),
+            Metric::JsonValid => self.json.valid_share(),
+            Metric::Loss => mean_loss(self.marks.iter().map(|marks| marks.loss)),
+        }
+    }
+
+    /// `count` for each second that its rows took.
+    pub(crate) fn rate(&self, count: usize) -> Option<f64> {
+        self.time.map(|time| count as f64 / time.as_secs_f64())
+    }
+
+    /// Ends the adding of answers.
+    pub(crate) fn close(&mut self) -> io::Result<()> {
+        self.answers.flush()
+    }
+
+    /// Its answers, in order. Only one of these can be in use at a time.
+    pub(crate) fn answers(&self) -> io::Result<impl Iterator<Item = io::Result<Answer>>> {
+        let mut file = self.answers.get_ref();
+        file.rewind()?;
+        Ok(serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter().map(|answer| Ok(answer?)))
+    }
+}
+
+/// For each token.
+pub(crate) fn mean_loss(losses: impl Iterator<Item = Loss> + Clone) -> Option<f64> {
+    let tokens: f64 = losses.clone().map(|loss| f64::from(loss.tokens)).sum();
+    (tokens > 0.0).then(|| losses.map(|loss| f64::from(loss.total)).sum::<f64>() / tokens)
+}

@@ -54,7 +54,8 @@ from lm_eval.models.huggingface import HFLM
 repository, threads, labels, *prompts = sys.argv[1:]
 torch.set_num_threads(int(threads))
 model = HFLM(repository, device="cpu", dtype="float32", batch_size=8)
-requests = [Instance("loglikelihood", {}, (prompt, f" {label}"), 0) for prompt in prompts for label in json.loads(labels)]
+pairs = [(prompt, f" {label}") for prompt in prompts for label in json.loads(labels)]
+requests = [Instance("loglikelihood", {}, pair, 0) for pair in pairs]
 began = time.perf_counter()
 model.loglikelihood(requests)
 print(time.perf_counter() - began)

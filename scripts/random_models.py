@@ -1,4 +1,4 @@
-"""Checkpoints with random weights in the shapes of real models, for bench.py. Their speed is real; their text is not."""
+"""Checkpoints with random weights in the shapes of real models, for bench.py. Only their speed is real."""
 
 import json
 import math

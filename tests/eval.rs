@@ -120,6 +120,8 @@ fn a_run_has_a_setup_for_each_checkpoint_and_vs_changes_the_first() {
             config["base_model_name_or_path"] = "llama.gguf".into()
         });
     }
+    std::fs::create_dir(folder.path().join("run/checkpoint-200")).unwrap();
+    eval(folder.path(), LABELLING).words("--lora run").fails(0, "run/checkpoint-200 has no adapter");
     let flags = "--lora run --vs --no-lora --vs --lora-scaled run/checkpoint-20:0 --report page.html";
     let all = report(eval(folder.path(), LABELLING).words(flags), 0);
     let alone = ["--lora run/checkpoint-20", "--lora run/checkpoint-100", "-m llama.gguf", "-m llama.gguf"];
@@ -187,6 +189,8 @@ fn failed_rows_count_as_wrong_and_bounds_set_the_exit_code() {
     assert_eq!((&setup["rows"], &setup["errors"]), (&json!(4), &json!(1)));
     let table = std::fs::read_to_string(folder.path().join("out.csv")).unwrap();
     assert!(table.starts_with("body,team,setup,text,correct,") && table.contains("is not one of --labels"), "{table}");
+    command("-o few.csv --fields team,expected").succeeds();
+    assert!(std::fs::read_to_string(folder.path().join("few.csv")).unwrap().starts_with("team,expected\nb,b\n"));
     let mistakes = [
         ("-o out.csv", 1, "--overwrite"),
         ("-o tickets.csv --overwrite", 1, "one of the inputs"),

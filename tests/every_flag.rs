@@ -20,7 +20,7 @@ const COMMANDS: [(&str, &str); 12] = [
         "--conversation --chat --interactive --interactive-first",
     ),
     ("diff -m llama.gguf -p a\\nb -n 12 --ctx-size 40 -s 1 --vs", "--vs --logprobs --special"),
-    ("eval answers.jsonl -m llama.gguf -n 12 --ctx-size 40 --temp 0.8 -s 1 -o out.jsonl", ""),
+    ("eval answers.jsonl -m llama.gguf -n 12 --ctx-size 40 --temp 0.8 -s 1 -o out.jsonl --json", "--json"),
     ("check suite.toml", ""),
     ("perplexity -m llama.gguf -f text.txt -c 8", ""),
     (
@@ -207,11 +207,14 @@ fn outcome(folder: &Path, words: &str) -> String {
     };
     let stdout: Vec<_> = String::from_utf8_lossy(&output.stdout).lines().map(without_echo).collect();
     let stderr = String::from_utf8_lossy(&output.stderr);
-    let written = ["out.gguf", "out.jsonl", "out.xml"].map(|name| {
+    let records = std::fs::read_to_string(folder.join("out.jsonl")).unwrap_or_default();
+    let stdout = [stdout, records.lines().map(without_echo).collect()].concat();
+    let _ = std::fs::remove_file(folder.join("out.jsonl"));
+    let written = ["out.gguf", "out.xml"].map(|name| {
         let size = folder.join(name).metadata().map(|about| about.len());
         std::fs::remove_file(folder.join(name)).and(size).ok()
     });
-    let timing = regex::Regex::new(r"load: .*|.* rows in .*|[0-9.]+ (tokens/s|ms|GB/s)").unwrap();
+    let timing = regex::Regex::new(r#"load: .*|.* rows in .*|[0-9.]+ (tokens/s|ms|GB/s)|seconds?":[0-9.e-]+"#).unwrap();
     timing.replace_all(&format!("{} {written:?}\n{}\n{stderr}", output.status, stdout.join("\n")), "").into()
 }
 
@@ -261,7 +264,9 @@ fn every_subcommand_is_tried() {
     let name = regex::Regex::new(r"(?m)^  ([a-z]+)").unwrap();
     for found in name.captures_iter(listed) {
         assert!(
-            &found[1] == "help" || COMMANDS.iter().any(|(command, _)| command.starts_with(&found[1])),
+            // It never ends by itself, so serve.rs and serve_limits.rs try its own flags. It shares the others.
+            ["help", "serve"].contains(&&found[1])
+                || COMMANDS.iter().any(|(command, _)| command.starts_with(&found[1])),
             "{}",
             &found[1]
         );

@@ -29,6 +29,8 @@ mod reference;
 mod released;
 mod repeatable;
 mod scoring;
+mod serve;
+mod serve_limits;
 mod speculation;
 mod stock;
 mod tables;

@@ -58,6 +58,8 @@ fn a_table_gives_what_its_rows_give_as_json() {
     for (name, contents) in forms {
         assert_eq!(run(name, &contents, flags, 0).stdout, expected, "{}", String::from_utf8_lossy(&contents));
     }
+    let spaced = run("rows.csv", CLEAN.replace("body", "Ticket Body"), &flags.replace("{{body", "{{ticket_body"), 0);
+    assert_eq!(spaced.stdout.replace("Ticket Body", "body"), expected);
     let shouted = run("rows.csv", CLEAN.replace("body", "BODY"), flags, 0).stdout;
     assert_eq!(shouted.replace("BODY", "body"), expected);
 }
@@ -131,6 +133,10 @@ fn a_table_comes_back_with_its_columns_and_no_formula() {
         .succeeds();
     assert_eq!(read_table(&folder.path().join("f.csv"), b',')[1], ["-5", "'=1+1", "4"]);
     batch(folder.path(), "in.csv", rows, "--template {{text}} --fields txet").fails(2, "\"txet\" is neither a column");
+    batch(folder.path(), "in.csv", rows, "--template {{text}} --logprobs -o l.csv")
+        .fails(2, "no column for --logprobs");
+    let one = on(tiny::model("llama"), "-p a -n 0 --json --fields tokens,error").succeeds();
+    assert_eq!(one.stdout, "{\"tokens\":[],\"error\":null}\n");
     assert_eq!(folder.path().read_dir().unwrap().count(), 4);
 }
 
@@ -146,7 +152,7 @@ fn a_table_resumes_from_the_records_beside_it() {
     command("-o out.csv --resume").fails(1, "out.csv.partial has been removed");
     std::fs::write(path("out.csv.partial"), first_record).unwrap();
     command("-o out.csv --resume --temp 2").fails(1, "temp was 0.8");
-    command("-o out.csv --resume --top-logprobs 2").fails(1, "top_logprobs was null");
+    command("-o out.csv --resume --continuation a").fails(1, "continuations was null");
     command("-o out.csv --resume --fields text").fails(1, "other --fields");
     command("-o out.csv --resume").fails(0, "resuming after 1 rows");
     assert_eq!(std::fs::read(path("out.csv")).unwrap(), whole);
@@ -211,7 +217,7 @@ fn parts_tools_and_an_unfinished_message_reach_the_template() {
     assert!(
         run("a.jsonl", rows(json!({"messages": begun})), "--chat-template chatml", 0).stderr.contains("runner eval")
     );
-    let unused = run("a.jsonl", rows(json!({"prompt": "q", "tools": [{"f": 1}]})), "--chat-template chatml", 3);
+    let unused = run("a.jsonl", rows(json!({"prompt": "q", "tools": [{"f": 1}]})), "--chat-template chatml", 0);
     assert!(unused.stderr.contains("no place for tools"), "{}", unused.stderr);
 }
 
@@ -219,7 +225,6 @@ fn parts_tools_and_an_unfinished_message_reach_the_template() {
 fn a_line_of_an_openai_batch_gets_a_line_of_its_output() {
     let line = |id: &str, url: &str, body: Value| json!({"custom_id": id, "method": "POST", "url": url, "body": body});
     let messages = json!([{"role": "user", "content": "hi"}]);
-    let call = json!({"name": "f", "arguments": {"x": 1}});
     let chat = "/v1/chat/completions";
     let lines = to_lines(&[
         line(
@@ -233,7 +238,7 @@ fn a_line_of_an_openai_batch_gets_a_line_of_its_output() {
         line(
             "e",
             chat,
-            json!({"messages": messages, "tools": [{"f": 1}], "ignore_eos": false, "max_tokens": 99, "json_schema": {"const": call}}),
+            json!({"messages": messages, "tools": [{"function": {"name": "f", "parameters": {"const": {"x": 1}}}}], "ignore_eos": false, "max_tokens": 99, "tool_choice": "required"}),
         ),
     ]);
     let folder = tempfile::tempdir().unwrap();

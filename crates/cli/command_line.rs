@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::args::{RunArgs, compat};
-use crate::commands::{bench, check, completions, convert, diff, eval, generate, inspect, perplexity, tokenize};
+use crate::commands::{bench, check, completions, convert, diff, eval, generate, inspect, perplexity, serve, tokenize};
 use crate::exit::{self, Exit};
 use crate::{files, log};
 
@@ -44,6 +44,8 @@ enum Command {
     Convert(convert::Args),
     /// Measure how often a model is right on your rows, and compare checkpoints and quantisations
     Eval(Box<eval::Args>),
+    /// Serve a model and its adapters over OpenAI's API
+    Serve(Box<serve::Args>),
     /// Run a suite of smoke tests
     Check(check::Args),
     /// Say why two set-ups, or one and transformers, give different output
@@ -121,6 +123,7 @@ pub fn run(words: Vec<OsString>) -> Result<()> {
         None => generate::run(&cli.run, &matches),
         Some(Command::Convert(args)) => convert::run(&args),
         Some(Command::Eval(_)) => eval::run(&words, parse_eval),
+        Some(Command::Serve(args)) => serve::run(&args, &matches),
         Some(Command::Check(args)) => check::run(&args),
         Some(Command::Diff(_)) => diff::run(&words, parse_diff),
         Some(Command::Tokenize(args)) => tokenize::run(&args),

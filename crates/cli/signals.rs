@@ -1,5 +1,7 @@
 //! Ctrl-C and SIGTERM. They end the process at once, except where there is output to leave whole.
 
+use std::io::Read;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 
@@ -56,6 +58,22 @@ pub struct Deferred {
 
 pub fn defer() -> Deferred {
     Deferred { exited_at_once_before: EXIT_AT_ONCE.swap(false, SeqCst) }
+}
+
+/// While the result lives, the first signal calls `act` on a thread of its own. The second ends the process.
+pub fn on_first(act: impl FnOnce() + Send + 'static) -> std::io::Result<Deferred> {
+    let (mut receiver, sender) = UnixStream::pair()?;
+    for signal in [SIGINT, SIGTERM] {
+        low_level::pipe::register(signal, sender.try_clone()?)?;
+    }
+    let deferred = defer();
+    std::thread::spawn(move || {
+        if receiver.read_exact(&mut [0]).is_ok() {
+            EXIT_AT_ONCE.store(true, SeqCst);
+            act();
+        }
+    });
+    Ok(deferred)
 }
 
 /// While this lives, a signal ends the process again: for a write that may block on a full pipe.

@@ -3,6 +3,7 @@
 pub mod cases;
 pub mod library;
 pub mod rewrite;
+pub mod served;
 pub mod tiny;
 
 use std::collections::HashMap;

@@ -152,12 +152,13 @@ def write_adapter(name: str, base: Path, folder: Path) -> None:
     config = LoraConfig(r=3, lora_alpha=5, target_modules="all-linear", **ADAPTERS.get(name, {}))
     get_peft_model(load(base), config).save_pretrained(folder, save_embedding_layers=False)
     saved = json.loads((folder / "adapter_config.json").read_text()) | dict(base_model_name_or_path=None)
-    (folder / "adapter_config.json").write_text(json.dumps(saved | dict(target_modules=sorted(saved["target_modules"]))))
+    saved["target_modules"].sort()
+    (folder / "adapter_config.json").write_text(json.dumps(saved))
     write_recipe(folder, None, ["adapter_config.json"], OUT, None, sizes)
 
 
 def generation(model: Any, tokenizer: Any, options: Options) -> Options:
-    """With LongRoPE, one pass over the whole output gives other numbers than generate() saw. So each step has its own."""
+    """With LongRoPE, one pass over the whole output gives other numbers than generate() saw, so each step has one."""
     result = record(model, tokenizer, PROMPT, options)
     if (getattr(model.config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
         for step, token in enumerate(result["tokens"]):

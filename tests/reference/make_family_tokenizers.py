@@ -1,4 +1,4 @@
-"""Train tiny tokenizers of the kinds that Gemma, Qwen3.5, Marian, M2M-100 and NLLB have. make_families.py calls this."""
+"""Train tiny tokenizers of the kinds that Gemma, Qwen3.5, Marian, M2M-100 and NLLB have, for make_families.py."""
 
 import json
 from pathlib import Path

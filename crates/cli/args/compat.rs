@@ -20,6 +20,7 @@ const SHORT_FORMS: &[(&str, &str)] = &[
     ("-dev", "device"),
     ("-md", "model-draft"),
     ("-np", "parallel"),
+    ("-to", "timeout"),
     ("-jf", "json-schema-file"),
     ("-sys", "system-prompt"),
     ("-sysf", "system-prompt-file"),
@@ -36,7 +37,7 @@ const IGNORED: [&str; 3] = [
      --no-display-prompt --swa-full --perf --no-perf -kvo --kv-offload -nkvo --no-kv-offload --repack -nr --no-repack \
      --no-host -cmoe --cpu-moe --check-tensors --op-offload --no-op-offload --log-prefix --no-log-prefix \
      --log-timestamps --no-log-timestamps --no-log-jsonl -bs --backend-sampling --no-context-shift --prompt-cache-all \
-     --prompt-cache-ro --skip-chat-parsing --no-skip-chat-parsing",
+     --prompt-cache-ro -cb --cont-batching --no-webui --skip-chat-parsing --no-skip-chat-parsing",
     "--numa -tb --threads-batch -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb --cpu-mask-batch -Crb \
      --cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch --keep -dt --defrag-thold -lm --load-mode -lzm \
      --lazy-mode -ot --override-tensor -ncmoe --n-cpu-moe -ncffn --n-cpu-ffn -sm --split-mode -ts --tensor-split -mg \

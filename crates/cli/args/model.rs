@@ -31,7 +31,7 @@ pub struct ModelArgs {
     /// The most tokens computed at once
     #[arg(long, value_name = "N", env = "LLAMA_ARG_UBATCH", default_value = "512", value_parser = value_parser!(u32).range(1..))]
     pub ubatch_size: u32,
-    /// The most tokens of prompts in one pass, and a further cap on -ub
+    /// The most tokens of prompts in one pass, and a further cap on -ub; serve takes 128 by default
     #[arg(short, long, value_name = "N", env = "LLAMA_ARG_BATCH", default_value = "2048", value_parser = value_parser!(u32).range(1..))]
     pub batch_size: u32,
     /// The type of cached keys; by default f32 for an F32 file or a folder, else f16

@@ -3,7 +3,8 @@
 use anyhow::{Result, bail};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
-use engine::{Row, SettingLayers};
+use dataset::{Format, View};
+use engine::{Record, Row, SettingLayers};
 use ggml::Device;
 use indicatif::HumanBytes;
 
@@ -56,10 +57,11 @@ fn refuse_flags_without_effect(args: &RunArgs, matches: &ArgMatches, is_interact
     if args.chat.has_affixes() && !is_interactive {
         return Err(usage("--in-prefix and --in-suffix need -i or -cnv"));
     }
-    if (args.batch.template.is_given() || !args.batch.fields.is_empty()) && !is_batch {
-        return Err(usage(
-            "--template, --template-file and --fields need --batch; a chat's template is --chat-template",
-        ));
+    if args.batch.template.is_given() && !is_batch {
+        return Err(usage("--template and --template-file need --batch; a chat's template is --chat-template"));
+    }
+    if !args.batch.fields.is_empty() && (!prints_records || is_interactive) {
+        return Err(usage("--fields needs --batch, or --json with one prompt"));
     }
     if let Some(flag) = args.setup.settings.flag_needing_record().filter(|_| !prints_records) {
         return Err(usage(format!("{flag} needs --json, because the plain text has no place for them")));
@@ -73,6 +75,8 @@ fn refuse_flags_without_effect(args: &RunArgs, matches: &ArgMatches, is_interact
 }
 
 fn run_one(args: &RunArgs, settings: SettingLayers) -> Result<()> {
+    let view = View::of_fields(Format::Json, &args.batch.fields, &Record::default().to_json(), Some(&[]));
+    let view = view.map_err(|error| usage(format!("--fields: {error}")))?;
     let prompt = args.setup.prompt.read()?;
     let engine = args.setup.model.builder()?.settings(settings).load()?;
     let prepared = engine.prepare(Row::text(&prompt))?;
@@ -86,7 +90,9 @@ fn run_one(args: &RunArgs, settings: SettingLayers) -> Result<()> {
         has_printed = true;
         if args.json { Ok(()) } else { print(text) }
     })?;
-    if args.json {
+    if !args.batch.fields.is_empty() {
+        print(view.line(&record.to_json(), None))?;
+    } else if args.json {
         print(record.to_line())?;
     } else if has_printed || record.error.is_none() {
         print("\n")?;

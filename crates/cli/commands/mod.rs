@@ -11,4 +11,5 @@ pub mod eval;
 pub mod generate;
 pub mod inspect;
 pub mod perplexity;
+pub mod serve;
 pub mod tokenize;

@@ -84,12 +84,18 @@ pub struct Preamble {
     pub notes: Vec<String>,
 }
 
-/// The one of `names` that `wanted` stands for: itself, or else the only one that differs from it in case alone.
+/// Whether two names differ only in case, or in what stands between their words. A template can write only `_` there.
+pub(crate) fn are_alike(a: &str, b: &str) -> bool {
+    let plain = |name: &str| name.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "_");
+    plain(a) == plain(b)
+}
+
+/// The one of `names` that `wanted` stands for: itself, or else the only one that is like it.
 pub(crate) fn find_column<'a>(
     names: impl IntoIterator<Item = &'a String>,
     wanted: &str,
 ) -> Result<Option<&'a String>, String> {
-    let alike: Vec<_> = names.into_iter().filter(|name| name.to_lowercase() == wanted.to_lowercase()).collect();
+    let alike: Vec<_> = names.into_iter().filter(|name| are_alike(name, wanted)).collect();
     match (alike.iter().find(|name| **name == wanted), &alike[..]) {
         (Some(exact), _) => Ok(Some(exact)),
         (None, [first, second, ..]) => Err(format!("both the columns {first:?} and {second:?} could be {wanted:?}")),

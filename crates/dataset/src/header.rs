@@ -71,7 +71,13 @@ impl Header {
             if find_column(&self.names, name).map_err(Error::Input)?.is_none() {
                 let shown: Vec<String> =
                     self.names.iter().take(30).map(|name| name.chars().take(40).collect()).collect();
-                let advice = if name == "prompt" { "; name one so, or make the prompt with a template" } else { "" };
+                let advice = match name.as_str() {
+                    "prompt" => "; name one so, or make the prompt with a template",
+                    _ if self.names.iter().any(|name| name.contains([' ', '-'])) => {
+                        "; in a template, write _ for a space or a hyphen"
+                    }
+                    _ => "",
+                };
                 return refusal(format!(
                     "the table has no column {name:?}, and its header seems to be {shown:?}{advice}"
                 ));

@@ -4,7 +4,7 @@ use engine::{JsonRow, Setting};
 use serde_json::{Map, Value};
 use text::PromptTemplate;
 
-use crate::entry::find_column;
+use crate::entry::{are_alike, find_column};
 use crate::error::refusal;
 use crate::{Call, Entry, Error};
 
@@ -44,7 +44,8 @@ impl Recipe {
     /// `template` is Jinja that makes the prompt from a row's keys.
     pub fn new(template: Option<&str>, answers: Answers) -> Result<Self, Error> {
         let recipe = Self { template: template.map(PromptTemplate::new).transpose()?, answers, has_prompt: true };
-        let is_answer = |name: &&String| recipe.answer_key().is_some_and(|key| key.eq_ignore_ascii_case(name));
+        let is_answer =
+            |name: &&String| recipe.answer_key().is_some_and(|key| are_alike(key, name) || *name == "messages");
         match recipe.variables().iter().find(is_answer) {
             Some(name) => refusal(format!("the template has {name:?}, and would show the model the right answer")),
             None => Ok(recipe),

@@ -55,6 +55,8 @@ pub(crate) struct Job {
     pub reserved_bytes: usize,
     /// The bytes of its text that have been given out.
     pub released: usize,
+    /// The tokens of its prompt that passes have taken so far.
+    pub prefilled: usize,
     pub timings: Timings,
     pub error: Option<Error>,
 }
@@ -111,8 +113,12 @@ impl Job {
     ) -> Result<Self, Error> {
         let prompt = Prompt::new(&request, &model);
         request.context = request.context.min(model.position_limit().unwrap_or(usize::MAX));
-        let prompt_scorer = request.prompt_logprobs.then(|| PromptScorer::new(prompt.history.clone()));
+        let prompt_scorer =
+            request.prompt_logprobs.then(|| PromptScorer::new(prompt.history.clone(), Logprobs::new(&request)));
         let known = prefixes.longest_prefix(|start| prompt.suits(start) && prompt_scorer.is_none(), &prompt.history);
+        // The last token is computed again for its logits.
+        let cached_tokens =
+            known.as_ref().map_or(0, |known| prompt.source.len() + known.depth().min(prompt.history.len() - 1));
         let known = known.unwrap_or_else(|| session.begin_on(&model, &prompt.adapters, &prompt.source));
         let prompt_end = known.extend(&prompt.history[known.depth()..]);
 
@@ -144,7 +150,8 @@ impl Job {
             prompt_end,
             reserved_bytes: request.reserved_bytes,
             released: 0,
-            timings: Timings::default(),
+            prefilled: 0,
+            timings: Timings { cached_tokens, ..Timings::default() },
             error: None,
         })
     }
@@ -181,7 +188,7 @@ impl Job {
     }
 
     /// Ends it, and leaves its tokens for requests to come.
-    pub fn finish(self, prefixes: &mut PrefixTree) -> Completion {
+    pub fn finish(mut self, prefixes: &mut PrefixTree) -> Completion {
         let continuations = self.strategy.continuation_logprobs();
         let (mut outputs, tip) = self.strategy.finish();
         if self.prompt_scorer.is_none() {
@@ -194,8 +201,16 @@ impl Job {
             // A strategy with nothing to generate is done before the prompt has been scored.
             outputs[0].finish = Finish::Error;
         }
-        let prompt_logprobs = self.prompt_scorer.map(|scorer| scorer.logprobs);
-        Completion { outputs, prompt_logprobs, continuations, error: self.error, timings: self.timings }
+        let prompt_top_logprobs = self.prompt_scorer.as_mut().and_then(|scorer| scorer.logprobs.take_top());
+        let prompt_logprobs = self.prompt_scorer.map(|scorer| scorer.logprobs.own);
+        Completion {
+            outputs,
+            prompt_logprobs,
+            prompt_top_logprobs,
+            continuations,
+            error: self.error,
+            timings: self.timings,
+        }
     }
 }
 

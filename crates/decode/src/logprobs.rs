@@ -40,11 +40,16 @@ impl Logprobs {
         }
     }
 
+    /// The likeliest tokens at each step, if they were asked for.
+    pub fn take_top(&mut self) -> Option<Vec<Vec<(Token, f32)>>> {
+        (self.top_count > 0).then(|| std::mem::take(&mut self.top))
+    }
+
     /// An output of these `tokens`, with the log-probabilities that were asked for and no text.
-    pub fn into_output(self, tokens: Vec<Token>, finish: Finish) -> Output {
+    pub fn into_output(mut self, tokens: Vec<Token>, finish: Finish) -> Output {
         Output {
+            top_logprobs: self.take_top(),
             logprobs: self.is_own_wanted.then_some(self.own),
-            top_logprobs: (self.top_count > 0).then_some(self.top),
             ..Output::of_tokens(tokens, finish)
         }
     }

@@ -188,6 +188,8 @@ pub struct Timings {
     pub decode: Duration,
     /// The passes that gave it logits.
     pub forward_passes: usize,
+    /// The tokens of its prompt that it shared with an earlier request.
+    pub cached_tokens: usize,
 }
 
 impl Timings {
@@ -209,6 +211,8 @@ pub struct Completion {
     pub outputs: Vec<Output>,
     /// The log-probability of each token of the prompt but the first, if they were asked for.
     pub prompt_logprobs: Option<Vec<f32>>,
+    /// The likeliest tokens in those places, if both were asked for.
+    pub prompt_top_logprobs: Option<Vec<Vec<(Token, f32)>>>,
     /// The log-probabilities of the tokens of each continuation, in the request's order. Empty after an error.
     pub continuations: Vec<Vec<f32>>,
     /// Why it failed.

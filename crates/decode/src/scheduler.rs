@@ -199,12 +199,16 @@ impl Scheduler {
         let mut budget = self.limits.prompt_tokens_per_pass.max(1);
         let mut reading = Vec::new();
         let mut prefilling = Vec::new();
-        for job in self.jobs[jobs].iter_mut().filter(|job| job.is_running()) {
+        let mut running: Vec<_> = self.jobs[jobs].iter_mut().filter(|job| job.is_running()).collect();
+        // A long prompt gets what new ones leave of the budget, so it holds none of them up.
+        running.sort_by_key(|job| job.prefilled);
+        for job in running {
             // Without the cache, a piece of a prompt would be lost again.
             if job.is_at_first_token() && self.session.keeps_cache() {
                 let prefill = batch.prefill(&job.prompt_end, budget);
                 budget = budget.saturating_sub(prefill.tokens);
                 if !prefill.is_whole {
+                    job.prefilled += prefill.tokens;
                     prefilling.push(job);
                     continue;
                 }
@@ -289,6 +293,7 @@ fn never_started(id: usize, error: Error) -> Event {
         Completion {
             outputs,
             prompt_logprobs: None,
+            prompt_top_logprobs: None,
             continuations: Vec::new(),
             error: Some(error),
             timings: Timings::default(),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use text::{ChatTemplate, Encoding, Tokenizer};
 
 use crate::variant::Variant;
-use crate::{Error, Message, Reasoning, Settings};
+use crate::{Error, Reasoning, Settings, tool_text};
 
 const CONTINUES: &str = "continue_final_message";
 
@@ -18,6 +18,8 @@ pub(crate) struct Conversation<'a> {
     template: Arc<ChatTemplate>,
     tokenizer: &'a Tokenizer,
     parses_turn_markers: bool,
+    /// Whether the template has no place for the tools, so that the system message describes them.
+    pub are_tools_spelled_out: bool,
 }
 
 impl<'a> Conversation<'a> {
@@ -43,10 +45,11 @@ impl<'a> Conversation<'a> {
             template: variant.template(settings)?,
             tokenizer: &variant.tokenizer,
             parses_turn_markers: settings.parse_turn_markers,
+            are_tools_spelled_out: false,
         };
         conversation.join_parts()?;
         if !settings.tools.is_empty() {
-            conversation.add_tools(&settings.tools)?;
+            conversation.add_tools(&settings.tools);
         }
         Ok(conversation)
     }
@@ -75,14 +78,17 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    fn add_tools(&mut self, tools: &[Value]) -> Result<(), Error> {
-        let without = self.template.render(&self.messages, &self.arguments).ok();
-        self.arguments.insert("tools".into(), tools.into());
-        if Some(self.template.render(&self.messages, &self.arguments)?) == without {
-            let problem = "the chat template has no place for {tools}; give one that has with {chat_template}";
-            return Err(Error::Limit(Message::new(problem)));
+    fn add_tools(&mut self, tools: &[Value]) {
+        let trial = [json!({"role": "user", "content": "a"})];
+        let mut arguments = self.arguments.clone();
+        let without = self.template.render(&trial, &arguments).ok();
+        arguments.insert("tools".into(), tools.into());
+        self.are_tools_spelled_out = without.is_some() && self.template.render(&trial, &arguments).ok() == without;
+        if self.are_tools_spelled_out {
+            self.messages = tool_text::spell_out(&self.messages, tools);
+        } else {
+            self.arguments = arguments;
         }
-        Ok(())
     }
 
     fn is_continued(&self) -> bool {

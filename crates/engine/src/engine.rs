@@ -125,10 +125,10 @@ impl Engine {
     }
 
     /// Loads a GGUF adapter, a PEFT folder or a hub id for rows to choose by `name`, in place of any of that name.
-    /// Rows that are running keep the adapters that they began with.
+    /// Rows that are running keep the adapters that they began with, even if the file is written over.
     pub fn load_adapter(&self, name: &str, path: impl AsRef<Path>) -> Result<(), Error> {
         let loaded = &self.shared.loaded;
-        let adapter = Adapter::open(path.as_ref(), &loaded.file, &loaded.access)?;
+        let adapter = Adapter::open_copy(path.as_ref(), &loaded.file, &loaded.access)?;
         loaded.choose(Some(&[AdapterChoice { adapter: adapter.clone().into(), scale: 1.0 }]))?;
         let displaced = lock(&loaded.store).name(name, adapter)?;
         self.forget(&displaced);
@@ -182,6 +182,17 @@ impl Engine {
     /// The tokenizer of rows that choose no adapters.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.shared.default_variant.tokenizer
+    }
+
+    /// The tokenizer of rows that choose `adapters`, which may bring their own.
+    pub fn tokenizer_with(&self, adapters: &[AdapterChoice]) -> Result<Arc<Tokenizer>, Error> {
+        Ok(self.shared.loaded.choose(Some(adapters))?.variant.tokenizer.clone())
+    }
+
+    /// The chat template of those rows, unless they give one themselves.
+    pub fn chat_template_with(&self, adapters: &[AdapterChoice]) -> Result<Option<String>, Error> {
+        let given = self.settings().resolve(&PartialSettings::default())?.chat_template;
+        Ok(self.shared.loaded.choose(Some(adapters))?.variant.template_source(given.as_deref()).map(String::from))
     }
 
     /// What lies under each row's own settings.

@@ -70,6 +70,12 @@ impl Error {
         }
     }
 
+    /// Whether a row met a fault of the model, the machine or runner, and none of its own.
+    pub fn is_internal(&self) -> bool {
+        let is_not_finite = matches!(self, Self::Decode(decode::Error::Graph(graph::Error::NotFinite)));
+        is_not_finite || matches!(self, Self::Pass(_) | Self::Stopped | Self::Decode(decode::Error::Panic(_)))
+    }
+
     /// Whether the caller asked for something that has no meaning, as opposed to something that failed.
     pub fn is_wrong_usage(&self) -> bool {
         match self {

@@ -85,7 +85,7 @@ impl JsonRow {
         if let Some(setting) = Setting::from_key(&key) {
             let name = setting.name();
             if !value.is_null() && self.settings.insert(name.into(), whole_if_it_is(value)).is_some() {
-                return refusal(format!("{name} is given twice, also as {key}"));
+                return refusal(format!("{name} is given twice, under two of its names; one is {key}"));
             }
         } else if let Some(setting) = setting_of_file_key(&key) {
             if !value.is_null() {

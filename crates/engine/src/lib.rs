@@ -49,6 +49,7 @@ mod settings;
 mod sources;
 mod startup;
 mod stream;
+mod tool_text;
 mod variant;
 mod worker;
 

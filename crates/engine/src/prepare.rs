@@ -13,6 +13,7 @@ use crate::{Error, Message, Prepared, Record, Row, Setting, Settings, Spec, memo
 
 const SHOWN_ITS_ANSWER: &str = "the last message is the assistant's, so the model is shown that answer and asked for \
     another; to compare answers with it use `runner eval`, and to go on with it set {continue_final_message}";
+const TOOLS_SPELLED_OUT: &str = "the chat template has no place for {tools}, so the system message describes them";
 const UNEVEN_CONTINUATIONS: &str = "some continuations join the prompt's last token and others do not, so their \
     scores are not comparable; end the prompt with a space";
 
@@ -63,6 +64,8 @@ impl Loaded {
         }
         if matches!(&input, Input::Chat(conversation) if conversation.ends_with_answer()) {
             record.caution = Some(SHOWN_ITS_ANSWER);
+        } else if matches!(&input, Input::Chat(conversation) if conversation.are_tools_spelled_out) {
+            record.caution = Some(TOOLS_SPELLED_OUT);
         } else if continuations.iter().any(|other| other.replaced != continuations[0].replaced) {
             record.caution = Some(UNEVEN_CONTINUATIONS);
         }

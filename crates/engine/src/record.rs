@@ -35,6 +35,8 @@ pub struct Record {
     pub prompt_tokens: Vec<Token>,
     /// With the setting `prompt_logprobs`, one for each of those tokens. The first has none.
     pub prompt_logprobs: Option<Vec<Option<f32>>>,
+    /// With `top_logprobs` too, the likeliest tokens in the place of each. The first has none.
+    pub prompt_top_logprobs: Option<Vec<Vec<Candidate>>>,
     /// The seed that was used.
     pub seed: Option<i64>,
     /// Everything that can shape the output.
@@ -124,6 +126,8 @@ pub struct Timings {
     pub decode_ms: f64,
     /// The passes that gave it logits.
     pub forward_passes: usize,
+    /// The tokens of its prompt that it shared with an earlier row.
+    pub cached_tokens: usize,
 }
 
 fn milliseconds(time: Duration) -> f64 {
@@ -151,6 +155,7 @@ impl Record {
             score: None,
             prompt_tokens: Vec::new(),
             prompt_logprobs: None,
+            prompt_top_logprobs: None,
             seed: None,
             settings: Map::new(),
             timings: Timings { load_ms: milliseconds(load_time), ..Timings::default() },
@@ -163,15 +168,18 @@ impl Record {
     }
 
     pub(crate) fn complete(&mut self, completion: Completion, tokenizer: &Tokenizer) {
-        let Completion { mut outputs, prompt_logprobs, continuations, error, timings, .. } = completion;
+        let Completion { mut outputs, prompt_logprobs, prompt_top_logprobs, continuations, error, timings, .. } =
+            completion;
         let best = outputs.remove(0);
         let candidate = |&(token, logprob): &(Token, f32)| Candidate {
             token,
             text: String::from_utf8_lossy(&tokenizer.bytes(token)).into(),
             logprob,
         };
-        self.top_logprobs =
-            best.top_logprobs.map(|steps| steps.iter().map(|step| step.iter().map(candidate).collect()).collect());
+        let spelled = |step: Vec<_>| step.iter().map(candidate).collect();
+        self.top_logprobs = best.top_logprobs.map(|steps| steps.into_iter().map(spelled).collect());
+        self.prompt_top_logprobs =
+            prompt_top_logprobs.map(|rest| [Vec::new()].into_iter().chain(rest).map(spelled).collect());
         self.prompt_logprobs =
             prompt_logprobs.map(|rest| [None].into_iter().chain(rest.into_iter().map(Some)).collect());
         fill_in_scores(self.continuations.as_deref_mut().unwrap_or_default(), &continuations);
@@ -188,6 +196,7 @@ impl Record {
         self.timings.prompt_ms = milliseconds(timings.prompt);
         self.timings.decode_ms = milliseconds(timings.decode);
         self.timings.forward_passes = timings.forward_passes;
+        self.timings.cached_tokens = timings.cached_tokens;
         if let Some(error) = error {
             self.fail(error.into());
         }

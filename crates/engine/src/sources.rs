@@ -191,6 +191,15 @@ pub(crate) fn open_adapter(name: &Path, base: &Gguf, access: &Access) -> Result<
     Ok(AdapterFile::new(Gguf::from_file(&file)?)?)
 }
 
+/// Opens a GGUF adapter through a temporary copy.
+pub(crate) fn copy_adapter(path: &Path) -> Result<AdapterFile, Error> {
+    // A model that was given by mistake is refused before it is copied.
+    AdapterFile::new(Gguf::open(path)?)?;
+    let mut copy = tempfile::tempfile()?;
+    std::io::copy(&mut std::fs::File::open(path)?, &mut copy)?;
+    Ok(AdapterFile::new(Gguf::from_file(&copy)?)?)
+}
+
 /// The adapters that a Trainer saved in `folder` as `checkpoint-STEP`, with their steps, earliest first.
 pub fn checkpoints_in(folder: &Path) -> Vec<(u64, PathBuf)> {
     let with_step = |path: PathBuf| {

@@ -107,22 +107,20 @@ impl Variant {
         Ok(Self { model, tokenizer, chat_template, compiled: Mutex::default() })
     }
 
+    /// The template that `given` stands for, or else the model's own.
+    pub fn template_source<'a>(&'a self, given: Option<&'a str>) -> Option<&'a str> {
+        if given == Some("chatml") { Some(CHATML) } else { given.or(self.chat_template.as_deref()) }
+    }
+
     /// The template that these settings choose, compiled.
     pub fn template(&self, settings: &Settings) -> Result<Arc<ChatTemplate>, Error> {
-        let source = match (settings.chat_template.as_deref(), &self.chat_template) {
-            (Some("chatml"), _) => CHATML,
-            (Some(name), _) if !name.contains('{') => {
-                let problem = format!(" {name:?} is not Jinja; give the template itself, or chatml");
-                return Err(Error::Setting(Message::about(Setting::ChatTemplate, problem)));
-            }
-            (Some(source), _) => source,
-            (None, Some(own)) => own,
-            (None, None) => {
-                return Err(Error::Limit(Message::new(
-                    "this model has no chat template; give one with {chat_template}",
-                )));
-            }
+        let Some(source) = self.template_source(settings.chat_template.as_deref()) else {
+            return Err(Error::Limit(Message::new("this model has no chat template; give one with {chat_template}")));
         };
+        if settings.chat_template.is_some() && !source.contains('{') {
+            let problem = format!(" {source:?} is not Jinja; give the template itself, or chatml");
+            return Err(Error::Setting(Message::about(Setting::ChatTemplate, problem)));
+        }
         if let Some((known, template)) = &lock(&self.compiled).template
             && known == source
         {

@@ -220,8 +220,7 @@ impl Batch<'_> {
             } else if let Some(warning) = record.warning() {
                 self.warnings.add(&format!("{}: {}", entry.place(), warning.spelled(spelling::as_key_and_flag)));
             }
-            let spell = |token| tokenizer.as_ref().map_or(Vec::new(), |tokenizer| tokenizer.bytes(token));
-            self.output.write(&record, &entry, call.map(|call| call.output(&record, &spell)))?;
+            self.output.write(&record, &entry, call.map(|call| call.output(&record, tokenizer)))?;
             self.tokens += record.tokens.len();
             self.bar.inc(1);
         }

@@ -35,6 +35,9 @@ fn view(args: &RunArgs, columns: Option<&[String]>) -> Result<Option<View>> {
             Ok(Some(view.map_err(|error| usage(format!("--fields: {error}")))?))
         }
         _ if !format.is_table() => Ok(None),
+        _ if let Some(flag) = args.setup.settings.flag_needing_record() => {
+            Err(usage(format!("a table has no column for {flag}; name its field in --fields")))
+        }
         Some(columns) => Ok(Some(View::beside_input(format, columns, &ADDED_COLUMNS))),
         None => {
             Err(usage("a table needs its columns before the first row, and a pipe has none; name them with --fields"))

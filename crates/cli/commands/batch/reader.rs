@@ -36,19 +36,23 @@ impl Reader {
         let made = self.recipe.make(entry, engine.tokenizer().has_languages());
         let meta = made.row.as_ref().map_or_else(|_| Map::new(), |row| row.meta.clone());
         let row = made.row.map_err(anyhow::Error::from);
-        let readiness = row.and_then(|row| self.prepare(engine, row, entry)).unwrap_or_else(|error| {
-            let mut record = engine.blank_record();
-            record.id = entry.id();
-            record.meta = meta;
-            record.error =
-                Some(format!("{}: {}", entry.place(), spelling::describe(&error, spelling::as_key_and_flag)));
-            Readiness::Failed(record.into())
-        });
+        let readiness =
+            row.and_then(|row| self.prepare(engine, row, entry, made.call.as_ref())).unwrap_or_else(|error| {
+                let mut record = engine.blank_record();
+                record.id = entry.id();
+                record.meta = meta;
+                record.error =
+                    Some(format!("{}: {}", entry.place(), spelling::describe(&error, spelling::as_key_and_flag)));
+                Readiness::Failed(record.into())
+            });
         (readiness, made.call)
     }
 
-    fn prepare(&self, engine: &Engine, written: JsonRow, entry: &Entry) -> Result<Readiness> {
+    fn prepare(&self, engine: &Engine, written: JsonRow, entry: &Entry, call: Option<&Call>) -> Result<Readiness> {
         let mut row = rows::open(written, engine, Path::new(""))?;
+        if let Some(call) = call {
+            call.adjust(&mut row.settings, engine.tokenizer());
+        }
         rows::identify(&mut row, entry, self.base_seed);
         let has_derived_seed = row.settings.seed == Some(-1);
         Ok(Readiness::Ready { prepared: engine.prepare(row)?.into(), has_derived_seed })

@@ -10,8 +10,18 @@ use eval::Metric;
 use crate::args::{Setup, TemplateArgs};
 
 /// The flags that hold for all set-ups, wherever they stand.
-pub const FOR_ALL: &[&str] =
-    &["--expect", "--labels", "--json", "--min", "--max", "--output", "--overwrite", "--report", "--log-disable"];
+pub const FOR_ALL: &[&str] = &[
+    "--expect",
+    "--labels",
+    "--json",
+    "--min",
+    "--max",
+    "--output",
+    "--overwrite",
+    "--fields",
+    "--report",
+    "--log-disable",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,6 +56,9 @@ pub struct Args {
     /// Replace that file if it exists
     #[arg(long, requires = "output")]
     pub overwrite: bool,
+    /// Keep only these fields of each record there, and these columns of its row
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "output")]
+    pub fields: Vec<String>,
     /// Write one HTML page with curves, confusion matrices and the rows that changed
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,

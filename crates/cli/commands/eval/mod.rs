@@ -14,8 +14,8 @@ use std::time::Instant;
 use anyhow::Result;
 use dataset::{Entry, Format, View};
 use engine::{AdapterChoice, Engine, Record};
-use eval::{Name, Report, Tally};
-use serde_json::json;
+use eval::{Answer, Name, Report, Tally};
+use serde_json::Value;
 
 pub use self::args::Args;
 use self::outcome::Outcome;
@@ -119,15 +119,17 @@ impl<'a> Evaluation<'a> {
     fn new(args: &Args, survey: &'a Survey) -> Result<Self> {
         let mut evaluation = Self { survey, sink: None, view: None, tallies: Vec::new() };
         let Some(path) = &args.output else { return Ok(evaluation) };
-        let sink = evaluation
-            .sink
-            .insert(Sink::open(Some(path), (!args.overwrite).then_some("give --overwrite to replace it"))?);
-        sink.truncate()?;
-        if Format::of(path).is_table() {
-            sink.write(
-                &evaluation.view.insert(View::beside_input(Format::of(path), &survey.columns, &ADDED_COLUMNS)).header(),
-            )?;
+        let format = Format::of(path);
+        if !args.fields.is_empty() {
+            let blank = extended(Outcome::failed(Answer::default(), String::new()), "", false);
+            let view = View::of_fields(format, &args.fields, &blank, Some(&survey.columns));
+            evaluation.view = Some(view.map_err(|error| usage(format!("--fields: {error}")))?);
+        } else if format.is_table() {
+            evaluation.view = Some(View::beside_input(format, &survey.columns, &ADDED_COLUMNS));
         }
+        let sink = Sink::open(Some(path), (!args.overwrite).then_some("give --overwrite to replace it"))?;
+        sink.truncate()?;
+        evaluation.sink.insert(sink).write(&evaluation.view.as_ref().map_or(Vec::new(), View::header))?;
         Ok(evaluation)
     }
 
@@ -173,32 +175,26 @@ impl<'a> Evaluation<'a> {
         Ok(self.tallies.push_mut(tally))
     }
 
-    /// Writes the row's record, with what the evaluation adds to it.
-    fn keep(
-        &mut self,
-        entry: &Entry,
-        Outcome { answer, mut record }: Outcome,
-        setup: &str,
-        is_right: bool,
-    ) -> Result<()> {
+    fn keep(&mut self, entry: &Entry, outcome: Outcome, setup: &str, is_right: bool) -> Result<()> {
         let Some(sink) = &mut self.sink else { return Ok(()) };
-        if record.is_null() {
-            record = Record::default().to_json();
-        }
-        let added = [
-            ("id", answer.id),
-            ("error", json!(answer.error)),
-            ("setup", json!(setup)),
-            ("expected", json!(answer.expected)),
-            ("correct", json!(is_right)),
-            ("loss", json!(answer.loss.map(|loss| f64::from(loss.total) / f64::from(loss.tokens)))),
-        ];
-        for (field, value) in added {
-            record[field] = value;
-        }
+        let record = extended(outcome, setup, is_right);
         match &self.view {
             Some(view) => sink.write(&view.line(&record, entry.keys.as_ref().ok())),
             None => sink.write(format!("{record}\n").as_bytes()),
         }
     }
+}
+
+/// The row's record, with what the evaluation adds to it.
+fn extended(Outcome { answer, mut record }: Outcome, setup: &str, is_right: bool) -> Value {
+    if record.is_null() {
+        record = Record::default().to_json();
+    }
+    record["id"] = answer.id;
+    record["error"] = answer.error.into();
+    record["setup"] = setup.into();
+    record["expected"] = answer.expected.into();
+    record["correct"] = is_right.into();
+    record["loss"] = answer.loss.map(|loss| f64::from(loss.total) / f64::from(loss.tokens)).into();
+    record
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use anyhow::{Result, bail};
 use dataset::{Entry, Recipe};
@@ -87,7 +87,9 @@ impl Runner<'_> {
             && !self.engine.model().has_encoder()
             && !self.engine.settings().resolve(&row.settings)?.is_chat()
         {
-            note!("note: answers follow the prompt with no space between; if training had one, end the prompt with it");
+            static NOTED: Once = Once::new();
+            let note = "answers follow the prompt with no space between; if training had one, end the prompt with it";
+            NOTED.call_once(|| note!("note: {note}"));
         }
         Ok(())
     }

@@ -114,6 +114,9 @@ impl Group {
         if self.contenders()?[0].adapters.is_some() {
             model.adapters = AdapterArgs::default();
         }
+        for adapter in self.args.setup.model.adapters.list()? {
+            warn_of_empty_checkpoints(&adapter.path);
+        }
         let builder = model.builder()?;
         Ok(Some(builder.settings(self.settings()?).parallel(self.args.parallel.into()).record_hashes().load()?))
     }
@@ -185,4 +188,13 @@ fn stages_of(run: &Path) -> Vec<(Option<u64>, PathBuf)> {
         stages.push((None, run.into()));
     }
     stages
+}
+
+fn warn_of_empty_checkpoints(run: &Path) {
+    for entry in run.read_dir().into_iter().flatten().flatten() {
+        let is_checkpoint = entry.file_name().to_string_lossy().starts_with("checkpoint-") && entry.path().is_dir();
+        if is_checkpoint && !entry.path().join("adapter_config.json").exists() {
+            note!("warning: {} has no adapter, and is left out", entry.path().display());
+        }
+    }
 }

@@ -31,8 +31,9 @@ pub struct Stored {
     model_hash: Value,
 }
 
+/// A table has every id as text, so 1 and "1" are the same.
 fn key_of(id: &Value) -> u128 {
-    xxh3_128(id.to_string().as_bytes())
+    xxh3_128(id.as_str().map_or_else(|| id.to_string(), String::from).as_bytes())
 }
 
 fn parse(line: &[u8]) -> Result<Value> {

@@ -50,9 +50,17 @@ fn keep_newest<T>(list: &mut Vec<T>, item: T) {
 
 impl Adapter {
     pub(crate) fn open(path: &Path, base: &Gguf, access: &Access) -> Result<Self, Error> {
+        Self::new(path, sources::open_adapter(path, base, access))
+    }
+
+    /// The same, but nothing that happens to its file later can change it.
+    pub(crate) fn open_copy(path: &Path, base: &Gguf, access: &Access) -> Result<Self, Error> {
+        if path.is_file() { Self::new(path, sources::copy_adapter(path)) } else { Self::open(path, base, access) }
+    }
+
+    fn new(path: &Path, file: Result<AdapterFile, Error>) -> Result<Self, Error> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        let file = sources::open_adapter(path, base, access)
-            .map_err(|error| Error::Adapter { path: path.into(), cause: error.into() })?;
+        let file = file.map_err(|error| Error::Adapter { path: path.into(), cause: error.into() })?;
         let shared = Shared {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
             path: path.into(),

@@ -1,0 +1,196 @@
+//! A request's body, sorted into what shapes the response and what makes the row.
+
+use engine::{Error, JsonRow, PartialSettings};
+use serde_json::{Map, Value, json};
+use text::{Encoding, Tokenizer};
+
+use crate::reply::THINKING;
+use crate::tool_calls::MARKERS;
+use crate::tools::Tools;
+
+/// The fields, of OpenAI's and of other servers, that cannot change an answer.
+const UNUSED: &str = "user metadata store service_tier safety_identifier prompt_cache_key prompt_cache_retention \
+    prediction cache_prompt id_slot return_tokens return_token_ids timings_per_token";
+
+/// Which kind of completion is asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// `/v1/chat/completions`
+    Chat,
+    /// `/v1/completions`
+    Text,
+}
+
+/// What a request says about its response.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Call {
+    /// Where it was sent.
+    pub route: Route,
+    /// The model that it names.
+    pub model: Option<String>,
+    /// The number of choices for each prompt.
+    pub n: usize,
+    /// Whether it wants chunks.
+    pub stream: bool,
+    /// Whether those end with the usage.
+    pub streams_usage: bool,
+    pub(crate) echo: bool,
+    /// `None` if the model's text is never taken for a call.
+    pub(crate) tools: Option<Tools>,
+}
+
+type Body = Map<String, Value>;
+
+fn refusal<T>(problem: impl Into<String>) -> Result<T, Error> {
+    Err(Error::Input(problem.into()))
+}
+
+fn take<T>(body: &mut Body, key: &str, kind: &str, read: impl Fn(&Value) -> Option<T>) -> Result<Option<T>, Error> {
+    let wrong = || Error::Input(format!("{key} must be {kind}"));
+    body.shift_remove(key).map(|value| read(&value).ok_or_else(wrong)).transpose()
+}
+
+fn take_flag(body: &mut Body, key: &str) -> Result<Option<bool>, Error> {
+    take(body, key, "true or false", Value::as_bool)
+}
+
+impl Call {
+    /// Also gives the keys of the row. Its `prompt` and `lora` are as they came, and every other key is known to be a
+    /// setting. A field that would change the answer and is not supported is an error.
+    pub fn parse(route: Route, mut body: Body) -> Result<(Self, Body), Error> {
+        body.retain(|key, value| !value.is_null() && UNUSED.split_whitespace().all(|unused| unused != key));
+        let count = |value: &Value| value.as_u64().filter(|&count| count > 0).and_then(|count| count.try_into().ok());
+        let mut call = Self {
+            route,
+            model: take(&mut body, "model", "a string", |name| name.as_str().map(String::from))?,
+            n: take(&mut body, "n", "a whole number above 0", count)?.unwrap_or(1),
+            stream: take_flag(&mut body, "stream")?.unwrap_or(false),
+            streams_usage: body.shift_remove("stream_options").is_some_and(|options| options["include_usage"] == true),
+            echo: take_flag(&mut body, "echo")?.unwrap_or(false),
+            tools: None,
+        };
+        for (key, only) in [("best_of", json!(call.n)), ("suffix", json!("")), ("modalities", json!(["text"]))] {
+            if body.shift_remove(key).is_some_and(|value| value != only) {
+                return refusal(format!("{key} is supported only as {only}"));
+            }
+        }
+        let (wanted, other) = if route == Route::Chat { ("messages", "prompt") } else { ("prompt", "messages") };
+        if !body.contains_key(wanted) || body.contains_key(other) {
+            return refusal(format!("this route takes {wanted}, and not {other}"));
+        }
+        // OpenAI's clients send the older name beside the newer one.
+        if body.contains_key("max_completion_tokens") && body.get("max_tokens") == body.get("max_completion_tokens") {
+            body.shift_remove("max_tokens");
+        }
+        match route {
+            Route::Chat => call.read_chat(&mut body)?,
+            Route::Text => call.read_text(&mut body)?,
+        }
+        if let Some(key) = settings_of(&body)?.meta.keys().next() {
+            return refusal(format!("the field {key:?} is not supported"));
+        }
+        Ok((call, body))
+    }
+
+    fn read_text(&self, body: &mut Body) -> Result<(), Error> {
+        // Here this is the number of candidates.
+        if let Some(count) = body.get("logprobs").filter(|count| count.is_number()).cloned() {
+            body.insert("logprobs".into(), true.into());
+            body.insert("top_logprobs".into(), count);
+        }
+        if self.echo && body.get("logprobs") == Some(&Value::Bool(true)) {
+            body.insert("prompt_logprobs".into(), true.into());
+        }
+        if body.contains_key("tools") { refusal("tools need /v1/chat/completions") } else { Ok(()) }
+    }
+
+    fn read_chat(&mut self, body: &mut Body) -> Result<(), Error> {
+        if self.echo {
+            return refusal("echo needs /v1/completions");
+        }
+        if body.get("top_logprobs").is_some_and(|count| *count != 0)
+            && *body.entry("logprobs").or_insert(json!(true)) != true
+        {
+            return refusal("top_logprobs needs logprobs to be true");
+        }
+        if take(body, "reasoning_effort", "\"none\", or absent", |effort| (effort == "none").then_some(()))?.is_some() {
+            body.insert("reasoning".into(), "off".into());
+        }
+        body["messages"].as_array_mut().into_iter().flatten().try_for_each(fit_to_templates)?;
+        let choice = body.shift_remove("tool_choice").unwrap_or("auto".into());
+        let allows_several = take_flag(body, "parallel_tool_calls")?.unwrap_or(true);
+        self.tools = Tools::new(body.get("tools"), &choice, allows_several)?;
+        let Some(tools) = &self.tools else {
+            // Earlier calls cannot be written without the tools.
+            if body["messages"]
+                .as_array()
+                .is_some_and(|messages| messages.iter().all(|message| message["role"] != "tool"))
+            {
+                body.shift_remove("tools");
+            }
+            return Ok(());
+        };
+        let format = PartialSettings::from_json(&settings_of(body)?.settings)?.json_schema.flatten();
+        if let Some(schema) = tools.schema(format) {
+            body.shift_remove("response_format");
+            body.insert("json_schema".into(), schema);
+        }
+        Ok(())
+    }
+
+    /// Completes the settings of a row of this call, which runs with `tokenizer`.
+    pub fn adjust(&self, settings: &mut PartialSettings, tokenizer: &Tokenizer) {
+        if self.route == Route::Text {
+            // The defaults for chats must not turn a plain prompt into one.
+            settings.chat.get_or_insert(false);
+            settings.system_prompt.get_or_insert(None);
+            settings.chat_template_kwargs.get_or_insert(None);
+            settings.tools.get_or_insert_default();
+            if settings.chat != Some(true) {
+                settings.chat_template.get_or_insert(None);
+            }
+            return;
+        }
+        let is_special = |marker: &&str| {
+            let tokens = tokenizer.encode(marker, Encoding { bos: false, eos: false, parse_special: true });
+            tokens.is_ok_and(|tokens| {
+                tokens.iter().any(|&token| tokenizer.is_special(token) && Some(token) != tokenizer.unknown())
+            })
+        };
+        let of_calls = if self.tools.is_some() { MARKERS } else { &[] };
+        if THINKING.as_flattened().iter().chain(of_calls).any(is_special) {
+            settings.special = Some(true);
+        }
+    }
+}
+
+/// The row of `body`, whatever its prompt and its adapters are.
+fn settings_of(body: &Body) -> Result<JsonRow, Error> {
+    let is_setting = |key: &str| !["prompt", "messages", "lora"].contains(&key);
+    let settings = body.iter().filter(|(key, _)| is_setting(key)).map(|(key, value)| (key.clone(), value.clone()));
+    JsonRow::new(settings.chain([("prompt".into(), "".into())]).collect())
+}
+
+/// Chat templates know `system`, expect a content in every message, and take a call's arguments as an object.
+fn fit_to_templates(message: &mut Value) -> Result<(), Error> {
+    let Some(fields) = message.as_object_mut() else { return Ok(()) };
+    fields.retain(|_, value| !value.is_null());
+    match fields.get("role").and_then(Value::as_str) {
+        Some("developer") => fields["role"] = "system".into(),
+        Some("assistant") => _ = fields.entry("content").or_insert("".into()),
+        Some("system" | "user" | "tool") => {}
+        _ => return refusal("a message's role must be system, developer, user, assistant or tool"),
+    }
+    if !fields.get("content").is_some_and(|content| content.is_string() || content.is_array()) {
+        return refusal("a message's content must be a text, or a list of text parts");
+    }
+    for call in fields.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(arguments) = call.pointer_mut("/function/arguments")
+            && let Some(Ok(parsed)) = arguments.as_str().map(serde_json::from_str)
+        {
+            *arguments = parsed;
+        }
+    }
+    Ok(())
+}

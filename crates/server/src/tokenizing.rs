@@ -1,0 +1,71 @@
+//! The routes about the tokenizer, as vLLM, llama-server and lm-eval know them.
+
+use engine::{Error, Token};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use text::Encoding;
+
+use crate::adapters::for_engine;
+use crate::body::Body;
+use crate::refusal::Refusal;
+use crate::state::State;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Text {
+    model: Option<String>,
+    prompt: Option<String>,
+    content: Option<String>,
+    #[serde(alias = "add_special")]
+    add_special_tokens: Option<bool>,
+    parse_special: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tokens {
+    model: Option<String>,
+    tokens: Vec<Token>,
+}
+
+pub(crate) fn tokenize(state: &State, body: &Body) -> Result<Value, Refusal> {
+    let request: Text = body.parse()?;
+    // vLLM takes a prompt and adds the special tokens, and llama-server takes a content and does not.
+    let (text, usually_adds) = match (request.prompt, request.content) {
+        (Some(text), None) => (text, true),
+        (None, Some(text)) => (text, false),
+        _ => return Err(Refusal::bad_request("give exactly one of prompt and content")),
+    };
+    let adds = request.add_special_tokens.unwrap_or(usually_adds);
+    let encoding = Encoding { bos: adds, eos: adds, parse_special: request.parse_special.unwrap_or(true) };
+    let tokenizer = state.engine.tokenizer_with(&for_engine(&state.choose(request.model.as_deref(), None)?))?;
+    let tokens = tokenizer.encode(&text, encoding).map_err(Error::from)?;
+    Ok(json!({"count": tokens.len(), "tokens": tokens}))
+}
+
+pub(crate) fn detokenize(state: &State, body: &Body) -> Result<Value, Refusal> {
+    let Tokens { model, tokens } = body.parse()?;
+    let tokenizer = state.engine.tokenizer_with(&for_engine(&state.choose(model.as_deref(), None)?))?;
+    if let Some(token) = tokens.iter().find(|&&token| token as usize >= tokenizer.size()) {
+        return Err(Refusal::bad_request(format!(
+            "the token {token} is beyond the vocabulary of {}",
+            tokenizer.size()
+        )));
+    }
+    let bytes: Vec<_> = tokens.iter().flat_map(|&token| tokenizer.bytes(token)).collect();
+    let text = String::from_utf8_lossy(&bytes);
+    let text = text.strip_prefix(' ').filter(|_| tokenizer.adds_space()).unwrap_or(&text);
+    Ok(json!({"prompt": text, "content": text}))
+}
+
+pub(crate) fn describe(state: &State) -> Result<Value, Refusal> {
+    let adapters = for_engine(&state.choose(None, None)?);
+    let tokenizer = state.engine.tokenizer_with(&adapters)?;
+    let piece = |token: Option<Token>| tokenizer.piece(token?);
+    Ok(json!({
+        "eos_token": piece(tokenizer.eos()),
+        "bos_token": piece(tokenizer.bos()),
+        "pad_token": piece(tokenizer.padding()),
+        "chat_template": state.engine.chat_template_with(&adapters)?,
+    }))
+}

@@ -1,0 +1,89 @@
+"""The `openai` package against `runner serve`, unchanged. Usage: openai_client.py RUNNER."""
+
+import json
+import subprocess
+import sys
+import threading
+import unittest
+from pathlib import Path
+from typing import Literal
+
+import openai
+import pydantic
+
+LISTED = (Path(__file__).parent.parent / "models.txt").read_text().splitlines()
+MODEL = "@".join(next(line for line in LISTED if "SmolLM2-135M" in line).split()[:2])
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+RUNNER = sys.argv.pop(1)
+
+
+class Place(pydantic.BaseModel):
+    city: Literal["Paris", "Rome"]
+
+
+class Answer(pydantic.BaseModel):
+    place: Place
+    is_capital: bool
+
+
+class Client(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        command = [RUNNER, "serve", "-hf", MODEL, "--alias", "base", "--port", "0", "--api-key", "key", "-n", "60"]
+        server = cls.enterClassContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        cls.addClassCleanup(server.terminate)
+        address = next(line for line in server.stderr if line.startswith("listening on")).split()[-1]
+        threading.Thread(target=lambda: list(server.stderr), daemon=True).start()
+        cls.client = openai.OpenAI(base_url=f"{address}/v1", api_key="key", max_retries=0)
+        cls.addClassCleanup(cls.client.close)
+
+    def chat(self, **options):
+        return self.client.chat.completions.create(**{"model": "base", "messages": QUESTION, "seed": 1} | options)
+
+    def test_a_stream_adds_up_to_the_whole(self):
+        options = dict(n=2, max_completion_tokens=10, logprobs=True, top_logprobs=3)
+        whole = self.chat(**options)
+        type(whole).model_validate(whole.to_dict())
+        texts, logprobs = ["", ""], [[], []]
+        for chunk in self.chat(stream=True, stream_options={"include_usage": True}, **options):
+            type(chunk).model_validate(chunk.to_dict())
+            for choice in chunk.choices:
+                texts[choice.index] += choice.delta.content or ""
+                logprobs[choice.index] += choice.logprobs.content if choice.logprobs else []
+        self.assertEqual(texts, [choice.message.content for choice in whole.choices])
+        self.assertEqual(logprobs, [choice.logprobs.content for choice in whole.choices])
+        self.assertEqual(len(logprobs[0][0].top_logprobs), 3)
+        self.assertEqual(chunk.usage.total_tokens, whole.usage.total_tokens)
+        self.assertGreater(chunk.usage.prompt_tokens_details.cached_tokens, 0)
+
+    def test_a_plain_completion(self):
+        prompt = "The capital of France is"
+        options = dict(max_tokens=1, temperature=0, logprobs=2, echo=True)
+        reply = self.client.completions.create(model="base", prompt=prompt, **options)
+        self.assertEqual("".join(reply.choices[0].logprobs.tokens), f"{prompt} Paris")
+
+    def test_parse_with_pydantic(self):
+        reply = self.client.chat.completions.parse(model="base", messages=QUESTION, response_format=Answer, seed=1)
+        self.assertIsInstance(reply.choices[0].message.parsed, Answer)
+
+    def test_a_round_of_tool_calls(self):
+        tools = [openai.pydantic_function_tool(Answer, name="look_up")]
+        asked = dict(model="base", messages=QUESTION, tools=tools, tool_choice="required", temperature=0)
+        with self.client.chat.completions.stream(**asked) as stream:
+            streamed = stream.get_final_completion().choices[0].message.tool_calls[0]
+        message = self.chat(**asked).choices[0].message
+        (call,) = message.tool_calls
+        self.assertEqual(Answer(**json.loads(call.function.arguments)), streamed.function.parsed_arguments)
+        result = {"role": "tool", "tool_call_id": call.id, "content": "Paris is the capital."}
+        last = self.chat(messages=[*QUESTION, message, result], tools=tools, tool_choice="none", max_tokens=12)
+        self.assertTrue(last.choices[0].message.content)
+
+    def test_models_and_errors(self):
+        self.assertEqual([model.id for model in self.client.models.list()], ["base"])
+        self.assertRaises(openai.NotFoundError, self.chat, model="absent")
+        self.assertRaises(openai.BadRequestError, self.chat, top_p=7, stream=True)
+        self.assertRaises(openai.AuthenticationError, self.client.with_options(api_key="wrong").models.list)
+
+
+if __name__ == "__main__":
+    unittest.main()

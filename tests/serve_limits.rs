@@ -1,0 +1,135 @@
+//! What `runner serve` refuses, and how it stays up.
+
+use std::io::{BufRead, BufReader, Read};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::common::served::{CHAT, Reply, Served, TEXT};
+use crate::common::*;
+
+fn serve(words: &str) -> Served {
+    Served::start(runner("serve").flag("-m", tiny::model("llama")).words(words))
+}
+
+/// It runs until its client leaves.
+const ENDLESS: &str = r#"{"prompt": "a", "max_tokens": 200000, "ignore_eos": true, "stream": STREAM}"#;
+
+#[test]
+fn a_bad_request_gets_its_status_and_its_cause() {
+    let server = serve("-c 50 -n 1 --max-body-size 100000 --chat-template chatml");
+    let refusals = [
+        (json!({"temperature": -1}), 400, "temp"),
+        (json!({"model": "absent"}), 404, "absent"),
+        (json!({"prompt": article()}), 400, "the context holds 50"),
+        (json!({"prompt": [999_999], "stream": true}), 400, "999999"),
+        (json!({"prompt": []}), 400, "empty"),
+        (json!({"prompt": {"a": 1}}), 400, "prompt must be"),
+        (json!({"prompt": "a".repeat(3_000_000)}), 413, "100000 bytes"),
+        (json!({"n": 129}), 400, "limit of 128"),
+        (json!({"n": u64::MAX}), 400, "limit of 128"),
+        (json!({"num_beams": 17}), 400, "limit of 16"),
+        (json!({"ctx_size": 0}), 400, "limit of 50"),
+        (json!({"suffix": "b"}), 400, "suffix"),
+        (json!({"unheard_of": 1}), 400, "unheard_of"),
+        (json!({"chat_template": "{{ 1 }}"}), 400, "cannot send a chat_template"),
+        (json!({"grammar_file": "a.gbnf"}), 400, "names a file"),
+        (json!({"lora": "a.gguf"}), 400, "names no file"),
+        (json!({"lora": [{"id": 0}]}), 400, "id 0"),
+    ];
+    for (mut body, status, cause) in refusals {
+        body.as_object_mut().unwrap().entry("prompt").or_insert("a".into());
+        server.post(TEXT, body).refuses(status, cause);
+    }
+    let chat = |message: Value, choice: Value| server.post(CHAT, json!({"messages": [message], "tool_choice": choice}));
+    chat(json!({"role": "user", "content": 1}), Value::Null).refuses(400, "content");
+    chat(json!({"role": "user", "content": "a"}), json!("required")).refuses(400, "not among tools");
+    Reply::read(server.begin("POST /v1/completions", "", "{")).refuses(400, "not a valid request");
+    server.get("/absent", "").refuses(404, "route");
+    server.get(TEXT, "").refuses(405, "method");
+    server.post(TEXT, json!({"prompt": "a", "user": "me", "stop": null})).json();
+}
+
+#[test]
+fn keys_hosts_and_origins() {
+    let keys = made_once("keys.txt", |path| std::fs::write(path, "\u{feff}# Ours\r\nfirst \r\n").unwrap());
+    let command =
+        runner("serve --cors-origins https://app.example --allow-host proxy.example").flag("-m", tiny::model("llama"));
+    let server = Served::start(command.flag("--api-key-file", keys).env("LLAMA_API_KEY", "second"));
+    let with_key = |headers: &str| server.get("/v1/models", &format!("Authorization: Bearer first\r\n{headers}"));
+    server.get("/health", "").json();
+    for headers in ["", "Authorization: Bearer firs\r\n", "Authorization: Bearer \r\n"] {
+        server.get("/metrics", headers).refuses(401, "key");
+    }
+    server.get("/v1/models", "Authorization: bearer second\r\n").json();
+    for host in ["localhost:1", "[::1]:80", "proxy.example"] {
+        assert!(!with_key(&format!("Host: {host}\r\n")).head.contains("access-control-allow-origin"));
+        with_key(&format!("Host: {host}\r\n")).json();
+    }
+    with_key("Host: localhost.other.example\r\n").refuses(403, "Host");
+    with_key("Origin: https://other.example\r\n").refuses(403, "Origin");
+    let asked = "Origin: https://app.example\r\nAccess-Control-Request-Method: POST\r\n";
+    assert!(
+        Reply::read(server.begin("OPTIONS /v1/completions", asked, ""))
+            .head
+            .contains("allow-origin: https://app.example")
+    );
+    assert!(!server.stop().contains("first"));
+
+    runner("serve --api-key=").flag("-m", tiny::model("llama")).fails(2, "key is empty");
+    assert!(serve("--host 0.0.0.0").stop().contains("anyone who can reach"));
+}
+
+#[test]
+fn a_full_queue_refuses_and_a_client_that_leaves_frees_its_place() {
+    let server = serve("-np 1 --max-queue 1 -c 200001");
+    for stream in ["true", "false"] {
+        let begin = || server.begin("POST /v1/completions", "", &ENDLESS.replace("STREAM", stream));
+        let running = begin();
+        server.await_metric("runner_running_rows 1");
+        let waiting = begin();
+        server.await_metric("runner_queued_rows 1");
+        let refused = server.post(TEXT, json!({"prompt": "a"}));
+        refused.refuses(429, "queue is full");
+        assert!(refused.head.contains("retry-after: 1"));
+        server.get("/health", "").json();
+        drop((running, waiting));
+        server.await_metric("runner_queued_rows 0");
+        server.await_metric("runner_running_rows 0");
+    }
+    server.post(TEXT, json!({"prompt": "a", "max_tokens": 1})).json();
+    assert_eq!(server.stop().matches("/v1/completions 499").count(), 4);
+}
+
+#[test]
+fn idle_and_slow_connections_are_closed() {
+    let server = serve("--timeout 1");
+    let mut idle = server.connect("");
+    let slow = server.connect("POST /v1/completions HTTP/1.0\r\nContent-Length: 9\r\n\r\n{");
+    Reply::read(slow).refuses(408, "within 1 s");
+    idle.read_to_end(&mut Vec::new()).unwrap();
+}
+
+#[test]
+fn sigterm_finishes_what_is_running() {
+    let mut server = serve("-c 3000");
+    let body = json!({"prompt": "a", "max_tokens": 2000, "ignore_eos": true, "stream": true, "spec": "none"});
+    let mut stream = BufReader::new(server.begin("POST /v1/completions", "", &body.to_string()));
+    let _idle = server.connect("");
+    let mut text = String::new();
+    stream.read_line(&mut text).unwrap();
+    signal(&server.child, Signal::TERM);
+    stream.read_to_string(&mut text).unwrap();
+    assert!(text.contains("\"finish_reason\":\"length\"") && text.ends_with("[DONE]\n\n"));
+    assert!(server.child.wait().unwrap().success());
+}
+
+#[test]
+fn a_long_prompt_holds_up_no_short_one() {
+    let server = serve("-c 300000");
+    let long = json!({"prompt": vec![70; 200_000], "max_tokens": 1});
+    let _long = server.begin("POST /v1/completions", "", &long.to_string());
+    server.await_metric("runner_queued_rows 1");
+    server.post(TEXT, json!({"prompt": "a short one", "max_tokens": 3})).json();
+    assert!(server.get("/metrics", "").body.contains("runner_queued_rows 1"));
+}

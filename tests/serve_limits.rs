@@ -19,7 +19,8 @@ const ENDLESS: &str = r#"{"prompt": "a", "max_tokens": 200000, "ignore_eos": tru
 fn a_bad_request_gets_its_status_and_its_cause() {
     let server = serve("-c 50 -n 1 --max-body-size 100000 --chat-template chatml");
     let refusals = [
-        (json!({"temperature": -1}), 400, "temp"),
+        (json!({"temperature": -1}), 400, "temperature is -1"),
+        (json!({"logprobs": 1, "top_logprobs": 3}), 400, "two different numbers"),
         (json!({"model": "absent"}), 404, "absent"),
         (json!({"prompt": article()}), 400, "the context holds 50"),
         (json!({"prompt": [999_999], "stream": true}), 400, "999999"),
@@ -48,6 +49,14 @@ fn a_bad_request_gets_its_status_and_its_cause() {
     server.get("/absent", "").refuses(404, "route");
     server.get(TEXT, "").refuses(405, "method");
     server.post(TEXT, json!({"prompt": "a", "user": "me", "stop": null})).json();
+}
+
+#[test]
+fn a_default_that_no_request_could_use_stops_the_start() {
+    let start = |words: &str| runner("serve --port 0").flag("-m", tiny::model("llama")).words(words);
+    start("--chat-template {%bad").fails(1, "chat template");
+    start("--tgt-lang fra").fails(2, "no choice of languages");
+    start("--tools [{}]").fails(2, "no use for --tools");
 }
 
 #[test]

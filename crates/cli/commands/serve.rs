@@ -137,6 +137,9 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<()> {
     if args.setup.settings.chat {
         return Err(usage("serve has no use for --chat, because a request's route says whether it is one"));
     }
+    if matches.contains_id("tools") {
+        return Err(usage("serve has no use for --tools, because each request brings its own"));
+    }
     let settings = args.setup.settings(matches, false)?;
     let options = args.options(matches)?;
     let mut model = args.setup.model.clone();

@@ -97,8 +97,11 @@ impl Call {
         // Here this is the number of candidates.
         if let Some(count) = body.get("logprobs").filter(|count| count.is_number()).cloned() {
             body.insert("logprobs".into(), true.into());
-            body.insert("top_logprobs".into(), count);
+            if body.insert("top_logprobs".into(), count.clone()).is_some_and(|other| other != count) {
+                return refusal("logprobs and top_logprobs give two different numbers of candidates");
+            }
         }
+        imply_logprobs(body)?;
         if self.echo && body.get("logprobs") == Some(&Value::Bool(true)) {
             body.insert("prompt_logprobs".into(), true.into());
         }
@@ -109,11 +112,7 @@ impl Call {
         if self.echo {
             return refusal("echo needs /v1/completions");
         }
-        if body.get("top_logprobs").is_some_and(|count| *count != 0)
-            && *body.entry("logprobs").or_insert(json!(true)) != true
-        {
-            return refusal("top_logprobs needs logprobs to be true");
-        }
+        imply_logprobs(body)?;
         if take(body, "reasoning_effort", "\"none\", or absent", |effort| (effort == "none").then_some(()))?.is_some() {
             body.insert("reasoning".into(), "off".into());
         }
@@ -163,6 +162,15 @@ impl Call {
             settings.special = Some(true);
         }
     }
+}
+
+/// A response has the candidates only inside its log-probabilities.
+fn imply_logprobs(body: &mut Body) -> Result<(), Error> {
+    let wants_candidates = body.get("top_logprobs").is_some_and(|count| *count != 0);
+    if wants_candidates && *body.entry("logprobs").or_insert(json!(true)) != true {
+        return refusal("top_logprobs needs logprobs to be true");
+    }
+    Ok(())
 }
 
 /// The row of `body`, whatever its prompt and its adapters are.

@@ -61,7 +61,12 @@ fn inside_folder(state: &State, path: &Path) -> Result<PathBuf, Refusal> {
     let holds_no_way_out =
         |real: &PathBuf| real.read_dir().into_iter().flatten().flatten().all(|entry| inside(entry.path()).is_some());
     // One answer for both, so that it does not tell which files exist elsewhere.
-    let outside = || Refusal::new(StatusCode::FORBIDDEN, "that is not inside the server's folder for adapters");
+    let outside = || {
+        Refusal::new(
+            StatusCode::FORBIDDEN,
+            "that is absent, or not inside the server's folder for adapters; a path is relative to it",
+        )
+    };
     inside(folder.join(path)).filter(holds_no_way_out).ok_or_else(outside)
 }
 

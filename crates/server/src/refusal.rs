@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use engine::Error;
+use engine::{Error, Setting};
 use serde_json::{Value, json};
 
 /// A message may quote a request, which may be large.
@@ -47,15 +47,27 @@ impl Refusal {
     }
 }
 
+/// What a client knows a setting as.
+fn as_field(setting: Setting) -> String {
+    match setting {
+        Setting::NPredict => "max_tokens",
+        Setting::Temp => "temperature",
+        Setting::CtxSize => "the server's context size",
+        Setting::PromptLogprobs => "prompt_logprobs, or echo with logprobs,",
+        other => other.name(),
+    }
+    .into()
+}
+
 impl From<&Error> for Refusal {
     fn from(error: &Error) -> Self {
         match error {
             Error::UnknownAdapter(name) => Self::unknown_model(name),
             _ if error.is_internal() => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
             Error::Limit(message) if message.to_string().contains("the context holds") => {
-                Self::bad_request(error).with_code("context_length_exceeded")
+                Self::bad_request(error.spelled(as_field)).with_code("context_length_exceeded")
             }
-            _ => Self::bad_request(error),
+            _ => Self::bad_request(error.spelled(as_field)),
         }
     }
 }

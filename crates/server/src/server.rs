@@ -4,7 +4,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use engine::{Engine, Error, Observer};
+use engine::{Engine, Error, Observer, Row};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::metrics::Metrics;
@@ -74,9 +74,9 @@ impl Server {
             adapter_routes::serve(&state, adapter)?;
         }
         // A default that no request could use is an error now, and not in each of them.
-        if let Ok(defaults) = state.choose(None, None) {
-            state.engine.chat_template_with(&adapters::for_engine(&defaults))?;
-        }
+        let mut trial = Row::text("a").max_tokens(1);
+        trial.adapters = state.choose(None, None).ok().map(|defaults| adapters::for_engine(&defaults));
+        state.engine.prepare(trial)?;
         Ok(Self { listener, state: state.into(), stop: Arc::default() })
     }
 

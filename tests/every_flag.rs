@@ -82,6 +82,7 @@ const TRIALS: &str = "
     --file other.txt
     --no-escape
     --stop \\n | --no-escape
+    --template {{prompt}}\\n | --no-escape
     --chat
     --system-prompt other
     --system-prompt-file other.txt

@@ -231,7 +231,9 @@ fn an_error_names_its_setting_and_each_front_end_spells_it() {
 fn every_setting_has_a_flag() {
     let help = runner("--help").succeeds().stdout;
     for setting in Setting::ALL {
-        assert!(help.contains(&format!("--{}", setting.name().replace('_', "-"))), "{setting:?}");
+        // That flag gives one at a time.
+        let name = if *setting == Setting::Continuations { "continuation" } else { setting.name() };
+        assert!(help.contains(&format!("--{}", name.replace('_', "-"))), "{setting:?}");
     }
 }
 

@@ -53,7 +53,7 @@ fn batch_files() {
         assert_eq!(clean.len(), 2);
         variants(text).iter().chain([&spaced]).for_each(|variant| assert_eq!(outputs(variant), clean, "{name}"));
     }
-    on(tiny::model("llama"), "--batch -").stdin("[{\"prompt\": \"a\"}]").fails(1, "JSON array");
+    on(tiny::model("llama"), "--batch -").stdin("[{\"prompt\": \"a\"},").fails(1, "not a valid JSON array");
     on(tiny::model("llama"), "--batch -")
         .words("-n 1")
         .stdin("x".repeat(17 << 20) + "\n\0\n{\"prompt\": \"a\"}")

@@ -181,7 +181,7 @@ fn faults_are_retried_or_named_and_leave_no_bad_entry() {
         ("/api/", Fault::Status(404), "404", false),
         ("/api/", Fault::Status(429), "429", true),
         ("HEAD /o/r/resolve", Fault::Status(502), "502", true),
-        ("GET /o/r/resolve", Fault::Status(502), "sent an error", true),
+        ("GET /o/r/resolve", Fault::Status(502), "502", true),
         ("HEAD /o/r/resolve", Fault::Status(404), "404", false),
         ("GET /o/r/resolve", Fault::CutOff, "cut off", true),
         ("GET /o/r/resolve", Fault::CutOffQuietly, "cut off", true),

@@ -141,3 +141,16 @@ fn the_command_is_under_a_fifth_of_the_source() {
     let all = command + libraries().iter().map(|library| lines(library.join("src"))).sum::<usize>();
     assert!(5 * command < all, "{command} of {all} lines");
 }
+
+#[test]
+fn no_maths_function_comes_from_the_system() {
+    let from_the_system = Regex::new(
+        r"(\.|f32::|f64::)(exp|exp2|exp_m1|ln|ln_1p|log|log2|log10|powf|cbrt|hypot|a?(sin|cos|tan)h?|sin_cos)\b[()]",
+    );
+    let from_the_system = from_the_system.unwrap();
+    for root in libraries().iter().map(|library| library.join("src")).chain([crates().join("cli")]) {
+        for (module, code) in modules(&root) {
+            assert_eq!(from_the_system.find(&code), None, "in {module:?} of {}", root.display());
+        }
+    }
+}

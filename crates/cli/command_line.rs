@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use kernels::Isa;
 
 use crate::args::{RunArgs, compat};
 use crate::commands::{bench, check, completions, convert, diff, eval, generate, inspect, perplexity, serve, tokenize};
@@ -74,7 +75,7 @@ fn command() -> clap::Command {
     let features = ggml::cpu_features().join(" ");
     let release = env!("CARGO_PKG_VERSION");
     let revision = env!("RUNNER_REVISION");
-    let kernels = graph::Isa::best().name();
+    let kernels = Isa::best().name();
     let version =
         format!("{release} ({revision})\nggml {} built for: {features}\nrunner's kernels: {kernels}", ggml::version());
     compat::show_short_forms(Cli::command().version(version))
@@ -114,7 +115,28 @@ fn parse_eval(words: Vec<OsString>) -> Result<(Box<eval::Args>, ArgMatches)> {
     Ok((args, matches))
 }
 
+/// The same for `perplexity`.
+fn parse_perplexity(words: Vec<OsString>) -> Result<perplexity::Args> {
+    let Some(Command::Perplexity(args)) = parse(words)?.cli.command else { unreachable!("the words begin so") };
+    Ok(args)
+}
+
+/// Follows `RUNNER_KERNELS`, which is for measuring and testing: no choice changes a result.
+fn choose_kernels() -> Result<()> {
+    let Some(wanted) = std::env::var_os("RUNNER_KERNELS").filter(|name| !name.is_empty()) else { return Ok(()) };
+    // A name lists the extensions, and the last one tells it from the others.
+    let short_name = |isa: &Isa| isa.name().rsplit(' ').next().unwrap_or_default();
+    let available = Isa::available();
+    let Some(isa) = available.iter().find(|isa| wanted.eq_ignore_ascii_case(short_name(isa))) else {
+        let names: Vec<_> = available.iter().map(short_name).collect();
+        return Err(exit::usage(format!("RUNNER_KERNELS is {wanted:?}, and this CPU has: {}", names.join(", "))));
+    };
+    isa.prefer();
+    Ok(())
+}
+
 pub fn run(words: Vec<OsString>) -> Result<()> {
+    choose_kernels()?;
     let Parsed { cli, matches, words } = parse(words)?;
     ggml::check_cpu()?;
     ggml::on_fatal_error(exit::for_fatal_error);
@@ -129,7 +151,7 @@ pub fn run(words: Vec<OsString>) -> Result<()> {
         Some(Command::Tokenize(args)) => tokenize::run(&args),
         Some(Command::Inspect(args)) => inspect::run(args),
         Some(Command::Bench(args)) => bench::run(&args),
-        Some(Command::Perplexity(args)) => perplexity::run(&args),
+        Some(Command::Perplexity(_)) => perplexity::run(&words, parse_perplexity),
         Some(Command::Completions(args)) => completions::run(&args, command()),
     }
 }

@@ -58,3 +58,12 @@ pub fn show_token(tokenizer: &Tokenizer, token: u32) -> String {
         .collect();
     format!("{token:>6} \"{text}\"")
 }
+
+/// Says what it means that something was computed with another `version` of the arithmetic.
+pub fn other_arithmetic(version: u64) -> String {
+    let both = format!("version {version} of runner's arithmetic, and this is version {}", engine::ARITHMETIC_VERSION);
+    if version != 1 {
+        return both;
+    }
+    format!("{both}; results differ a little for files with Q2_K, Q3_K, IQ or rarer tensors, and seldom for others")
+}

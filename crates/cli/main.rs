@@ -3,6 +3,7 @@
 #[macro_use]
 mod log;
 
+mod agreement;
 mod args;
 mod command_line;
 mod commands;

@@ -40,6 +40,9 @@ pub struct ModelArgs {
     /// The type of cached values
     #[arg(long, value_name = "TYPE", env = "LLAMA_ARG_CACHE_TYPE_V", ignore_case = true)]
     cache_type_v: Option<CacheType>,
+    /// Multiply quantised weights by 16-bit activations: closer to F32, with slower prompts
+    #[arg(long)]
+    pub precise: bool,
     /// Compute the whole sequence again for every token
     #[arg(long)]
     pub no_kv_cache: bool,
@@ -112,6 +115,7 @@ impl ModelArgs {
             .prompt_tokens_per_pass(self.batch_size as usize)
             .kv_cache(!self.no_kv_cache)
             .cache_types(self.cache_type_k.map(CacheType::precision), self.cache_type_v.map(CacheType::precision))
+            .precise(self.precise)
             .gpu(self.device(), self.n_gpu_layers)
             .interrupt(signals::interrupt_flag());
         for ScaledAdapter { path, scale } in adapters {

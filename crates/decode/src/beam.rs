@@ -142,7 +142,7 @@ impl Group {
         let width = settings.count / settings.groups;
         let grouped = settings.groups > 1;
         let limit = self.live[0].sequence.limit.tokens;
-        let score = |total: f32, length: usize| total / (length as f32).powf(settings.length_penalty);
+        let score = |total: f32, length: usize| total / kernels::maths::pow(length as f32, settings.length_penalty);
         let pairs = self.best_pairs(settings, pass, taken)?;
         let best_pair = pairs.first().map(|pair| (pair.total, self.live[pair.beam].sequence.tokens.len() + 1));
         let mut next = Vec::new();

@@ -23,8 +23,8 @@ enum Source {
     Opened(Box<ModelFile>),
 }
 
-/// Says what an [`Engine`] loads and how it runs. Only the adapters, the settings, the cache's types and a GPU can
-/// change a result.
+/// Says what an [`Engine`] loads and how it runs. Only the adapters, the settings, the cache's types,
+/// [`Builder::precise`] and a GPU can change a result.
 #[must_use]
 pub struct Builder {
     source: Source,
@@ -59,6 +59,7 @@ impl Builder {
             threads: memory::cores(),
             rows_per_graph: Options::default().rows_per_graph,
             keep_cache: true,
+            is_precise: false,
             precisions: [None; 2],
             device: DeviceChoice::default(),
             gpu_layers: usize::MAX,
@@ -162,6 +163,13 @@ impl Builder {
         self
     }
 
+    /// Whether quantised weights are multiplied by activations of sixteen bits, instead of eight. That is closer to the
+    /// unquantised model, and halves the speed of prompts. It cannot be combined with a GPU.
+    pub fn precise(mut self, is_precise: bool) -> Self {
+        self.compute.is_precise = is_precise;
+        self
+    }
+
     /// Which GPU to use, and the most layers to run there. By default it is as many as fit on the first.
     pub fn gpu(mut self, device: DeviceChoice, layers: usize) -> Self {
         self.compute.device = device;
@@ -247,6 +255,8 @@ fn describe(file: &ModelFile, started: &Started) -> Map<String, Value> {
         ("override_kv", json!(file.overrides)),
         ("cache_type_k", json!(keys)),
         ("cache_type_v", json!(values)),
+        ("precise", json!(started.is_precise)),
+        ("arithmetic", json!(kernels::ARITHMETIC_VERSION)),
         ("device", json!(started.device)),
         ("n_gpu_layers", json!(started.gpu_layers)),
     ];

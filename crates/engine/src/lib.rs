@@ -62,6 +62,7 @@ pub use error::Error;
 pub use graph::{Precision, Token};
 pub use hub::{Access, Observer, Progress, Task};
 pub use json_row::{JsonRow, NamedAdapter};
+pub use kernels::ARITHMETIC_VERSION;
 pub use merge::plan_merge;
 pub use placement::DeviceChoice;
 pub use plan::Prepared;

@@ -22,6 +22,7 @@ pub(crate) struct Compute {
     pub threads: usize,
     pub rows_per_graph: usize,
     pub keep_cache: bool,
+    pub is_precise: bool,
     pub precisions: [Option<Precision>; 2],
     pub device: DeviceChoice,
     pub gpu_layers: usize,
@@ -31,6 +32,7 @@ pub(crate) struct Compute {
 
 /// What the engine's thread knows once it has.
 pub(crate) struct Started {
+    pub is_precise: bool,
     pub precisions: [Precision; 2],
     pub device: String,
     pub gpu_layers: usize,
@@ -71,7 +73,7 @@ impl Compute {
     /// Makes what cannot leave the engine's thread: the pool, the sessions and the scheduler.
     fn start(mut self, models: Models, observer: Arc<dyn Observer>) -> Result<(Worker, Started), Error> {
         let cannot_start = |error| Error::Input(format!("threads cannot be started: {error}"));
-        let pool = Rc::new(Pool::new(self.threads, Isa::best()).map_err(cannot_start)?);
+        let pool = Rc::new(Pool::new(self.threads, Isa::best()).map_err(cannot_start)?.precise(self.is_precise));
         let mut placement = Placement::new(&self.device, self.gpu_layers)?;
         let mut new_session = |model: Arc<Model>, whose| {
             let mut options = Options::default();
@@ -90,7 +92,13 @@ impl Compute {
         scheduler.set_limits(self.limits);
 
         let offload = scheduler.session().offload();
+        if self.is_precise && offload.is_some() {
+            return Err(Error::Argument(
+                "precise arithmetic is the CPU's alone; turn it off, or choose the device none".into(),
+            ));
+        }
         let started = Started {
+            is_precise: self.is_precise,
             precisions: scheduler.session().precisions(),
             device: offload.map_or("none".into(), |offload| offload.device.name()),
             gpu_layers: offload.map_or(0, |offload| offload.layers),

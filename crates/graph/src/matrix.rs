@@ -6,7 +6,7 @@ use ggml::{Codec, Device};
 use gguf::{Tensor, TensorType};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use kernels::{Format, RowDot};
+use kernels::Weights;
 
 use crate::Error;
 
@@ -53,7 +53,7 @@ impl Target {
     }
 
     /// The matrix of `expert`. One that has no experts counts as expert 0.
-    pub fn for_kernels(&self, expert: usize) -> kernels::Matrix<'_> {
+    pub fn for_kernels(&self, expert: usize) -> Weights<'_> {
         let skipped = match self.role {
             Role::Experts(layout) => layout.skipped,
             Role::Projection | Role::Table => 0,
@@ -66,7 +66,7 @@ impl Target {
         match self.role {
             Role::Projection => self.weight.tensor.data().len(),
             Role::Table => 0,
-            Role::Experts(layout) => layout.used * self.for_kernels(0).data.len(),
+            Role::Experts(layout) => layout.used * self.for_kernels(0).data().len(),
         }
     }
 }
@@ -130,54 +130,22 @@ impl Matrix {
         values
     }
 
-    pub fn for_kernels(&self) -> kernels::Matrix<'_> {
+    pub fn for_kernels(&self) -> Weights<'_> {
         self.layer_for_kernels(0)
     }
 
     /// One matrix of a stack.
-    pub fn layer_for_kernels(&self, layer: usize) -> kernels::Matrix<'_> {
+    pub fn layer_for_kernels(&self, layer: usize) -> Weights<'_> {
         self.rows_for_kernels(layer * self.rows(), self.rows())
     }
 
     /// `rows` rows from `first` on, counted through the whole stack.
-    fn rows_for_kernels(&self, first: usize, rows: usize) -> kernels::Matrix<'_> {
-        let format = match self.tensor.kind {
-            TensorType::F32 => Some(Format::F32),
-            TensorType::F16 => Some(Format::F16),
-            TensorType::BF16 => Some(Format::BF16),
-            TensorType::Q8_0 => Some(Format::Q8_0),
-            TensorType::Q4_0 => Some(Format::Q4_0),
-            TensorType::Q4_1 => Some(Format::Q4_1),
-            TensorType::Q5_0 => Some(Format::Q5_0),
-            TensorType::Q5_1 => Some(Format::Q5_1),
-            TensorType::Q4_K => Some(Format::Q4_K),
-            TensorType::Q5_K => Some(Format::Q5_K),
-            TensorType::Q6_K => Some(Format::Q6_K),
-            _ => None,
-        };
-        let (format, data) = match &self.halves {
-            Some(halves) => (Some(Format::F16), bytemuck::cast_slice(halves)),
-            None => (format, self.tensor.data()),
+    fn rows_for_kernels(&self, first: usize, rows: usize) -> Weights<'_> {
+        let (kind, data) = match &self.halves {
+            Some(halves) => (TensorType::F16, bytemuck::cast_slice(halves)),
+            None => (self.tensor.kind, self.tensor.data()),
         };
         let row_bytes = data.len() / self.tensor.shape[1..].iter().product::<usize>();
-        let data = &data[first * row_bytes..][..rows * row_bytes];
-        kernels::Matrix { format, fallback: self, data, width: self.width(), rows }
+        Weights::new(kind, &data[first * row_bytes..][..rows * row_bytes], self.width())
     }
 }
-
-impl RowDot for Matrix {
-    fn prepared_bytes(&self, width: usize) -> usize {
-        self.codec.prepared_bytes(width)
-    }
-
-    fn prepare(&self, input: &[f32], prepared: &mut [u8]) {
-        self.codec.prepare(input, prepared);
-    }
-
-    fn dot(&self, width: usize, row: &[u8], prepared: &[u8]) -> f32 {
-        self.codec.dot(width, row, prepared)
-    }
-}
-
-#[cfg(test)]
-mod tests;

@@ -1,6 +1,7 @@
 //! Fetches from the Hugging Face hub into the cache that the Python client uses too.
 
 mod cache;
+mod client;
 mod contents;
 mod error;
 mod files;

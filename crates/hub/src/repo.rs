@@ -1,13 +1,13 @@
 //! One commit of a repository, and its files in the cache.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hf_hub::{HFClient, HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
-
+use crate::cache::downloads;
+use crate::client::Client;
 use crate::repo_id::stays_inside;
-use crate::request::{self, Watch};
+use crate::request::{self, Failure, Watch};
 use crate::{Error, Observer, RepoId, Task, folder_of, lock, own_cache, write_atomically};
 
 /// How the hub may be used, and who hears of it.
@@ -32,7 +32,7 @@ impl Default for Access {
 pub struct Repo {
     id: RepoId,
     /// `None` when offline.
-    client: Option<HFClientSync>,
+    client: Option<Client>,
     observer: Arc<dyn Observer>,
     commit: String,
     /// What the revision stood for when it was last fetched.
@@ -61,19 +61,12 @@ impl Repo {
         if access.offline || is_switched_off() {
             return repo.cached().ok_or_else(|| Error::Offline(id.to_string()));
         }
-        let mut builder = HFClient::builder().retry_max_attempts(1);
-        if let Some(token) = &access.token {
-            builder = builder.token(token);
-        }
-        let cannot_start = |error| Error::Request(format!("the hub client cannot start; check HF_ENDPOINT: {error}"));
-        repo.client = Some(builder.build_sync().map_err(cannot_start)?);
-
-        let revision = id.revision.clone();
-        match repo.call("listing", move |hub, _| hub.info().revision(revision.clone()).send()) {
+        repo.client = Some(Client::new(id, access.token.clone()));
+        match repo.call("listing", |client, _| client.listing()) {
             Ok(info) => {
                 let commit = info.sha.filter(|sha| stays_inside(sha) && !sha.contains('/'));
                 repo.commit = commit.ok_or_else(|| Error::Request("the hub named no commit".into()))?;
-                repo.files = info.siblings.into_iter().flatten().map(|file| file.rfilename).collect();
+                repo.files = info.siblings.into_iter().map(|file| file.rfilename).collect();
                 Ok(repo)
             }
             Err(error) => {
@@ -111,7 +104,7 @@ impl Repo {
 
     /// The file that holds the commit which the revision stood for when it was last fetched.
     fn reference(&self) -> PathBuf {
-        hf_hub::resolve_cache_dir().join(self.id.folder_name()).join("refs").join(&self.id.revision)
+        downloads().join(self.id.folder_name()).join("refs").join(&self.id.revision)
     }
 
     fn write_reference(&self, commit: &str) -> Result<(), Error> {
@@ -127,7 +120,7 @@ impl Repo {
 
     /// The folder that fetched files are in.
     pub fn snapshot(&self) -> PathBuf {
-        hf_hub::resolve_cache_dir().join(self.id.folder_name()).join("snapshots").join(&self.commit)
+        downloads().join(self.id.folder_name()).join("snapshots").join(&self.commit)
     }
 
     /// Whether it has a file of this name.
@@ -140,55 +133,62 @@ impl Repo {
         if !stays_inside(name) {
             return Err(Error::Contents(format!("{} names the file {name:?}, which is outside its folder", self.id)));
         }
-        // With the old commit there, the library would ask whether that one's file has changed, and take "no" to mean
-        // that the commit has not changed either.
-        self.write_reference(&self.commit)?;
-        let fetched = self.download(name);
-        if fetched.is_err()
-            && let Some(previous) = &self.previous_commit
+        let path = self.snapshot().join(name);
+        if !path.exists()
+            && let Err(error) = self.download(name)
         {
-            // That copy is whole, so it stays the one to use offline.
-            self.write_reference(previous)?;
+            if let Some(previous) = &self.previous_commit {
+                // That copy is whole, so it stays the one to use offline.
+                self.write_reference(previous)?;
+            }
+            return Err(Error::Fetch { what: format!("{name} of {}", self.id), cause: error.into() });
         }
-        fetched
+        self.write_reference(&self.commit)?;
+        Ok(path)
     }
 
-    fn download(&self, name: &str) -> Result<PathBuf, Error> {
-        let expected = self.snapshot().join(name);
-        if expected.exists() {
-            return Ok(expected);
-        }
+    /// Commits share the files that they have in common: each is stored once, under its hash, and linked to.
+    fn download(&self, name: &str) -> Result<(), Error> {
         let file = name.to_owned();
-        let revision = self.id.revision.clone();
-        let fetched = self.call(name, move |hub, watch| {
-            let download = hub.download_file().filename(file.clone()).revision(revision.clone());
-            let path = download.progress(watch.clone()).send()?;
-            // The library keeps whatever body it got, even a short one or an error page.
-            if let (Some(announced), Ok(about)) = (watch.announced_bytes(), path.metadata())
-                && about.len() != announced
-            {
-                std::fs::remove_file(path.canonicalize()?)?;
-                std::fs::remove_file(&path)?;
-                return Err(HFError::Other("the download was cut off, or the hub sent an error in its place".into()));
+        let commit = self.commit.clone();
+        let blobs = downloads().join(self.id.folder_name()).join("blobs");
+        let etag = self.call(name, move |client, watch| {
+            let about = client.about(&file)?;
+            if about.commit.is_some_and(|current| current != commit) {
+                return Err(Failure::Changed);
             }
-            Ok(path)
-        });
-        match fetched {
-            Ok(path) if path == expected => Ok(path),
-            Ok(_) => Err(Error::Request(format!("{} changed while it was being fetched; try again", self.id))),
-            Err(error) => Err(Error::Fetch { what: format!("{name} of {}", self.id), cause: error.into() }),
-        }
+            if !stays_inside(&about.etag) || about.etag.contains('/') {
+                return Err(Failure::Malformed);
+            }
+            let blob = blobs.join(&about.etag);
+            if !blob.metadata().is_ok_and(|stored| about.size.is_none_or(|size| size == stored.len())) {
+                std::fs::create_dir_all(&blobs).map_err(Failure::Disk)?;
+                write_atomically(&blob, |out| client.download(&file, about.size, out, watch))?;
+            }
+            Ok(about.etag)
+        })?;
+        let path = self.snapshot().join(name);
+        let up = "../".repeat(Path::new(name).components().count() + 1);
+        link(&Path::new(&up).join("blobs").join(etag), &path).map_err(|cause| Error::Write { path, cause })
     }
 
     fn call<T: Send + 'static>(
         &self,
         label: &str,
-        request: impl Fn(&HFRepositorySync<RepoTypeModel>, Watch) -> Result<T, HFError> + Send + 'static,
+        request: impl Fn(&Client, &Watch) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Error> {
-        let Some(client) = &self.client else {
+        let Some(client) = self.client.clone() else {
             return Err(Error::Request("it is not in the cache, and the hub is out of reach".into()));
         };
-        let hub = client.model(&self.id.owner, &self.id.name);
-        request::run(self.observer.begin(Task::Download(label)), move |watch| request(&hub, watch))
+        request::run(self.observer.begin(Task::Download(label)), move |watch| request(&client, watch))
     }
+}
+
+/// Makes `path` lead to `target`, which is relative to its folder.
+fn link(target: &Path, path: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder_of(path))?;
+    if path.is_symlink() {
+        std::fs::remove_file(path)?;
+    }
+    std::os::unix::fs::symlink(target, path)
 }

@@ -5,8 +5,10 @@
 
 use std::cell::RefCell;
 
+use crate::aligned::Aligned;
 use crate::elementwise::{exp, largest, sum};
-use crate::floats::{TILE_INPUTS, TILE_ROWS, add_weighted_rows, dots};
+use crate::floats::dots::{TILE_ROWS, dots, interleave, padded_inputs, tile_inputs, with_tile};
+use crate::floats::weighted::{Terms, add_weighted_rows};
 use crate::kv::with_table;
 use crate::lanes::{Element, Lanes, with_lanes};
 use crate::rows::SharedRows;
@@ -64,15 +66,16 @@ pub struct Attention<'a> {
 #[derive(Clone, Copy)]
 struct Query {
     row: usize,
+    /// Its place among the heads that share a key-value head.
     head: usize,
     view: View,
 }
 
 #[derive(Default)]
 struct Scratch {
-    queries: Vec<f32>,
-    scores: Vec<f32>,
-    sums: Vec<[f32; 8]>,
+    queries: Aligned,
+    scores: Aligned,
+    sums: Aligned,
 }
 
 thread_local! {
@@ -82,114 +85,120 @@ thread_local! {
 impl Attention<'_> {
     /// Writes one row of `out`, as wide as the queries, for each view.
     pub fn run(&self, pool: &Pool, out: &mut [f32]) {
-        let kv_heads = self.store.keys.len();
-        let group = self.queries.width() / self.store.head_size / kv_heads;
+        with_lanes!(pool.isa, |lanes| self.run_on(lanes, pool, out));
+    }
+
+    /// The number of heads that share a key-value head.
+    fn group(&self) -> usize {
+        self.queries.width() / self.store.head_size / self.store.keys.len()
+    }
+
+    fn run_on<L: Lanes>(&self, lanes: L, pool: &Pool, out: &mut [f32]) {
+        let group = self.group();
         let of_row = |(row, &view): (usize, &View)| (0..group).map(move |head| Query { row, head, view });
         let queries: Vec<_> = self.views.iter().enumerate().flat_map(of_row).collect();
+        // A model with few key-value heads still needs a tile for each thread.
+        let tiles_wanted = pool.threads().div_ceil(self.store.keys.len());
+        let tile_size = tile_inputs::<L>().min(queries.len().div_ceil(tiles_wanted)).max(1);
         // Queries that start at the same cell share one read of the keys and values.
         let tiles: Vec<_> =
-            queries.chunk_by(|a, b| a.view.start == b.view.start).flat_map(|run| run.chunks(TILE_INPUTS)).collect();
+            queries.chunk_by(|a, b| a.view.start == b.view.start).flat_map(|run| run.chunks(tile_size)).collect();
         let out = SharedRows::new(out, self.queries.width());
-        let isa = pool.isa;
-        pool.run(kv_heads * tiles.len(), |task| {
-            let kv_head = task / tiles.len();
-            let tile = tiles[task % tiles.len()];
-            let query = |index: usize| Query { head: kv_head * group + tile[index].head, ..tile[index] };
-            SCRATCH.with_borrow_mut(|scratch| match tile.len() {
-                1 => with_lanes!(isa, |lanes| self.tile(lanes, kv_head, [0].map(query), scratch, out)),
-                2 => with_lanes!(isa, |lanes| self.tile(lanes, kv_head, [0, 1].map(query), scratch, out)),
-                _ => with_lanes!(isa, |lanes| self.tile(lanes, kv_head, [0, 1, 2].map(query), scratch, out)),
+        pool.run(self.store.keys.len() * tiles.len(), |task| {
+            SCRATCH.with_borrow_mut(|scratch| {
+                lanes.run(
+                    #[inline(always)]
+                    || self.tile(lanes, task / tiles.len(), tiles[task % tiles.len()], scratch, out),
+                )
             });
         });
     }
 
     #[inline(always)]
-    fn tile<L: Lanes, const T: usize>(
-        &self,
-        lanes: L,
-        kv_head: usize,
-        tile: [Query; T],
-        scratch: &mut Scratch,
-        out: SharedRows,
-    ) {
+    fn tile<L: Lanes>(&self, lanes: L, kv_head: usize, tile: &[Query], scratch: &mut Scratch, out: SharedRows) {
         let size = self.store.head_size;
-        let lengths = tile.map(|query| query.view.length);
-        let (shortest, longest) = lengths.iter().fold((usize::MAX, 0), |(low, high), &n| (low.min(n), high.max(n)));
+        let width = size.next_multiple_of(8);
+        let first_head = kv_head * self.group();
+        let lengths = tile.iter().map(|query| query.view.length);
+        let shortest = lengths.clone().fold(usize::MAX, usize::min);
+        let longest = lengths.fold(0, usize::max);
         let slots = &self.slots[tile[0].view.start..][..longest];
 
-        let queries = split::<_, T>(&mut scratch.queries, size.next_multiple_of(8));
-        let mut inputs = [&[][..]; T];
-        for (t, padded) in queries.into_iter().enumerate() {
-            padded[..size].copy_from_slice(&self.queries.row(tile[t].row)[tile[t].head * size..][..size]);
-            padded[size..].fill(0.0);
-            inputs[t] = padded;
-        }
-        let mut scores = split::<_, T>(&mut scratch.scores, longest.next_multiple_of(TILE_ROWS));
-        with_table!(&self.store.keys[kv_head], |keys| score(lanes, keys.as_flattened(), slots, inputs, &mut scores));
+        let inputs = padded_inputs::<L>(tile.len());
+        let queries = scratch.queries.take(inputs * width / 8);
+        let of_query = |query: &Query| &self.queries.row(query.row)[(first_head + query.head) * size..][..size];
+        interleave::<L>(tile.iter().map(of_query), queries);
+        let stride = longest.next_multiple_of(16);
+        let scores = scratch.scores.take(inputs * stride);
+        with_table!(&self.store.keys[kv_head], |keys| {
+            let keys = Terms { table: keys.as_flattened(), width, slots };
+            with_tile!(lanes: L, tile.len(), V => score::<_, _, V>(lanes, keys, queries, scores))
+        });
 
-        let mut weights = [&[][..]; T];
-        let mut totals = [0.0; T];
-        for (t, scores) in scores.into_iter().enumerate() {
-            let scores = &mut scores[..lengths[t]];
+        let mut totals = [0.0; 16];
+        for (t, (query, scores)) in tile.iter().zip(scores.chunks_mut(stride)).enumerate() {
+            let length = query.view.length;
             if let Some(bias) = self.bias {
-                bias.add(tile[t].head, tile[t].view.position, scores);
+                bias.add(first_head + query.head, query.view.position, &mut scores[..length]);
             }
-            let top = largest(lanes, scores);
-            for score in scores.iter_mut() {
-                *score = exp((*score - top) * self.scale);
+            let top = largest(lanes, &scores[..length]);
+            // Going on to a whole vector is faster than a tail. Nothing reads the extra weights.
+            for sixteen in &mut scores.as_chunks_mut::<16>().0[..length.div_ceil(16)] {
+                for score in sixteen {
+                    *score = exp((*score - top) * self.scale);
+                }
             }
-            (totals[t], weights[t]) = (sum::<_, false>(lanes, scores), scores);
+            totals[t] = sum::<_, false>(lanes, &scores[..length]);
         }
 
-        scratch.sums.clear();
-        let mut sums = split::<_, T>(&mut scratch.sums, size.div_ceil(8));
+        let sums = scratch.sums.take(tile.len() * width);
+        sums.fill(0.0);
         with_table!(&self.store.values[kv_head], |values| {
-            add_weighted_rows(lanes, values, &slots[..shortest], weights, sums.each_mut().map(|sums| &mut **sums));
-            for t in (0..T).filter(|&t| lengths[t] > shortest) {
-                add_weighted_rows(lanes, values, &slots[shortest..lengths[t]], [&weights[t][shortest..]], [sums[t]]);
+            let terms = |slots| Terms { table: values.as_flattened(), width, slots };
+            add_weighted_rows(lanes, terms(&slots[..shortest]), scores, stride, sums);
+            for (t, query) in tile.iter().enumerate().filter(|(_, query)| query.view.length > shortest) {
+                let rest = terms(&slots[shortest..query.view.length]);
+                add_weighted_rows(
+                    lanes,
+                    rest,
+                    &scores[t * stride + shortest..],
+                    stride,
+                    &mut sums[t * width..][..width],
+                );
             }
         });
-        for t in 0..T {
+        for (t, query) in tile.iter().enumerate() {
             // SAFETY: each pair of a row and a head is in exactly one tile, and owns these cells.
-            let cells = unsafe { out.cells(tile[t].row, tile[t].head * size, size) };
-            for (cell, mixed) in cells.iter_mut().zip(sums[t].as_flattened()) {
+            let cells = unsafe { out.cells(query.row, (first_head + query.head) * size, size) };
+            for (cell, mixed) in cells.iter_mut().zip(&sums[t * width..]) {
                 *cell = mixed / totals[t];
             }
         }
     }
 }
 
-/// `T` parts of `buffer`, each `length` long.
-#[inline(always)]
-fn split<V: Copy + Default, const T: usize>(buffer: &mut Vec<V>, length: usize) -> [&mut [V]; T] {
-    if buffer.len() < T * length {
-        buffer.resize(T * length, V::default());
-    }
-    let mut parts = buffer.chunks_exact_mut(length);
-    std::array::from_fn(|_| parts.next().expect("the buffer has room"))
-}
-
-#[inline(always)]
-fn score<L: Lanes, E: Element, const T: usize>(
-    lanes: L,
-    keys: &[E],
-    slots: &[u32],
-    queries: [&[f32]; T],
-    scores: &mut [&mut [f32]; T],
-) {
-    let width = queries[0].len() / 8 * 8;
-    let (whole, tail) = slots.as_chunks::<TILE_ROWS>();
+/// Writes a row of `scores` for each of the interleaved queries.
+fn score<L: Lanes, E: Element, const V: usize>(lanes: L, keys: Terms<E>, queries: &[[f32; 8]], scores: &mut [f32]) {
+    let scores = scores.as_chunks_mut::<TILE_ROWS>().0;
+    let stride = scores.len() / (V * L::COUNT / 8);
+    let (whole, tail) = keys.slots.as_chunks::<TILE_ROWS>();
     // The last tile repeats its last key.
     let last = tail.last().map(|last| std::array::from_fn(|r| *tail.get(r).unwrap_or(last)));
-    for (index, slots) in whole.iter().chain(&last).enumerate() {
-        let mut rows = [&keys[..0]; TILE_ROWS];
-        for r in 0..TILE_ROWS {
-            let first = slots[r] as usize * width;
-            rows[r] = &keys[first..first + width];
-        }
-        let tile = dots::<L, E, T, true>(lanes, rows, queries);
-        for t in 0..T {
-            scores[t].as_chunks_mut().0[index] = tile[t];
-        }
-    }
+    lanes.run(
+        #[inline(always)]
+        || {
+            let width = keys.width / 8 * 8;
+            for (index, slots) in whole.iter().chain(&last).enumerate() {
+                let mut rows = [&keys.table[..0]; TILE_ROWS];
+                for r in 0..TILE_ROWS {
+                    rows[r] = &keys.table[slots[r] as usize * width..][..width];
+                }
+                let tile = dots::<L, E, V, true>(lanes, rows, queries);
+                let ways = L::COUNT / 8;
+                for t in 0..V * ways {
+                    scores[t * stride + index] = tile[t / ways][t % ways];
+                }
+            }
+        },
+    );
 }

@@ -8,6 +8,8 @@
 //! S      = decay * S + outer(key, change)
 //! ```
 
+use bytemuck::cast;
+
 use crate::elementwise::{exp, sigmoid, sum};
 use crate::lanes::{Lanes, with_lanes};
 use crate::rows::SharedRows;
@@ -67,7 +69,8 @@ impl DeltaRule<'_> {
                 let mut value = [0.0; LINE];
                 value[..count].copy_from_slice(&values.row(row)[first..][..count]);
                 let pair = self.query_and_key(row, head % self.key_heads);
-                let output = with_lanes!(isa, |lanes| step(lanes, state, pair, &value, factors[row * heads + head]));
+                let output =
+                    with_lanes!(isa, |lanes| step(lanes.eight(), state, pair, &value, factors[row * heads + head]));
                 // SAFETY: each part is one task, and owns its columns of every row.
                 unsafe { out.cells(row, first, count) }.copy_from_slice(&output[..count]);
             }
@@ -134,8 +137,8 @@ fn step<L: Lanes>(
     let mut output = [0.0; LINE];
     let mut changes = [lanes.splat(0.0); VECTORS];
     for v in 0..VECTORS {
-        let recalled = lanes.to_array(recalled[v]);
-        let answered = lanes.to_array(answered[v]);
+        let recalled = cast::<_, [f32; 8]>(recalled[v]);
+        let answered = cast::<_, [f32; 8]>(answered[v]);
         let mut scaled = [0.0; 8];
         for lane in 0..8 {
             let change = (value[8 * v + lane] - decay * key_scale * recalled[lane]) * strength;
@@ -148,7 +151,7 @@ fn step<L: Lanes>(
     for (line, &key) in state.iter_mut().zip(key) {
         for v in 0..VECTORS {
             let faded = lanes.mul(lanes.load_f32(&line.0[v]), decay);
-            line.0[v] = lanes.to_array(lanes.mul_add(lanes.splat(key), changes[v], faded));
+            line.0[v] = cast(lanes.mul_add(lanes.splat(key), changes[v], faded));
         }
     }
     output

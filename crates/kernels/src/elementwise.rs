@@ -26,28 +26,36 @@ pub fn exp(x: f32) -> f32 {
 /// The sum of `values`, or of their squares: lane `i` takes every eighth from `i` on.
 #[inline(always)]
 pub(crate) fn sum<L: Lanes, const SQUARES: bool>(lanes: L, values: &[f32]) -> f32 {
+    let lanes = lanes.eight();
     let (whole, tail) = values.as_chunks::<8>();
     let mut sums = lanes.splat(0.0);
     for eight in whole {
         let eight = lanes.load_f32(eight);
         sums = if SQUARES { lanes.mul_add(eight, eight, sums) } else { lanes.add(eight, sums) };
     }
-    tail.iter().fold(sum_lanes(lanes.to_array(sums)), |sum, &value| sum + if SQUARES { value * value } else { value })
+    tail.iter().fold(sum_lanes(bytemuck::cast(sums)), |sum, &value| sum + if SQUARES { value * value } else { value })
 }
 
 /// The largest value that is not NaN.
 #[inline(always)]
 pub(crate) fn largest<L: Lanes>(lanes: L, values: &[f32]) -> f32 {
-    let (whole, tail) = values.as_chunks::<8>();
-    let mut best = lanes.splat(f32::NEG_INFINITY);
-    for eight in whole {
-        best = lanes.max(lanes.load_f32(eight), best);
+    let larger = |best: f32, value: f32| if value > best { value } else { best };
+    if values.len() < L::COUNT {
+        return values.iter().copied().fold(f32::NEG_INFINITY, larger);
     }
-    lanes
-        .to_array(best)
-        .iter()
-        .chain(tail)
-        .fold(f32::NEG_INFINITY, |best, &value| if value > best { value } else { best })
+    // The last vector may overlap the one before.
+    let mut best = lanes.max(lanes.load_f32(&values[values.len() - L::COUNT..]), lanes.splat(f32::NEG_INFINITY));
+    for vector in values.chunks_exact(L::COUNT) {
+        best = lanes.max(lanes.load_f32(vector), best);
+    }
+    let mut best_of = [f32::NEG_INFINITY; 16];
+    lanes.store(best, &mut best_of);
+    for count in [8, 4, 2, 1] {
+        for lane in 0..count {
+            best_of[lane] = larger(best_of[lane], best_of[lane + count]);
+        }
+    }
+    best_of[0]
 }
 
 /// Scales `row` to a root mean square of one, then by `weights`.

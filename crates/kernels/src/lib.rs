@@ -7,9 +7,10 @@
 // In a register tile, one index runs over several small arrays at once.
 #![allow(clippy::needless_range_loop)]
 
+mod aligned;
 mod attention;
-#[cfg(target_arch = "x86_64")]
 mod blocks;
+mod codebooks;
 mod convolution;
 mod delta_rule;
 mod elementwise;
@@ -17,10 +18,12 @@ mod floats;
 mod kv;
 mod lanes;
 mod logits;
+pub mod maths;
 mod matmul;
 mod pool;
 mod product;
 pub mod reference;
+mod released;
 mod routing;
 mod rows;
 mod snapshots;
@@ -33,10 +36,17 @@ pub use elementwise::{Activation, Pairing, exact_gelu, layer_norm, rms_norm, rot
 pub use kv::{KvStore, Precision};
 pub use lanes::Isa;
 pub use logits::{all_finite, argmax, log_sum_exp, reverse_divergence, top_k};
-pub use matmul::multiply;
+pub use matmul::matmul;
 pub use pool::Pool;
-pub use product::{Format, Matrix, Product, RowDot};
+pub use product::{Projection, Weights};
+#[allow(deprecated)]
+pub use released::{Format, Matrix, Product, RowDot, multiply};
 pub use routing::choose_experts;
 pub use rows::Rows;
 pub use snapshots::{Run, Snapshots};
 pub use touch::touch;
+
+/// The version of the arithmetic. It rises only when a correction changes the bits of some result.
+///
+/// Version 2 gave kernels to the types that used ggml's, and took its maths functions from `libm` instead of the system.
+pub const ARITHMETIC_VERSION: u32 = 2;

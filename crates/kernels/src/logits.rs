@@ -33,7 +33,7 @@ pub fn log_sum_exp(values: &[f32]) -> f32 {
             }
             total += f64::from(sum::<_, false>(lanes, &powers[..stretch.len()]));
         }
-        (f64::from(top) + total.ln()) as f32
+        (f64::from(top) + libm::log(total)) as f32
     })
 }
 

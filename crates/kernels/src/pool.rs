@@ -96,6 +96,7 @@ pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
     pub(crate) isa: Isa,
+    is_precise: bool,
     /// A `Cell` keeps other threads from starting a loop. A task on this thread still can, through a thread-local.
     is_in_loop: Cell<bool>,
 }
@@ -114,7 +115,17 @@ impl Pool {
     fn without_workers(threads: usize, isa: Isa) -> Self {
         let queues = (0..threads).map(|_| Padded::default()).collect();
         let shared = Arc::new(Shared { queues, ..Shared::default() });
-        Self { shared, workers: Vec::new(), isa, is_in_loop: Cell::new(false) }
+        Self { shared, workers: Vec::new(), isa, is_precise: false, is_in_loop: Cell::new(false) }
+    }
+
+    /// Chooses whether quantised weights are multiplied by activations of sixteen bits, instead of eight.
+    pub fn precise(mut self, is_precise: bool) -> Self {
+        self.is_precise = is_precise;
+        self
+    }
+
+    pub(crate) fn activation_bytes(&self) -> usize {
+        if self.is_precise { 2 } else { 1 }
     }
 
     /// The number of threads, the caller's included.
@@ -167,7 +178,8 @@ impl Pool {
             return items.iter_mut().for_each(|item| job(self, item));
         }
         let isa = self.isa;
-        self.for_each(items, usize::MAX, |_, item| job(&Self::without_workers(1, isa), item));
+        let is_precise = self.is_precise;
+        self.for_each(items, usize::MAX, |_, item| job(&Self::without_workers(1, isa).precise(is_precise), item));
     }
 
     fn split<T: Send>(&self, items: &mut [T], length: usize, chunk_bytes: usize, job: impl Fn(usize, &mut [T]) + Sync) {

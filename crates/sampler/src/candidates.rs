@@ -45,7 +45,8 @@ impl Candidates {
     }
 
     pub fn probabilities(&self) -> Vec<f64> {
-        let weights: Vec<_> = self.scored.iter().map(|(_, score)| f64::from(score - self.scored[0].1).exp()).collect();
+        let weights: Vec<_> =
+            self.scored.iter().map(|(_, score)| libm::exp(f64::from(score - self.scored[0].1))).collect();
         let total: f64 = weights.iter().sum();
         weights.into_iter().map(|weight| weight / total).collect()
     }
@@ -70,7 +71,7 @@ impl Candidates {
     }
 
     pub fn min_p(&mut self, share: f32) {
-        self.keep_from(self.scored[0].1 + share.ln());
+        self.keep_from(self.scored[0].1 + kernels::maths::ln(share));
     }
 
     pub fn top_n_sigma(&mut self, deviations: f32) {
@@ -84,8 +85,8 @@ impl Candidates {
     /// Keeps the tokens whose surprise is nearest the entropy. The most likely one can be lost.
     pub fn typical(&mut self, mass: f32, keep_ties: bool) {
         let probabilities = self.probabilities();
-        let entropy: f64 = probabilities.iter().filter(|&&p| p > 0.0).map(|p| -p * p.ln()).sum();
-        let distance = |index: usize| (-probabilities[index].ln() - entropy).abs();
+        let entropy: f64 = probabilities.iter().filter(|&&p| p > 0.0).map(|&p| -p * libm::log(p)).sum();
+        let distance = |index: usize| (-libm::log(probabilities[index]) - entropy).abs();
         let mut order: Vec<_> = (0..probabilities.len()).collect();
         order.sort_by(|&a, &b| distance(a).total_cmp(&distance(b)));
         let mut count = count_to_reach(order.iter().map(|&index| probabilities[index]), mass.into()).min(order.len());
@@ -115,7 +116,7 @@ impl Candidates {
         let probabilities = self.probabilities();
         let bound = f64::from(bound);
         if version == 2 {
-            return probabilities.partition_point(|probability| -probability.log2() <= bound);
+            return probabilities.partition_point(|&probability| -libm::log2(probability) <= bound);
         }
         // Version 1 fits Zipf's exponent to the hundred most likely tokens.
         let steps = self
@@ -123,12 +124,12 @@ impl Candidates {
             .windows(2)
             .take(99)
             .zip(1..)
-            .map(|(pair, rank)| ((1.0 + 1.0 / f64::from(rank)).ln(), f64::from(pair[0].1 - pair[1].1)));
+            .map(|(pair, rank)| (libm::log(1.0 + 1.0 / f64::from(rank)), f64::from(pair[0].1 - pair[1].1)));
         let (products, squares) =
             steps.fold((0.0, 0.0), |sums, (rank, drop)| (sums.0 + rank * drop, sums.1 + rank * rank));
         let exponent = products / squares;
-        ((exponent - 1.0) * bound.exp2() / (1.0 - (vocabulary as f64).powf(1.0 - exponent))).powf(1.0 / exponent)
-            as usize
+        let power = (exponent - 1.0) * libm::exp2(bound) / (1.0 - libm::pow(vocabulary as f64, 1.0 - exponent));
+        libm::pow(power, 1.0 / exponent) as usize
     }
 }
 

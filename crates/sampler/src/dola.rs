@@ -66,7 +66,7 @@ pub(crate) fn most_different<'a>(logits: &[f32], early: &[&'a [f32]]) -> Option<
 pub(crate) fn contrast(scores: &mut [f32], early: &[f32]) {
     let total = log_sum_exp(scores);
     let early_total = log_sum_exp(early);
-    let floor = (scores[argmax(scores)] - total) + 0.1f32.ln();
+    let floor = (scores[argmax(scores)] - total) + kernels::maths::ln(0.1);
     for (score, early) in scores.iter_mut().zip(early) {
         *score = if *score - total >= floor { (*score - total) - (early - early_total) } else { f32::NEG_INFINITY };
     }

@@ -79,7 +79,7 @@ pub(crate) fn dry(dry: &Dry, history: &[Token], text_of: &dyn Fn(Token) -> Vec<u
         let text = text_of(token);
         let is_breaker = breakers().any(|breaker| text.windows(breaker.len()).any(|part| part == breaker));
         if let Some(excess) = run.min(unbroken).checked_sub(dry.allowed_length).filter(|_| !is_breaker) {
-            scores[token as usize] -= (dry.multiplier * dry.base.powf(excess as f32)).min(1e30);
+            scores[token as usize] -= (dry.multiplier * kernels::maths::pow(dry.base, excess as f32)).min(1e30);
         }
     }
 }

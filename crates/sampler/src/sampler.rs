@@ -68,7 +68,7 @@ impl Sampler {
         candidates.keep(candidates.mirostat_count(mirostat.version, self.surprise_bound, logits.len()));
         let index = candidates.draw(random.random());
         self.surprise_bound -=
-            mirostat.learning_rate * (-candidates.probabilities()[index].log2() as f32 - mirostat.target);
+            mirostat.learning_rate * (-libm::log2(candidates.probabilities()[index]) as f32 - mirostat.target);
         Ok(candidates.scored[index].0)
     }
 
@@ -104,7 +104,7 @@ impl Sampler {
             };
             let kept: Vec<_> = candidates.scored.iter().map(|&(_, score)| score).collect();
             let excess = if self.settings.renormalize { kernels::log_sum_exp(&kept) } else { 0.0 };
-            let mut gumbel_noise = || -(-random.random::<f64>().ln()).ln() as f32;
+            let mut gumbel_noise = || -libm::log(-libm::log(random.random::<f64>())) as f32;
             return Ok(candidates
                 .scored
                 .into_iter()

@@ -4,13 +4,14 @@ use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result, bail};
 use dataset::Entry;
-use engine::{Engine, Setting};
+use engine::{ARITHMETIC_VERSION, Engine, Setting};
 use serde_json::Value;
 
 use super::input::Input;
 use super::output::Output;
 use super::reader::{Reader, Readiness};
 use crate::exit::Exit;
+use crate::explain::other_arithmetic;
 use crate::signals;
 
 pub struct Resumption<'a> {
@@ -25,6 +26,7 @@ impl Resumption<'_> {
     /// Checks that each stored record is the one that this run would begin, and moves the input past them.
     pub fn skip_done(mut self, output: &mut Output) -> Result<()> {
         let Some((file, path)) = output.stored()? else { return Ok(()) };
+        let mut has_noted_arithmetic = false;
         let mut stored_lines = BufReader::new(file);
         loop {
             let mut line = Vec::new();
@@ -40,6 +42,11 @@ impl Resumption<'_> {
             let row = self.input.next(true)?;
             let row = row.context("the input has fewer rows, so it is another input").with_context(refusal)?;
             self.check(stored, &row).with_context(refusal)?;
+            let version = arithmetic_of(stored);
+            if version != u64::from(ARITHMETIC_VERSION) && !has_noted_arithmetic {
+                note!("note: {} was begun with {}", path.display(), other_arithmetic(version));
+                has_noted_arithmetic = true;
+            }
             output.skip(stored, line.len(), &row)?;
             if signals::is_interrupted() {
                 return Err(Exit::Interrupted.into());
@@ -70,6 +77,12 @@ impl Resumption<'_> {
     }
 }
 
+/// Records from before there were versions are of the first. A row that could not start has computed nothing.
+fn arithmetic_of(stored: &Value) -> u64 {
+    let has_started = stored["settings"].as_object().is_some_and(|settings| !settings.is_empty());
+    stored["settings"]["arithmetic"].as_u64().unwrap_or(if has_started { 1 } else { ARITHMETIC_VERSION.into() })
+}
+
 /// After a crash, a file system may have zeros in place of the last bytes.
 fn check_half_record(line: &[u8]) -> Result<()> {
     if line.iter().zip(b"{\"id\":").any(|(byte, expected)| byte != expected && *byte != 0) {
@@ -81,7 +94,8 @@ fn check_half_record(line: &[u8]) -> Result<()> {
 fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()> {
     // Weights are known by their hashes, so files may have moved. So may the job, and each record says where it ran.
     let comparable = |name: &str, value: &Value| match (name, value) {
-        ("model" | "device" | "n_gpu_layers", _) => Value::Null,
+        ("model" | "device" | "n_gpu_layers" | "arithmetic", _) => Value::Null,
+        ("precise", Value::Null) => false.into(),
         ("lora", Value::Array(adapters)) => {
             adapters.iter().map(|adapter| serde_json::json!([adapter["hash"], adapter["scale"]])).collect()
         }
@@ -89,7 +103,7 @@ fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()>
     };
     // A setting that a later release adds is absent from older records, and is not held against them.
     let listed = stored["settings"].as_object().context("that is not a record")?.keys().map(String::as_str);
-    for name in listed.chain(Setting::RECORDED_IF_SET.iter().map(|setting| setting.name())) {
+    for name in listed.chain(Setting::RECORDED_IF_SET.iter().map(|setting| setting.name())).chain(["precise"]) {
         let value = &stored["settings"][name];
         match &expected["settings"][name] {
             now if comparable(name, now) == comparable(name, value) => {}

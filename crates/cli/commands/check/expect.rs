@@ -1,9 +1,11 @@
 //! What a case expects, and how an output falls short of it.
 
 use anyhow::{Context, Result};
-use engine::Record;
+use engine::{ARITHMETIC_VERSION, Record};
 use regex::Regex;
 use serde::Deserialize;
+
+use crate::explain::other_arithmetic;
 
 const DEFAULT_TOLERANCE: f64 = 0.002;
 
@@ -13,6 +15,8 @@ pub struct Expect {
     pub text: Option<String>,
     pub tokens: Option<Vec<u32>>,
     pub logprobs: Option<Vec<f64>>,
+    /// The version of the arithmetic that `--update` recorded those with. The first wrote none.
+    pub arithmetic: Option<u32>,
     tolerance: Option<f64>,
     contains: Option<Parts>,
     regex: Option<String>,
@@ -59,6 +63,7 @@ impl Expect {
                 .push("the case expects nothing; add to its expect table, or record its output with --update".into());
         }
         problems.extend(self.exact_problems(record));
+        let has_changed = !self.is_empty() && !problems.is_empty();
         for part in self.parts().iter().filter(|part| !text.contains(*part)) {
             problems.push(format!("{part:?} is not in the text {text:?}"));
         }
@@ -74,6 +79,12 @@ impl Expect {
             |problem: &String| problem.starts_with("the text differs") || problem.contains(&format!("{text:?}"));
         if !problems.is_empty() && !problems.iter().any(shows_text) {
             problems.push(format!("the text is {text:?}"));
+        }
+        let is_recorded = self.arithmetic.is_some() || self.tokens.is_some() || self.logprobs.is_some();
+        let version = self.arithmetic.unwrap_or(1);
+        if has_changed && is_recorded && version != ARITHMETIC_VERSION {
+            let versions = other_arithmetic(version.into());
+            problems.push(format!("a possible cause: the case was recorded with {versions}; --update records it anew"));
         }
         Ok(problems)
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use engine::{JsonRow, Record, Setting};
+use engine::{ARITHMETIC_VERSION, JsonRow, Record, Setting};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml_edit::{Array, DocumentMut, Item};
@@ -87,6 +87,7 @@ impl Suite {
         let expect = &mut self.cases[index].expect;
         let case = &mut self.document["case"][index];
         let is_new = expect.is_empty();
+        let has_changed = !expect.changes(record).is_empty();
         if case.is_table() && case.get("expect").is_none() {
             let mut dotted = toml_edit::Table::new();
             dotted.set_dotted(true);
@@ -118,6 +119,10 @@ impl Suite {
                 .collect();
             set("logprobs", rounded.iter().copied().collect::<Array>().into());
             expect.logprobs = Some(rounded);
+        }
+        if has_changed {
+            set("arithmetic", i64::from(ARITHMETIC_VERSION).into());
+            expect.arithmetic = Some(ARITHMETIC_VERSION);
         }
     }
 

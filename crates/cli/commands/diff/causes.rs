@@ -5,12 +5,13 @@ use engine::{Engine, Precision};
 use serde_json::{Map, Value};
 use text::Tokenizer;
 
-use super::side::{Observed, TOLERANCE, logprobs};
+use super::side::{Observed, TOLERANCE};
+use crate::agreement::logprobs;
 use crate::explain::show_token;
 
 /// The settings that change the logits, and not what is done with them.
-pub const ARITHMETIC: [&str; 7] =
-    ["lora", "model", "override_kv", "cache_type_k", "cache_type_v", "device", "n_gpu_layers"];
+pub const ARITHMETIC: [&str; 9] =
+    ["lora", "model", "override_kv", "cache_type_k", "cache_type_v", "precise", "arithmetic", "device", "n_gpu_layers"];
 
 pub fn prompt(tokenizer: &Tokenizer, a: &[u32], b: &[u32]) -> Option<String> {
     if a == b {
@@ -139,7 +140,7 @@ fn best_factor(mut misfit: impl FnMut(f32) -> f32) -> (f32, f32) {
     };
     try_factors(&|_| (-6..=6).map(|octave| 2f32.powi(octave)).collect());
     for level in 1..=16 {
-        let step = 0.5f32.powi(level).exp2();
+        let step = libm::exp2f(0.5f32.powi(level));
         try_factors(&|best| vec![best * step, best / step]);
     }
     // People write round numbers, and on quantised weights only the exact one repeats the rounding.

@@ -6,7 +6,8 @@ use serde_json::Value;
 use text::Tokenizer;
 
 use super::causes;
-use super::side::{Observed, TOLERANCE, logprobs};
+use super::side::{Observed, TOLERANCE};
+use crate::agreement::{Agreement, logprobs};
 use crate::exit::Exit;
 use crate::explain::show_token;
 use crate::files::report;
@@ -156,20 +157,6 @@ impl Comparison {
             "KL divergence from A to B: mean {:.6}, largest {largest:.6}",
             divergences.iter().sum::<f64>() / count as f64
         ))
-    }
-}
-
-/// How alike two predictions of one token are.
-struct Agreement {
-    has_same_best: bool,
-    /// Kullback-Leibler.
-    divergence: f64,
-}
-
-impl Agreement {
-    fn of(a: &[f32], b: &[f32]) -> Self {
-        let divergence: f64 = a.iter().zip(b).map(|(a, b)| f64::from(a.exp() * (a - b))).sum();
-        Self { has_same_best: kernels::argmax(a) == kernels::argmax(b), divergence: divergence.max(0.0) }
     }
 }
 

@@ -7,6 +7,7 @@ use engine::{Engine, Record, Row};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use crate::agreement::logprobs;
 use crate::{files, foreground};
 
 /// Log-probabilities this close count as the same.
@@ -80,9 +81,4 @@ impl Observed {
         }
         stated
     }
-}
-
-pub fn logprobs(logits: &[f32]) -> Vec<f32> {
-    let total = kernels::log_sum_exp(logits);
-    logits.iter().map(|logit| logit - total).collect()
 }

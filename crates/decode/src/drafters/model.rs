@@ -110,7 +110,7 @@ impl Drafter for DraftModel {
             let outputs = session.borrow_mut().forward(&batch)?;
             let logits = &outputs.logits(ticket)?[..known.min(self.vocabulary)];
             let token = kernels::argmax(logits);
-            let confidence = ((4.0 * (logits[token] - kernels::log_sum_exp(logits)).exp()) as usize).min(3);
+            let confidence = ((4.0 * libm::expf(logits[token] - kernels::log_sum_exp(logits))) as usize).min(3);
             parent = draft.add(parent, token as Token).expect("within the depth");
             reach *= self.rates[confidence].get();
             expected += reach;

@@ -1,7 +1,7 @@
 //! PEFT's `trainable_token_indices`: a few rows of the embeddings or the output head, replaced.
 
 use gguf::Gguf;
-use kernels::{Pool, Product, Rows, multiply};
+use kernels::{Pool, Projection, Rows, matmul};
 use rustc_hash::FxHashMap;
 
 use crate::matrix::Matrix;
@@ -54,7 +54,7 @@ impl TrainedTokens {
         let count = self.rows.rows();
         let width = out.len() / input.count();
         let mut trained = vec![0.0; input.count() * count];
-        multiply(pool, input, rows, &[Product::new(self.rows.for_kernels(), 0)], &mut trained);
+        matmul(pool, input, rows, &[Projection::new(self.rows.for_kernels(), 0)], &mut trained);
         for &row in rows {
             for (&token, &index) in &self.row_of {
                 self.blend(&mut out[row * width + column + token as usize], trained[row * count + index]);

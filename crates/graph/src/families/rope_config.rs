@@ -129,7 +129,7 @@ fn llama3_divisors(rope: &ConfigJson, base: f32, head_size: u32) -> Result<Vec<f
     let high: f32 = rope.require("high_freq_factor")?;
     let trained: f32 = rope.require("original_max_position_embeddings")?;
     let divisor = |pair: u32| {
-        let turns = trained / (TAU * base.powf((2 * pair) as f32 / head_size as f32));
+        let turns = trained / (TAU * kernels::maths::pow(base, (2 * pair) as f32 / head_size as f32));
         let kept = if turns >= high { 1.0 } else { ((turns - low) / (high - low)).max(0.0) };
         1.0 / (kept + (1.0 - kept) / factor)
     };

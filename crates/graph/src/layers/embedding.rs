@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use gguf::names::{EMBEDDING, HEAD};
-use kernels::{Pool, Product, Rows, multiply};
+use kernels::{Pool, Projection, Rows, matmul};
 
 use super::linear::Linear;
 use crate::loader::Loader;
@@ -84,8 +84,8 @@ impl Embedding {
             for &row in rows {
                 update.a.decode_row(tokens[row] as usize, &mut low[row * rank..][..rank]);
             }
-            let up = Product { add_scaled: Some(update.scale), ..Product::new(update.b.for_kernels(), 0) };
-            multiply(pool, Rows::new(&low, rank), rows, &[up], out);
+            let up = Projection { add_scaled: Some(update.scale), ..Projection::new(update.b.for_kernels(), 0) };
+            matmul(pool, Rows::new(&low, rank), rows, &[up], out);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use ggml::Graph;
 use gguf::TensorType;
-use kernels::{Pool, Product, Rows, multiply};
+use kernels::{Pool, Projection, Rows, matmul};
 
 use crate::Error;
 use crate::adapter::Update;
@@ -165,8 +165,8 @@ pub(super) fn project<const N: usize>(
         width += linear.outputs();
         (linear, width - linear.outputs())
     });
-    let products = linears.map(|(linear, column)| Product::new(linear.target.for_kernels(expert), column));
-    multiply(pool, input, &owners.all_rows, &products, out);
+    let products = linears.map(|(linear, column)| Projection::new(linear.target.for_kernels(expert), column));
+    matmul(pool, input, &owners.all_rows, &products, out);
     for (adapters, rows) in &owners.groups {
         for &(linear, column) in linears {
             for trained in adapters.trained_tokens(&linear.target) {
@@ -197,17 +197,17 @@ fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)],
     let mut ups = Vec::new();
     let mut ranks = 0;
     for &(update, column) in updates {
-        downs.push(Product::new(update.a.layer_for_kernels(expert), ranks));
-        ups.push(Product {
+        downs.push(Projection::new(update.a.layer_for_kernels(expert), ranks));
+        ups.push(Projection {
             input_column: ranks,
             add_scaled: Some(update.scale),
-            ..Product::new(update.b.layer_for_kernels(expert), column)
+            ..Projection::new(update.b.layer_for_kernels(expert), column)
         });
         ranks += update.a.rows();
     }
     let mut low = vec![0.0; input.count() * ranks];
-    multiply(pool, input, rows, &downs, &mut low);
-    multiply(pool, Rows::new(&low, ranks), rows, &ups, out);
+    matmul(pool, input, rows, &downs, &mut low);
+    matmul(pool, Rows::new(&low, ranks), rows, &ups, out);
     let width = out.len() / input.count();
     for &(update, column) in updates {
         for row in rows {

@@ -37,7 +37,7 @@ fn bucket(distance: isize, buckets: usize, reach: usize, both_ways: bool) -> usi
     if apart < exact {
         return first + apart;
     }
-    let share = (apart as f64 / exact as f64).ln() / (reach as f64 / exact as f64).ln();
+    let share = libm::log(apart as f64 / exact as f64) / libm::log(reach as f64 / exact as f64);
     // Some boundaries fall exactly on a whole distance, which belongs to the further bucket.
     let further = (share * (count - exact) as f64 + 1e-9) as usize;
     first + (exact + further).min(count - 1)

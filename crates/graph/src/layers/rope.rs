@@ -6,6 +6,7 @@ use std::sync::Arc;
 use gguf::TensorType;
 use gguf::names::GENERATION_CONFIG;
 use kernels::Pairing;
+use kernels::maths::{ln, pow};
 
 use crate::Error;
 use crate::loader::Loader;
@@ -84,7 +85,7 @@ impl Rope {
         let mut table = Vec::new();
         for (&position, &is_long) in rows.positions.iter().zip(&rows.are_long) {
             for frequency in if is_long { &self.long_frequencies } else { &self.frequencies } {
-                let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
+                let (sin, cos) = libm::sincos(f64::from(position as f32 * frequency));
                 table.push([cos as f32 * self.magnitude, sin as f32 * self.magnitude]);
             }
         }
@@ -94,7 +95,7 @@ impl Rope {
 
 fn frequencies(base: f32, divisors: &[f32]) -> Vec<f32> {
     let size = 2 * divisors.len();
-    let frequency = |(pair, divisor)| 1.0 / base.powf((2 * pair) as f32 / size as f32) / divisor;
+    let frequency = |(pair, divisor)| 1.0 / pow(base, (2 * pair) as f32 / size as f32) / divisor;
     divisors.iter().enumerate().map(frequency).collect()
 }
 
@@ -105,7 +106,7 @@ fn frequencies(base: f32, divisors: &[f32]) -> Vec<f32> {
 /// below 1, while `attn_factor` is used to cancel them, which tells most files apart.
 fn yarn_magnitude(loader: &mut Loader, factor: f32) -> Result<f32, Error> {
     const KEY: &str = "rope.scaling.yarn_attn_factor";
-    let growth = 0.1 * factor.max(1.0).ln();
+    let growth = 0.1 * ln(factor.max(1.0));
     // Ministral's `mscale_all_dim`.
     let taken_back: f32 = loader.setting("rope.scaling.yarn_log_multiplier")?.unwrap_or(0.0);
     let usual = (growth + 1.0) / (growth * taken_back + 1.0);
@@ -128,7 +129,7 @@ fn yarn_magnitude(loader: &mut Loader, factor: f32) -> Result<f32, Error> {
 /// For each pair, how much of YaRN's slowing applies: none for fast pairs, all for slow ones.
 fn yarn_ramp(loader: &Loader, size: usize, base: f32) -> Result<Vec<f32>, Error> {
     let trained = loader.size("rope.scaling.original_context_length", loader.setting("context_length")?)? as f32;
-    let pair_that_turns = |times: f32| size as f32 * (trained / (times * TAU)).ln() / (2.0 * base.ln());
+    let pair_that_turns = |times: f32| size as f32 * ln(trained / (times * TAU)) / (2.0 * ln(base));
     let low = pair_that_turns(loader.positive("rope.scaling.yarn_beta_fast", 32.0)?).floor().max(0.0);
     let high = pair_that_turns(loader.positive("rope.scaling.yarn_beta_slow", 1.0)?).ceil().min(size as f32 - 1.0);
     let share = 1.0 - loader.setting("rope.scaling.yarn_ext_factor")?.filter(|&mix: &f32| mix >= 0.0).unwrap_or(1.0);

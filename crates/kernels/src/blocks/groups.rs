@@ -1,178 +1,193 @@
-//! Thirty-two unpacked weights of eight rows, a row to a lane, and how each kind is multiplied.
+//! Thirty-two unpacked weights of several rows, a row to a lane, and how they are multiplied.
+//!
+//! A weight is `scale * factor * (stored - centre) + offset`. The types differ in which of those they have.
 
-use std::arch::x86_64::*;
+use bytemuck::{Pod, Zeroable, cast};
 
-use bytemuck::{Pod, Zeroable};
+use super::inputs::Input;
+use super::packed::{Quad, each};
+use crate::lanes::Integers;
 
-use super::inputs::{ByteInput, Input, PairedInput};
-use crate::lanes::Avx2;
-
-/// Running sums for `T` tokens and `P` vectors of rows.
-pub(super) type Sums<const P: usize, const T: usize> = [[__m256; P]; T];
-
-pub(super) trait Group: Pod {
-    type Input: Input;
-
-    fn accumulate<const P: usize, const T: usize>(
-        avx2: Avx2,
-        weights: [&Self; P],
-        inputs: [&Self::Input; T],
-        sums: &mut Sums<P, T>,
-    );
+/// What the multiplication needs to know about a type.
+pub(super) trait Kind {
+    /// Whether each sixteen weights have a factor of their own.
+    const HAS_FACTORS: bool;
+    /// None, one, or one for each sixteen weights.
+    const OFFSETS: usize;
+    /// Whether a 16-bit word can hold its share of a sum: no weight is further than 16 from the centre, or than 32
+    /// if the halves have factors, which must then be small whole numbers.
+    const FITS_WORDS: bool;
 }
 
-/// Pins a running sum to a register. Without it the compiler reorders the integer additions, and spills.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn pin(mut sum: __m256i) -> __m256i {
-    // SAFETY: the template is a comment, so nothing runs.
-    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
-    sum
-}
+macro_rules! kinds {
+    ($($name:ident { factors: $factors:literal, offsets: $offsets:literal, fits_words: $words:literal })*) => {$(
+        pub(super) struct $name;
 
-#[inline]
-#[target_feature(enable = "avx2,fma")]
-pub(super) fn add_scaled(sum: __m256, exact: __m256i, weight_scale: __m256, input_scale: f32) -> __m256 {
-    _mm256_fmadd_ps(_mm256_cvtepi32_ps(exact), _mm256_mul_ps(weight_scale, _mm256_set1_ps(input_scale)), sum)
-}
-
-#[inline]
-#[target_feature(enable = "avx2")]
-fn add_widened(sums: __m256i, words: __m256i) -> __m256i {
-    _mm256_add_epi32(sums, _mm256_madd_epi16(words, _mm256_set1_epi16(1)))
-}
-
-/// Adds the byte products of the listed quads to `$sums` with `$add`.
-macro_rules! add_quads {
-    ($sums:ident, $add:ident, $weights:ident, $inputs:ident, $($step:literal)*) => {$(
-        for t in 0..T {
-            let input = _mm256_set1_epi32($inputs[t].quads[$step]);
-            for p in 0..P {
-                $sums[t][p] = pin($add($sums[t][p], _mm256_maddubs_epi16($weights[p].quads[$step], input)));
-            }
+        impl Kind for $name {
+            const HAS_FACTORS: bool = $factors;
+            const OFFSETS: usize = $offsets;
+            const FITS_WORDS: bool = $words;
         }
     )*};
 }
 
-/// Eight-bit weights: `scale * (stored - 128)`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Full {
-    pub quads: [__m256i; 8],
-    pub scale: __m256,
+kinds! {
+    Small { factors: false, offsets: 0, fits_words: true }
+    SmallWithOffset { factors: false, offsets: 1, fits_words: true }
+    Large { factors: false, offsets: 0, fits_words: false }
+    SmallHalves { factors: true, offsets: 0, fits_words: true }
+    SmallHalvesWithOffsets { factors: true, offsets: 2, fits_words: true }
+    LargeHalves { factors: true, offsets: 0, fits_words: false }
 }
 
-impl Group for Full {
-    type Input = PairedInput;
+/// Whether `L` multiplies weights of kind `K` in 16-bit words.
+pub(super) const fn uses_words<L: Integers, K: Kind>() -> bool {
+    L::PREFERS_WORDS && K::FITS_WORDS
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Group<L: Integers> {
+    quads: [L::Ints; 8],
+    scale: L::Floats,
+    offsets: [L::Floats; 2],
+    /// F32, or with [`uses_words`] a whole number in both words of a lane.
+    factors: [L::Floats; 2],
+}
+
+// SAFETY: every field is made of `Pod` vectors.
+unsafe impl<L: Integers> Zeroable for Group<L> {}
+// SAFETY: as above, and `Ints` and `Floats` both have `L::COUNT` lanes of 32 bits, so there is no padding.
+unsafe impl<L: Integers> Pod for Group<L> {}
+
+impl<L: Integers> Group<L> {
+    #[inline(always)]
+    pub fn new(stored: [Quad<L>; 8], scale: L::Floats) -> Self {
+        Self { quads: each!(i < 8 => stored[i].vector), scale, ..Self::zeroed() }
+    }
 
     #[inline(always)]
-    fn accumulate<const P: usize, const T: usize>(
-        _: Avx2,
-        weights: [&Self; P],
-        inputs: [&PairedInput; T],
-        sums: &mut Sums<P, T>,
-    ) {
-        // SAFETY: the first argument proves the features.
-        unsafe {
-            let mut exact = [[_mm256_setzero_si256(); P]; T];
-            for t in 0..T {
-                exact[t] = [_mm256_set1_epi32(inputs[t].less_128); P];
+    pub fn with_offset(self, offset: L::Floats) -> Self {
+        self.with_offsets([offset; 2])
+    }
+
+    #[inline(always)]
+    pub fn with_offsets(self, offsets: [L::Floats; 2]) -> Self {
+        Self { offsets, ..self }
+    }
+
+    /// For the kinds that fit words. The factors are bytes `first` and `first + 1` of `bytes`, less `centre`.
+    #[inline(always)]
+    pub fn with_byte_factors(self, bytes: Quad<L>, first: usize, centre: u16) -> Self {
+        let factors = each!(half < 2 => {
+            let index = (first + half) as u8;
+            if L::PREFERS_WORDS {
+                // Setting the top bit of each word first keeps the lower one from borrowing.
+                let less = (0x8000 - u32::from(centre)) * 0x0001_0001;
+                let words = bytes.pick([index, 255, index, 255]);
+                cast(if centre == 0 { words.vector } else { ((words + less) ^ 0x8000_8000).vector })
+            } else {
+                (bytes.byte(first + half) + u32::from(centre).wrapping_neg()).to_floats()
             }
-            add_quads!(exact, add_widened, weights, inputs, 0 1 2 3 4 5 6 7);
-            for t in 0..T {
-                for p in 0..P {
-                    sums[t][p] = add_scaled(sums[t][p], exact[t][p], weights[p].scale, inputs[t].scale);
-                }
-            }
+        });
+        self.with_factors(factors)
+    }
+
+    /// For the kinds that do not fit words.
+    #[inline(always)]
+    pub fn with_factors(self, factors: [L::Floats; 2]) -> Self {
+        Self { factors, ..self }
+    }
+
+    /// Copies only what kind `K` has.
+    #[inline(always)]
+    pub fn copy_to<K: Kind>(self, target: &mut Self) {
+        target.quads = self.quads;
+        target.scale = self.scale;
+        for half in 0..K::OFFSETS {
+            target.offsets[half] = self.offsets[half];
+        }
+        if K::HAS_FACTORS {
+            target.factors = self.factors;
         }
     }
 }
 
-/// Weights of four or five bits: `scale * (stored - CENTRE) + offset`.
-#[derive(Clone, Copy, Zeroable)]
-#[repr(C)]
-pub(super) struct Narrow<const CENTRE: u8, const OFFSET: bool> {
-    pub quads: [__m256i; 8],
-    pub scale: __m256,
-    pub offset: __m256,
-}
-
-// SAFETY: the fields are vectors of one size, so there is no padding, and any bits are valid.
-unsafe impl<const CENTRE: u8, const OFFSET: bool> Pod for Narrow<CENTRE, OFFSET> {}
-
-impl<const CENTRE: u8, const OFFSET: bool> Group for Narrow<CENTRE, OFFSET> {
-    type Input = ByteInput;
-
-    #[inline(always)]
-    fn accumulate<const P: usize, const T: usize>(
-        _: Avx2,
-        weights: [&Self; P],
-        inputs: [&ByteInput; T],
-        sums: &mut Sums<P, T>,
-    ) {
-        // SAFETY: the first argument proves the features.
-        unsafe {
-            // A word may wrap on the way, but ends with sixteen products of at most 16 * 127, which fit.
-            let mut words = [[_mm256_setzero_si256(); P]; T];
-            for t in 0..T {
-                words[t] = [_mm256_set1_epi32(inputs[t].less::<CENTRE>()); P];
+/// Adds the products of `P` vectors of rows and `T` tokens to their running sums.
+#[inline(always)]
+pub(super) fn accumulate<L: Integers, K: Kind, const P: usize, const T: usize>(
+    lanes: L,
+    weights: &[Group<L>; P],
+    inputs: [&Input; T],
+    sums: &mut [[L::Floats; P]; T],
+) {
+    let mut first = starts::<L, P, T>(lanes, inputs, 0);
+    add_half::<L, K, P, T>(lanes, weights, inputs, 0, &mut first);
+    let mut last = if K::HAS_FACTORS { starts::<L, P, T>(lanes, inputs, 1) } else { first };
+    add_half::<L, K, P, T>(lanes, weights, inputs, 1, &mut last);
+    for t in 0..T {
+        for p in 0..P {
+            let group = &weights[p];
+            let exact = join::<L, K>(lanes, [first[t][p], last[t][p]], group.factors);
+            let mut sum = lanes.mul_add(exact, lanes.mul(group.scale, lanes.splat(inputs[t].scale)), sums[t][p]);
+            for half in 0..K::OFFSETS {
+                sum = lanes.mul_add(group.offsets[half], lanes.splat(inputs[t].totals[half]), sum);
             }
-            add_quads!(words, _mm256_add_epi16, weights, inputs, 0 1 2 3 4 5 6 7);
-            for t in 0..T {
-                for p in 0..P {
-                    let exact = _mm256_madd_epi16(words[t][p], _mm256_set1_epi16(1));
-                    let mut sum = add_scaled(sums[t][p], exact, weights[p].scale, inputs[t].scale);
-                    if OFFSET {
-                        sum = _mm256_fmadd_ps(weights[p].offset, _mm256_set1_ps(inputs[t].total), sum);
-                    }
-                    sums[t][p] = sum;
-                }
-            }
+            sums[t][p] = sum;
         }
     }
 }
 
-/// Six-bit weights with a whole-number factor for each sixteen: `scale * factor * (stored - 32)`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Halved {
-    pub quads: [__m256i; 8],
-    /// In both words of a lane.
-    pub factors: [__m256i; 2],
-    pub scale: __m256,
+#[inline(always)]
+fn starts<L: Integers, const P: usize, const T: usize>(
+    lanes: L,
+    inputs: [&Input; T],
+    half: usize,
+) -> [[L::Ints; P]; T] {
+    let mut starts = [[lanes.splat_int(0); P]; T];
+    for t in 0..T {
+        starts[t] = [lanes.splat_int(inputs[t].starts[half]); P];
+    }
+    starts
 }
 
-impl Group for Halved {
-    type Input = ByteInput;
+#[inline(always)]
+fn add_half<L: Integers, K: Kind, const P: usize, const T: usize>(
+    lanes: L,
+    weights: &[Group<L>; P],
+    inputs: [&Input; T],
+    half: usize,
+    sums: &mut [[L::Ints; P]; T],
+) {
+    each!(step < 4 => {
+        for t in 0..T {
+            let input = lanes.splat_int(inputs[t].quads[4 * half + step]);
+            for p in 0..P {
+                let stored = weights[p].quads[4 * half + step];
+                sums[t][p] = if uses_words::<L, K>() {
+                    lanes.dot_in_words(sums[t][p], stored, input)
+                } else {
+                    lanes.dot(sums[t][p], stored, input)
+                };
+            }
+        }
+    });
+}
 
-    #[inline(always)]
-    fn accumulate<const P: usize, const T: usize>(
-        _: Avx2,
-        weights: [&Self; P],
-        inputs: [&ByteInput; T],
-        sums: &mut Sums<P, T>,
-    ) {
-        // SAFETY: the first argument proves the features.
-        unsafe {
-            // A word ends with eight products of at most 32 * 127, which fit.
-            let mut first = [[_mm256_setzero_si256(); P]; T];
-            let mut second = [[_mm256_setzero_si256(); P]; T];
-            for t in 0..T {
-                first[t] = [_mm256_set1_epi32(inputs[t].less_32[0]); P];
-            }
-            add_quads!(first, _mm256_add_epi16, weights, inputs, 0 1 2 3);
-            for t in 0..T {
-                second[t] = [_mm256_set1_epi32(inputs[t].less_32[1]); P];
-            }
-            add_quads!(second, _mm256_add_epi16, weights, inputs, 4 5 6 7);
-            for t in 0..T {
-                for p in 0..P {
-                    let [low, high] = weights[p].factors;
-                    let exact =
-                        _mm256_add_epi32(_mm256_madd_epi16(first[t][p], low), _mm256_madd_epi16(second[t][p], high));
-                    sums[t][p] = add_scaled(sums[t][p], exact, weights[p].scale, inputs[t].scale);
-                }
-            }
+/// The group's sum, from those of its halves. Without factors, the last has gone on from the first.
+///
+/// With whole factors it stays below 2^24, so adding in F32 gives what adding in integers does.
+#[inline(always)]
+fn join<L: Integers, K: Kind>(lanes: L, [first, last]: [L::Ints; 2], factors: [L::Floats; 2]) -> L::Floats {
+    match (K::HAS_FACTORS, uses_words::<L, K>()) {
+        (false, false) => lanes.to_floats(last),
+        (false, true) => lanes.to_floats(lanes.weigh_words(last, lanes.splat_int(0x0001_0001))),
+        (true, false) => {
+            lanes.mul_add(lanes.to_floats(last), factors[1], lanes.mul(lanes.to_floats(first), factors[0]))
+        }
+        (true, true) => {
+            let first = lanes.weigh_words(first, cast(factors[0]));
+            lanes.to_floats(lanes.add_ints(first, lanes.weigh_words(last, cast(factors[1]))))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! AVX2 and AVX-512 products with block-quantised weights.
+//! Matrix multiplication with block-quantised weights.
 //!
 //! Rows are unpacked straight from the mapped file so that a vector lane is an output row, which needs no horizontal
 //! sum and no repacking at load. Within a group of 32 weights the sum is an exact integer; groups are then added in
@@ -6,99 +6,121 @@
 
 mod groups;
 mod inputs;
+mod layout;
+mod layouts;
+mod packed;
 mod panels;
 mod streaming;
 mod task;
-mod unpack;
-mod wide;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::inputs::{ByteInput, PairedInput, STRETCH, quantize};
-use self::panels::Tiles;
-use self::task::{Stretch, Task};
-use self::unpack::Layout;
-use crate::lanes::Avx2;
-use crate::product::{FEW_TOKENS, Sink, WIDE_PANEL_ROWS};
-use crate::{Format, Matrix, Pool, Rows};
+use gguf::TensorType;
 
-/// Each token's groups for the first stretch, then for the next: the order in which a panel reads them.
-type Quantized<I> = Arc<Vec<[I; STRETCH]>>;
+use self::inputs::{Form, Stretch, quantize};
+use self::layout::Layout;
+use self::layouts::{grids, k_quants, plain, tables, ternary};
+use self::task::Task;
+use crate::lanes::Integers;
+use crate::product::{Kernel, Projection, Sink};
+use crate::{Pool, Rows};
+
+/// How one type is multiplied.
+struct Method<L> {
+    form: Form,
+    multiply: fn(L, &Task),
+    /// The rows that `multiply` takes at a time.
+    rows: usize,
+}
+
+impl<L: Integers> Method<L> {
+    fn of<F: Layout>(columns: usize) -> Self {
+        let (multiply, vectors): (fn(L, &Task), _) = match columns {
+            1 => (streaming::multiply::<L, F, 1>, 1),
+            2 => (streaming::multiply::<L, F, 2>, 1),
+            _ => (panels::multiply::<L, F>, panels::VECTORS),
+        };
+        Self { form: F::form::<L>(), multiply, rows: vectors * L::COUNT }
+    }
+
+    /// The types of most files have a kernel of their own for three and four tokens too.
+    fn of_common<F: Layout>(columns: usize) -> Self {
+        match columns {
+            3 => Self { multiply: streaming::multiply::<L, F, 3>, ..Self::of::<F>(1) },
+            4 => Self { multiply: streaming::multiply::<L, F, 4>, ..Self::of::<F>(1) },
+            _ => Self::of::<F>(columns),
+        }
+    }
+
+    fn new(kind: TensorType, columns: usize) -> Self {
+        let method = match kind {
+            TensorType::Q8_0 => Self::of_common::<plain::Q8_0>,
+            TensorType::Q5_1 => Self::of::<plain::Q5_1>,
+            TensorType::Q5_0 => Self::of_common::<plain::Q5_0>,
+            TensorType::Q4_1 => Self::of::<plain::Q4_1>,
+            TensorType::Q4_0 => Self::of_common::<plain::Q4_0>,
+            TensorType::Q2_0 => Self::of::<plain::Q2_0>,
+            TensorType::Q1_0 => Self::of::<plain::Q1_0>,
+            TensorType::Q6_K => Self::of_common::<k_quants::Q6_K>,
+            TensorType::Q5_K => Self::of_common::<k_quants::Q5_K>,
+            TensorType::Q4_K => Self::of_common::<k_quants::Q4_K>,
+            TensorType::Q3_K => Self::of::<k_quants::Q3_K>,
+            TensorType::Q2_K => Self::of::<k_quants::Q2_K>,
+            TensorType::IQ4_NL => Self::of::<tables::IQ4_NL>,
+            TensorType::IQ4_XS => Self::of::<tables::IQ4_XS>,
+            TensorType::MXFP4 => Self::of::<tables::MXFP4>,
+            TensorType::NVFP4 => Self::of::<tables::NVFP4>,
+            TensorType::IQ3_S => Self::of::<grids::IQ3_S>,
+            TensorType::IQ3_XXS => Self::of::<grids::IQ3_XXS>,
+            TensorType::IQ2_S => Self::of::<grids::IQ2_S>,
+            TensorType::IQ2_XS => Self::of::<grids::IQ2_XS>,
+            TensorType::IQ2_XXS => Self::of::<grids::IQ2_XXS>,
+            TensorType::IQ1_M => Self::of::<grids::IQ1_M>,
+            TensorType::IQ1_S => Self::of::<grids::IQ1_S>,
+            TensorType::TQ2_0 => Self::of::<ternary::TQ2_0>,
+            TensorType::TQ1_0 => Self::of::<ternary::TQ1_0>,
+            _ => panic!("weights cannot be of type {kind}"),
+        };
+        method(columns)
+    }
+}
 
 /// The input in each form that some matrix needs, so that fused projections quantise it once.
 #[derive(Default)]
-pub(crate) struct Inputs {
-    paired: Option<(Range<usize>, Quantized<PairedInput>)>,
-    bytes: Option<(Range<usize>, Quantized<ByteInput>)>,
-}
+pub(crate) struct Inputs(Vec<(Range<usize>, Form, Arc<Vec<Stretch>>)>);
 
 impl Inputs {
-    pub fn kernel<'a>(
+    pub fn kernel<'a, L: Integers>(
         &mut self,
-        avx2: Avx2,
+        lanes: L,
         pool: &Pool,
-        matrix: Matrix<'a>,
-        (input, input_column): (Rows, usize),
-        tokens: &[usize],
+        projection: &Projection<'a>,
+        input: Rows,
         sink: Sink<'a>,
-    ) -> Box<dyn Fn(Range<usize>) + Sync + 'a> {
-        let columns = input_column..input_column + matrix.width;
-        let vnni = pool.isa.vnni().filter(|_| tokens.len() > FEW_TOKENS && matrix.rows >= WIDE_PANEL_ROWS);
-        macro_rules! kernel {
-            ($layout:ty, $form:ident) => {
-                match vnni {
-                    Some(vnni) => kernel!($layout, $form, vnni),
-                    None => kernel!($layout, $form, avx2),
-                }
-            };
-            ($layout:ty, $form:ident, $tiles:ident) => {{
-                self.$form.take_if(|(quantized_columns, _)| *quantized_columns != columns);
-                let (_, inputs) =
-                    self.$form.get_or_insert_with(|| (columns, Arc::new(quantize(avx2, pool, input, tokens))));
-                let inputs = inputs.clone();
-                let tokens = tokens.len();
-                Box::new(move |rows| multiply_rows::<$layout, _, _>($tiles, matrix, rows, &inputs, tokens, sink))
-            }};
-        }
-        match matrix.format {
-            Some(Format::Q8_0) => kernel!(unpack::Q8_0, paired),
-            Some(Format::Q4_0) => kernel!(unpack::Q4_0, bytes),
-            Some(Format::Q4_1) => kernel!(unpack::Q4_1, bytes),
-            Some(Format::Q5_0) => kernel!(unpack::Q5_0, bytes),
-            Some(Format::Q5_1) => kernel!(unpack::Q5_1, bytes),
-            Some(Format::Q4_K) => kernel!(unpack::Q4_K, bytes),
-            Some(Format::Q5_K) => kernel!(unpack::Q5_K, bytes),
-            Some(Format::Q6_K) => kernel!(unpack::Q6_K, bytes, avx2),
-            other => unreachable!("{other:?} is not a block format"),
-        }
-    }
-}
-
-fn multiply_rows<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
-    tiles: M,
-    matrix: Matrix,
-    rows: Range<usize>,
-    inputs: &[Stretch<F>],
-    tokens: usize,
-    sink: Sink,
-) {
-    let stride = matrix.width / 32 / F::GROUPS * F::BYTES;
-    assert_eq!(matrix.data.len(), matrix.rows * stride);
-    let mut data = &matrix.data[rows.start * stride..rows.end * stride];
-    let padded = rows.len().next_multiple_of(8 * E);
-    let copy;
-    if padded > rows.len() {
-        copy = [data, &vec![0; (padded - rows.len()) * stride]].concat();
-        data = &copy;
-    }
-    let task = Task { data, stride, rows, sink };
-    let avx2 = tiles.avx2();
-    match tokens {
-        1 => streaming::multiply::<F, 1>(avx2, task, inputs),
-        2 => streaming::multiply::<F, 2>(avx2, task, inputs),
-        3 => streaming::multiply::<F, 3>(avx2, task, inputs),
-        4 => streaming::multiply::<F, 4>(avx2, task, inputs),
-        _ => panels::multiply::<F, M, E>(tiles, task, inputs, tokens),
+    ) -> Kernel<'a> {
+        let weights = projection.weights;
+        let columns = sink.tokens.len() * pool.activation_bytes();
+        let method = Method::<L>::new(weights.kind, columns);
+        let range = projection.input_columns();
+        let inputs = match self.0.iter().find(|known| known.0 == range && known.1 == method.form) {
+            Some(known) => known.2.clone(),
+            None => {
+                let inputs = Arc::new(quantize(lanes, pool, method.form, input, sink.tokens));
+                self.0.push((range, method.form, inputs.clone()));
+                inputs
+            }
+        };
+        let stride = weights.row_bytes();
+        Kernel::new(method.rows, move |rows: Range<usize>| {
+            let mut data = &weights.data[rows.start * stride..rows.end * stride];
+            let padding = rows.len().next_multiple_of(method.rows) - rows.len();
+            let padded;
+            if padding > 0 {
+                padded = [data, &vec![0; padding * stride]].concat();
+                data = &padded;
+            }
+            (method.multiply)(lanes, &Task { data, stride, rows, inputs: &inputs, columns, sink });
+        })
     }
 }

@@ -1,58 +1,27 @@
-//! More than four tokens: a panel of rows is unpacked into the L1 cache a stretch at a time, for all tokens to use.
+//! More tokens: a panel of rows is unpacked into the L1 cache a stretch at a time, for all tokens to use.
 
-use std::arch::x86_64::{__m256, __m256i};
 use std::cell::RefCell;
+use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
+use bytemuck::{Zeroable, cast_slice_mut};
 
-use super::groups::Group;
-use super::inputs::STRETCH;
-use super::task::{Stretch, Task};
-use super::unpack::{Eight, Layout};
-use crate::lanes::{Avx2, Lanes};
+use super::groups::{Group, Kind, accumulate};
+use super::inputs::{STRETCH, Stretch};
+use super::layout::Layout;
+use super::packed::Block;
+use super::task::Task;
+use crate::aligned::Aligned;
+use crate::lanes::{Integers, Lanes};
 
-/// How an instruction set multiplies a panel of `E` times eight rows.
-pub(super) trait Tiles<G: Group, const E: usize>: Copy + Sync {
-    /// Tokens multiplied at a time: as many as have their sums in registers.
-    const TOKENS: usize;
-    /// One token's sum for each row.
-    type Sums: Pod;
+/// The vectors of rows in a panel.
+pub(super) const VECTORS: usize = 2;
 
-    fn avx2(self) -> Avx2;
-    /// Runs `body` compiled for the instruction set.
-    fn run(self, body: impl FnOnce());
-    fn accumulate<const T: usize>(self, weights: [&G; E], inputs: [&G::Input; T], sums: &mut [Self::Sums; T]);
-}
-
-impl<G: Group> Tiles<G, 2> for Avx2 {
-    const TOKENS: usize = 4;
-    type Sums = [__m256; 2];
-
-    #[inline(always)]
-    fn avx2(self) -> Avx2 {
-        self
-    }
-
-    #[inline(always)]
-    fn run(self, body: impl FnOnce()) {
-        Avx2::run(
-            self,
-            #[inline(always)]
-            |_| body(),
-        )
-    }
-
-    #[inline(always)]
-    fn accumulate<const T: usize>(self, weights: [&G; 2], inputs: [&G::Input; T], sums: &mut [Self::Sums; T]) {
-        G::accumulate(self, weights, inputs, sums)
-    }
-}
-
-type Unpacked<G, const E: usize> = [[G; STRETCH]; E];
+type Unpacked<L> = [[Group<L>; VECTORS]; STRETCH];
+type Sums<L> = [<L as Lanes>::Floats; VECTORS];
 
 thread_local! {
     /// A panel's unpacked stretch, then its sums.
-    static SCRATCH: RefCell<Vec<__m256i>> = RefCell::default();
+    static SCRATCH: RefCell<Aligned> = RefCell::default();
 }
 
 /// Fetches the next panel a few lines at a time while this one is worked on, so that the memory bus and the
@@ -61,112 +30,127 @@ thread_local! {
 struct Lookahead {
     next: *const u8,
     end: *const u8,
+    /// The lines to fetch for each group of each vector.
+    lines: usize,
 }
 
 impl Lookahead {
     #[inline(always)]
-    fn fetch(&mut self, avx2: Avx2, lines: usize) {
+    fn fetch<L: Integers>(&mut self, lanes: L, lines: usize) {
         if self.next < self.end {
             for line in 0..lines {
-                avx2.prefetch(self.next.wrapping_add(64 * line));
+                lanes.prefetch(self.next.wrapping_add(64 * line));
             }
             self.next = self.next.wrapping_add(64 * lines);
         }
     }
 }
 
-pub(super) fn multiply<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
-    tiles: M,
-    task: Task,
-    inputs: &[Stretch<F>],
-    tokens: usize,
-) {
+pub(super) fn multiply<L: Integers, F: Layout>(lanes: L, task: &Task) {
     SCRATCH.with_borrow_mut(|scratch| {
-        let vectors = size_of::<Unpacked<F::Group, E>>() / 32;
-        scratch.resize(scratch.len().max(vectors + tokens * E), Zeroable::zeroed());
-        let (unpacked, sums) = scratch[..vectors + tokens * E].split_at_mut(vectors);
-        let (unpacked, sums) = (&mut cast_slice_mut(unpacked)[0], cast_slice_mut::<_, [__m256; E]>(sums));
-        tiles.run(
-            #[inline(always)]
-            || {
-                for (index, panel) in task.data.chunks_exact(8 * E * task.stride).enumerate() {
-                    sums.fill(Zeroable::zeroed());
-                    multiply_panel::<F, M, E>(tiles, panel, inputs, unpacked, sums);
-                    for (token, sums) in sums.iter().enumerate() {
-                        task.put(token, 8 * E * index, cast_slice(sums));
-                    }
-                }
-            },
-        );
+        let bytes = size_of::<Unpacked<L>>() + task.columns * size_of::<Sums<L>>();
+        let (unpacked, sums) = scratch.take::<u8>(bytes).split_at_mut(size_of::<Unpacked<L>>());
+        let unpacked: &mut Unpacked<L> = bytemuck::from_bytes_mut(unpacked);
+        let sums: &mut [Sums<L>] = cast_slice_mut(sums);
+        let per_stretch = STRETCH / F::GROUPS;
+        for (index, panel) in task.data.chunks_exact(VECTORS * L::COUNT * task.stride).enumerate() {
+            sums.fill(Zeroable::zeroed());
+            let next = panel.as_ptr_range().end;
+            let mut ahead = Lookahead { next, end: next.wrapping_add(2048), lines: lines::<L, F>() };
+            for (stretch, inputs) in task.inputs.chunks(task.columns).enumerate() {
+                let blocks = stretch * per_stretch..(task.stride / F::BYTES).min((stretch + 1) * per_stretch);
+                ahead.end = ahead.end.wrapping_add(blocks.len() * F::BYTES * VECTORS * L::COUNT);
+                unpack::<L, F>(lanes, panel, blocks.clone(), unpacked, &mut ahead);
+                multiply_stretch::<L, F::Kind>(lanes, &unpacked[..blocks.len() * F::GROUPS], inputs, sums, &mut ahead);
+            }
+            put(lanes, task, VECTORS * L::COUNT * index, sums);
+        }
     });
 }
 
-#[inline(always)]
-fn multiply_panel<F: Layout, M: Tiles<F::Group, E>, const E: usize>(
-    tiles: M,
+/// About a third of what a group of a vector's rows takes, so that the unpacking and two tiles fetch it all.
+const fn lines<L: Integers, F: Layout>() -> usize {
+    (L::COUNT * F::BYTES / F::GROUPS).div_ceil(3 * 64)
+}
+
+fn put<L: Integers>(lanes: L, task: &Task, first: usize, sums: &[Sums<L>]) {
+    lanes.run(
+        #[inline(always)]
+        || task.put(lanes, first, sums),
+    );
+}
+
+fn unpack<L: Integers, F: Layout>(
+    lanes: L,
     panel: &[u8],
-    inputs: &[Stretch<F>],
-    unpacked: &mut Unpacked<F::Group, E>,
-    sums: &mut [[__m256; E]],
+    blocks: Range<usize>,
+    unpacked: &mut Unpacked<L>,
+    lookahead: &mut Lookahead,
 ) {
-    let stride = panel.len() / (8 * E);
-    let per_stretch = STRETCH / F::GROUPS;
-    let next_panel = panel.as_ptr_range().end;
-    let avx2 = tiles.avx2();
-    let mut ahead = Lookahead { next: next_panel, end: next_panel.wrapping_add(2048) };
-    // About a quarter of what a group of eight rows takes: the unpacking and two tiles fetch it all.
-    let lines = (8 * F::BYTES / F::GROUPS).div_ceil(4 * 64);
-    for (stretch, inputs) in inputs.chunks(sums.len()).enumerate() {
-        let blocks = stretch * per_stretch..(stride / F::BYTES).min((stretch + 1) * per_stretch);
-        ahead.end = ahead.end.wrapping_add(blocks.len() * F::BYTES * 8 * E);
-        for (rows, unpacked) in panel.chunks_exact(8 * stride).zip(unpacked.iter_mut()) {
-            for (block, groups) in
-                Eight::<F>::blocks(avx2, rows, stride, blocks.clone()).zip(unpacked.chunks_exact_mut(F::GROUPS))
-            {
-                F::unpack(
-                    block,
-                    #[inline(always)]
-                    |group, weights| {
-                        ahead.fetch(avx2, lines);
-                        groups[group] = weights;
-                    },
-                );
+    lanes.run(
+        #[inline(always)]
+        || {
+            let mut ahead = *lookahead;
+            for (vector, rows) in (0..VECTORS).zip(panel.chunks_exact(panel.len() / VECTORS)) {
+                let blocks = Block::all(lanes, rows, F::BYTES, blocks.clone());
+                for (block, groups) in blocks.zip(unpacked.chunks_exact_mut(F::GROUPS)) {
+                    F::unpack(
+                        block,
+                        #[inline(always)]
+                        |group, weights| {
+                            ahead.fetch(lanes, lines::<L, F>());
+                            weights.copy_to::<F::Kind>(&mut groups[group][vector]);
+                        },
+                    );
+                }
             }
-        }
-        let groups = blocks.len() * F::GROUPS;
-        for (inputs, sums) in inputs.chunks(M::TOKENS).zip(sums.chunks_mut(M::TOKENS)) {
-            macro_rules! tile_of {
-                ($($count:literal)*) => {
-                    match inputs.len() {
-                        $($count if $count <= M::TOKENS => {
-                            multiply_tile::<_, M, E, $count>(tiles, unpacked, groups, inputs, sums, &mut ahead, E * lines)
-                        })*
-                        _ => unreachable!("no tile is so large"),
-                    }
-                };
-            }
-            tile_of!(1 2 3 4 5 6);
+            *lookahead = ahead;
+        },
+    );
+}
+
+fn multiply_stretch<L: Integers, K: Kind>(
+    lanes: L,
+    weights: &[[Group<L>; VECTORS]],
+    inputs: &[Stretch],
+    sums: &mut [Sums<L>],
+    ahead: &mut Lookahead,
+) {
+    // As many tokens at a time as have their sums in registers.
+    let tile = if L::REGISTERS >= 32 { 6 } else { 4 };
+    for (inputs, sums) in inputs.chunks(tile).zip(sums.chunks_mut(tile)) {
+        match inputs.len() {
+            1 => multiply_tile::<L, K, 1>(lanes, weights, inputs, sums, ahead),
+            2 => multiply_tile::<L, K, 2>(lanes, weights, inputs, sums, ahead),
+            3 => multiply_tile::<L, K, 3>(lanes, weights, inputs, sums, ahead),
+            5 if L::REGISTERS >= 32 => multiply_tile::<L, K, 5>(lanes, weights, inputs, sums, ahead),
+            6 if L::REGISTERS >= 32 => multiply_tile::<L, K, 6>(lanes, weights, inputs, sums, ahead),
+            _ => multiply_tile::<L, K, 4>(lanes, weights, inputs, sums, ahead),
         }
     }
 }
 
 #[inline(always)]
-fn multiply_tile<G: Group, M: Tiles<G, E>, const E: usize, const T: usize>(
-    tiles: M,
-    unpacked: &Unpacked<G, E>,
-    groups: usize,
-    inputs: &[[G::Input; STRETCH]],
-    sums: &mut [[__m256; E]],
-    ahead: &mut Lookahead,
-    lines: usize,
+fn multiply_tile<L: Integers, K: Kind, const T: usize>(
+    lanes: L,
+    weights: &[[Group<L>; VECTORS]],
+    inputs: &[Stretch],
+    stored: &mut [Sums<L>],
+    lookahead: &mut Lookahead,
 ) {
     let inputs: &[_; T] = inputs.try_into().expect("a whole tile");
-    let stored: &mut [[__m256; E]; T] = sums.try_into().expect("a whole tile");
-    let mut sums: [M::Sums; T] = std::array::from_fn(|t| cast(stored[t]));
-    for group in 0..groups.min(STRETCH) {
-        ahead.fetch(tiles.avx2(), lines);
-        let weights = std::array::from_fn(|eight| &unpacked[eight][group]);
-        tiles.accumulate(weights, std::array::from_fn(|t| &inputs[t][group]), &mut sums);
-    }
-    *stored = std::array::from_fn(|t| cast(sums[t]));
+    let stored: &mut [_; T] = stored.try_into().expect("a whole tile");
+    lanes.run(
+        #[inline(always)]
+        || {
+            let mut sums = *stored;
+            let mut ahead = *lookahead;
+            for (group, weights) in (0..STRETCH).zip(weights) {
+                ahead.fetch(lanes, VECTORS * ahead.lines);
+                accumulate::<L, K, VECTORS, T>(lanes, weights, std::array::from_fn(|t| &inputs[t][group]), &mut sums);
+            }
+            *stored = sums;
+            *lookahead = ahead;
+        },
+    );
 }

@@ -1,0 +1,51 @@
+//! What a quantised type must say about itself.
+
+use super::groups::{Group, Kind, uses_words};
+use super::inputs::{Form, Input};
+use super::packed::Block;
+use crate::lanes::Integers;
+
+pub(super) trait Layout {
+    type Kind: Kind;
+    /// Bytes and groups in a block.
+    const BYTES: usize;
+    const GROUPS: usize;
+    /// The stored weight that stands for zero.
+    const CENTRE: u8;
+
+    /// Hands `emit` each group of the block with its number, in order.
+    fn unpack<L: Integers>(block: Block<L>, emit: impl FnMut(usize, Group<L>));
+
+    /// For a block of one group that has a shorter way for a single token: `sum` with that token's products added.
+    #[inline(always)]
+    fn multiply_one<L: Integers>(_block: Block<L>, _input: &Input, _sum: L::Floats) -> Option<L::Floats> {
+        None
+    }
+
+    fn form<L: Integers>() -> Form {
+        Form { centre: Self::CENTRE, has_halves: Self::Kind::HAS_FACTORS, uses_words: uses_words::<L, Self::Kind>() }
+    }
+}
+
+/// Defines a type by its block's size, its groups, and how they are unpacked.
+macro_rules! layout {
+    (
+        $name:ident: $bytes:literal bytes, $groups:literal x $kind:ident around $centre:literal,
+        |$block:ident, $emit:ident| $body:block $($more:item)*
+    ) => {
+        pub(in crate::blocks) struct $name;
+
+        impl $crate::blocks::layout::Layout for $name {
+            type Kind = $crate::blocks::groups::$kind;
+            const BYTES: usize = $bytes;
+            const GROUPS: usize = $groups;
+            const CENTRE: u8 = $centre;
+
+            #[inline(always)]
+            fn unpack<L: Integers>($block: Block<L>, mut $emit: impl FnMut(usize, Group<L>)) $body
+
+            $($more)*
+        }
+    };
+}
+pub(super) use layout;

@@ -1,0 +1,114 @@
+//! What an instruction set must offer. A value of such a type proves that the CPU has it.
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+/// Vectors of eight or sixteen F32 lanes. Every operation is exactly rounded, so all implementations agree.
+pub(crate) trait Lanes: Copy + Send + Sync + 'static {
+    /// The number of lanes.
+    const COUNT: usize;
+    /// How many vectors fit in registers.
+    const REGISTERS: usize;
+    type Floats: Pod + Send + Sync;
+    /// The same CPU with eight lanes, for sums whose order is defined in eight.
+    type Eight: Lanes;
+
+    fn eight(self) -> Self::Eight;
+    /// Runs `body` compiled for this instruction set. What it calls must be `#[inline(always)]` to be compiled so too.
+    fn run<R>(self, body: impl FnOnce() -> R) -> R;
+
+    fn splat(self, value: f32) -> Self::Floats;
+    /// The first `COUNT` values.
+    #[inline(always)]
+    fn load_f32(self, values: &[f32]) -> Self::Floats {
+        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..Self::COUNT]))
+    }
+    fn load_f16(self, values: &[f16]) -> Self::Floats;
+    fn load_bf16(self, values: &[bf16]) -> Self::Floats;
+    /// The same values in every eight lanes.
+    #[inline(always)]
+    fn repeat_f32(self, values: &[f32; 8]) -> Self::Floats {
+        self.load_f32(values)
+    }
+    #[inline(always)]
+    fn repeat_f16(self, values: &[f16; 8]) -> Self::Floats {
+        self.load_f16(values)
+    }
+    #[inline(always)]
+    fn repeat_bf16(self, values: &[bf16; 8]) -> Self::Floats {
+        self.load_bf16(values)
+    }
+    /// Writes the first `COUNT` values of `out`.
+    #[inline(always)]
+    fn store(self, vector: Self::Floats, out: &mut [f32]) {
+        out[..Self::COUNT].copy_from_slice(bytemuck::cast_slice(&[vector]));
+    }
+
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a * b + sum`, rounded once.
+    fn mul_add(self, a: Self::Floats, b: Self::Floats, sum: Self::Floats) -> Self::Floats;
+    /// `a` where it is greater, and else `b`.
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// Adds up each vector's first eight lanes, and then its second eight if it has them, as [`sum_lanes`] does.
+    fn sums(self, vectors: [Self::Floats; 4]) -> [[f32; 4]; 2];
+
+    /// Makes the compiler finish `vector` here. A full register tile spills if later loads are moved ahead of it.
+    #[inline(always)]
+    fn pin(self, vector: Self::Floats) -> Self::Floats {
+        vector
+    }
+    /// A hint only: the address need not be valid.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+}
+
+/// The order in which eight lanes are added up.
+#[inline(always)]
+pub(crate) fn sum_lanes([a, b, c, d, e, f, g, h]: [f32; 8]) -> f32 {
+    ((a + c) + (b + d)) + ((e + g) + (f + h))
+}
+
+/// The integer operations that quantised weights need. A lane has 32 bits, and a segment is four lanes.
+pub(crate) trait Integers: Lanes {
+    /// Whether [`Self::dot_in_words`] is the cheaper way to multiply bytes.
+    const PREFERS_WORDS: bool;
+    type Ints: Pod;
+
+    fn splat_int(self, value: u32) -> Self::Ints;
+    /// The same bytes in every segment.
+    fn repeat_bytes(self, bytes: [u8; 16]) -> Self::Ints;
+    /// Segment `i` holds the sixteen bytes at `first + i * step`.
+    ///
+    /// # Safety
+    /// All those bytes must be readable.
+    unsafe fn load_segments(self, first: *const u8, step: usize) -> Self::Ints;
+    /// The entry of `table` that each lane's low bits name. `N` is a power of two.
+    fn gather<const N: usize>(self, table: &[u32; N], indices: Self::Ints) -> Self::Ints;
+
+    fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn or(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn shift_left(self, a: Self::Ints, bits: usize) -> Self::Ints;
+    fn shift_right(self, a: Self::Ints, bits: usize) -> Self::Ints;
+    fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// Adds `amount` to each byte of `base` for which `flags` has the one bit that `bits` has in that byte.
+    fn add_where(self, base: Self::Ints, flags: Self::Ints, bits: u32, amount: u8) -> Self::Ints;
+    /// For each byte of `indices`, that byte of the same segment of `table`. An index is below 16, or 255 for zero.
+    fn shuffle(self, table: Self::Ints, indices: Self::Ints) -> Self::Ints;
+    /// In each segment, lanes `[a0, b0, a1, b1]` and `[a2, b2, a3, b3]`.
+    fn interleave(self, a: Self::Ints, b: Self::Ints) -> [Self::Ints; 2];
+    /// In each segment, lanes `[a0, a1, b0, b1]` and `[a2, a3, b2, b3]`.
+    fn interleave_pairs(self, a: Self::Ints, b: Self::Ints) -> [Self::Ints; 2];
+
+    fn to_floats(self, signed: Self::Ints) -> Self::Floats;
+    /// The F16 in the low half of each lane.
+    fn widen_halves(self, halves: Self::Ints) -> Self::Floats;
+
+    /// Adds each lane's four byte products to it. Two neighbouring products must add up to less than 2^15.
+    fn dot(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    /// The same, but each 16-bit word takes its own two products, and wraps.
+    fn dot_in_words(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    /// The sum of the products of each lane's two signed words.
+    fn weigh_words(self, words: Self::Ints, factors: Self::Ints) -> Self::Ints;
+}

@@ -1,4 +1,4 @@
-"""Checkpoints with random weights in the shapes of real models, for bench.py. Only their speed is real."""
+"""Checkpoints with random weights in the shapes of real models, for the benchmarks. Only their speed is real."""
 
 import json
 import math
@@ -14,6 +14,10 @@ Config = dict[str, Any]
 Shapes = Iterator[tuple[str, list[int]]]
 
 CONFIGS: dict[str, Config] = {
+    "llama-blocks": dict(
+        model_type="llama", vocab_size=1024, hidden_size=2048, intermediate_size=8192, num_hidden_layers=8,
+        num_attention_heads=32, num_key_value_heads=32, head_dim=64, tie_word_embeddings=True,
+    ),
     "gemma-3-1b": dict(
         model_type="gemma3_text", vocab_size=262144, hidden_size=1152, intermediate_size=6912, num_hidden_layers=26,
         num_attention_heads=4, num_key_value_heads=1, head_dim=256, sliding_window=512, tie_word_embeddings=True,
@@ -32,7 +36,8 @@ def attention(config: Config, has_gate: bool) -> Shapes:
     yield "self_attn.q_proj.weight", [2 * queries if has_gate else queries, width]
     yield "self_attn.o_proj.weight", [width, queries]
     yield from ((f"self_attn.{part}_proj.weight", [keys, width]) for part in "kv")
-    yield from ((f"self_attn.{part}_norm.weight", [size]) for part in "qk")
+    if config["model_type"] != "llama":
+        yield from ((f"self_attn.{part}_norm.weight", [size]) for part in "qk")
 
 
 def delta_net(config: Config) -> Shapes:
@@ -49,7 +54,8 @@ def delta_net(config: Config) -> Shapes:
 def block(config: Config, index: int) -> Shapes:
     width, inner = config["hidden_size"], config["intermediate_size"]
     is_gemma = config["model_type"] == "gemma3_text"
-    yield from attention(config, not is_gemma) if is_gemma or index % 4 == 3 else delta_net(config)
+    is_qwen = config["model_type"] == "qwen3_5_text"
+    yield from delta_net(config) if is_qwen and index % 4 != 3 else attention(config, is_qwen)
     norms = ["input", "post_attention", *(["pre_feedforward", "post_feedforward"] if is_gemma else [])]
     yield from ((f"{norm}_layernorm.weight", [width]) for norm in norms)
     yield from ((f"mlp.{part}_proj.weight", [inner, width]) for part in ("gate", "up"))

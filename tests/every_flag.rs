@@ -8,7 +8,8 @@ use serde_json::Value;
 use crate::common::*;
 
 /// These cannot change a result, and other tests hold them to that.
-const ONLY_FOR_SPEED: &str = "--threads --ubatch-size --batch-size --no-kv-cache --parallel --spec --lookahead";
+const ONLY_FOR_SPEED: &str = "--threads --ubatch-size --batch-size --no-kv-cache --parallel --spec --lookahead \
+    --prompt-cache --prompt-cache-all --prompt-cache-ro --guess-table --guess-table-ro";
 /// These matter only to the hub, whose tests cover them, or only print.
 const TESTED_ELSEWHERE: &str = "--hf-token --offline --log-disable --help --version";
 /// Every way to run a command, with the flags that ask for what it does anyway, or that change nothing that it reports.
@@ -45,6 +46,7 @@ const TRIALS: &str = "
     --cache-type-v bf16
     --json --logprobs | --cache-type-k bf16
     --json --logprobs | --cache-type-v bf16
+    --device CPU | --precise
     --model absent.gguf
     --override-kv llama.block_count=int:0
     --lora adapter

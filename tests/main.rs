@@ -1,5 +1,6 @@
 //! End-to-end tests of the `runner` binary. The real models of models.txt are fetched on the first run.
 
+mod arithmetic;
 mod batch;
 mod chat;
 mod check;
@@ -24,6 +25,7 @@ mod layout;
 mod library;
 mod merging;
 mod preset;
+mod prompt_cache;
 mod recurrent;
 mod reference;
 mod released;

@@ -112,3 +112,55 @@ fn sampled_beams_repeat_with_their_seed() {
     assert_eq!(bits(&records[0]), bits(&records[1]));
     assert_ne!(bits(&records[0]), bits(&records[2]));
 }
+
+fn passes(record: &serde_json::Value) -> usize {
+    record["timings"]["forward_passes"].as_u64().unwrap() as usize
+}
+
+#[test]
+fn what_a_schema_forces_is_guessed() {
+    let keys = ["first_name", "family_name", "place_of_birth", "favourite_colour", "is_married"];
+    let properties: serde_json::Map<_, _> = keys.iter().map(|&key| (key.into(), json!({"type": "boolean"}))).collect();
+    let schema = json!({"properties": properties, "required": keys, "additionalProperties": false, "type": "object"});
+    for model in [real(SMOL, "q8_0"), tiny::model("llama")] {
+        let command = |spec| on(&model, "--temp 0 -p JSON: --spec").arg(spec).flag("--json-schema", schema.to_string());
+        let guessed = command("auto").record();
+        assert_eq!(bits(&guessed), bits(&command("none").record()));
+        assert!(model != real(SMOL, "q8_0") || 3 * passes(&guessed) < 2 * length(&guessed["tokens"]), "{guessed}");
+    }
+}
+
+#[test]
+fn rows_guess_from_earlier_rows_of_their_own_adapter_only() {
+    let row = json!({"prompt": "Once upon a time", "temp": 0});
+    let mut adapted = row.clone();
+    adapted["lora"] = json!([{"path": reference("adapters/llama-all"), "scale": 0}]);
+    let records = on(real(SMOL, "q8_0"), "-n 30 -np 1").rows(&[row.clone(), adapted, row]);
+    assert!(records.iter().all(|record| record["tokens"] == records[0]["tokens"]));
+    assert!(
+        passes(&records[1]) > 22 && passes(&records[2]) < 18,
+        "{:?}",
+        records.iter().map(passes).collect::<Vec<_>>()
+    );
+}
+
+#[test]
+fn a_guess_table_carries_over_and_no_other_file_is_harmed() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = folder.path().join("table");
+    let command = || on(real(SMOL, "q8_0"), "-n 30 --temp 0 -p Once").flag("--guess-table", &table);
+    let first = command().record();
+    command().succeeds();
+    let learned = std::fs::read(&table).unwrap();
+    let again = command().words("--guess-table-ro").record();
+    assert_eq!(bits(&again), bits(&first));
+    assert!(passes(&again) + 8 < passes(&first), "{} and {}", passes(&again), passes(&first));
+    on(tiny::model("llama"), "-n 2 -p hi").flag("--guess-table", &table).fails(0, "another model");
+    assert!(std::fs::read(&table).unwrap() == learned);
+
+    std::fs::write(&table, &learned[..learned.len() / 2]).unwrap();
+    command().words("-n 1").fails(0, "damaged; it will be replaced");
+    std::fs::write(&table, "my notes").unwrap();
+    command().words("-n 1").fails(0, "not a table");
+    assert_eq!(std::fs::read(&table).unwrap(), b"my notes");
+}

@@ -6,6 +6,7 @@ mod model;
 mod prompt;
 mod rope;
 mod run;
+mod saved;
 mod settings;
 mod source;
 mod template;

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
-use engine::{Builder, DeviceChoice, Engine, Precision};
+use engine::{Builder, DeviceChoice, Engine};
 use ggml::Device;
 
 use super::adapters::{AdapterArgs, ScaledAdapter};
 use super::rope::RopeArgs;
+use super::saved::SavedArgs;
 use super::source::{SourceArgs, from_variable};
 use crate::exit::usage;
 use crate::signals;
@@ -18,6 +19,8 @@ pub enum CacheType {
     F32,
     F16,
     Bf16,
+    #[value(name = "q8_0")]
+    Q8_0,
 }
 
 #[derive(Args, Clone)]
@@ -64,6 +67,8 @@ pub struct ModelArgs {
     #[arg(long, value_name = "NAME", env = "LLAMA_ARG_DEVICE", help_heading = "Devices")]
     pub device: Option<String>,
     #[command(flatten)]
+    pub saved: SavedArgs,
+    #[command(flatten)]
     pub rope: RopeArgs,
 }
 
@@ -76,11 +81,12 @@ fn layer_count(text: &str) -> Result<usize, &'static str> {
 }
 
 impl CacheType {
-    fn precision(self) -> Precision {
+    fn of_engine(self) -> engine::CacheType {
         match self {
-            Self::F32 => Precision::F32,
-            Self::F16 => Precision::F16,
-            Self::Bf16 => Precision::BF16,
+            Self::F32 => engine::CacheType::F32,
+            Self::F16 => engine::CacheType::F16,
+            Self::Bf16 => engine::CacheType::BF16,
+            Self::Q8_0 => engine::CacheType::Q8_0,
         }
     }
 }
@@ -114,7 +120,7 @@ impl ModelArgs {
             .tokens_per_graph(self.ubatch_size.min(self.batch_size) as usize)
             .prompt_tokens_per_pass(self.batch_size as usize)
             .kv_cache(!self.no_kv_cache)
-            .cache_types(self.cache_type_k.map(CacheType::precision), self.cache_type_v.map(CacheType::precision))
+            .cache_types(self.cache_type_k.map(CacheType::of_engine), self.cache_type_v.map(CacheType::of_engine))
             .precise(self.precise)
             .gpu(self.device(), self.n_gpu_layers)
             .interrupt(signals::interrupt_flag());
@@ -124,7 +130,7 @@ impl ModelArgs {
         if let Some(path) = &self.model_draft {
             builder = builder.draft_model(path);
         }
-        Ok(builder)
+        Ok(self.saved.apply(builder))
     }
 
     fn threads(&self) -> usize {

@@ -110,7 +110,9 @@ fn run_one(args: &RunArgs, settings: SettingLayers) -> Result<()> {
         note!("{:>6.1}%  {:?}", 100.0 * continuation.probability, continuation.text);
     }
     note!("{}", explain::speed(&record));
-    // Unmapping and freeing is the system's job from here.
-    std::mem::forget(engine);
+    // Unless it has files to write, unmapping and freeing is the system's job from here.
+    if !args.setup.model.saved.is_any_written() {
+        std::mem::forget(engine);
+    }
     Ok(())
 }

@@ -11,18 +11,22 @@ use text::{TextStream, Tokenizer};
 
 use crate::beam::BeamSearch;
 use crate::choosing::Chooser;
+use crate::drafters::Experiences;
 use crate::logprobs::Logprobs;
 use crate::prefixes::PrefixTree;
+use crate::prompt_cache::{self, Fork, PromptCache};
 use crate::prompt_scoring::PromptScorer;
 use crate::sampling::Sampling;
 use crate::scoring::Scorer;
 use crate::sequence::{Limit, Sequence};
 use crate::strategy::{Pass, Strategy};
-use crate::{Completion, Error, Finish, Request, Timings, Variant};
+use crate::{Completion, Error, Finish, Request, Speculation, Timings, Variant};
 
 /// A prompt as a model takes it. Only sequences with the same adapters and source can share tokens.
 struct Prompt {
     adapters: Adapters,
+    /// `None` keeps it out of the prompt cache.
+    adapters_hash: Option<u64>,
     /// The encoder's input, if there is an encoder.
     source: Vec<Token>,
     /// The decoder's tokens before the output.
@@ -32,15 +36,29 @@ struct Prompt {
 impl Prompt {
     fn new(request: &Request, model: &Model) -> Self {
         let adapters = request.adapters.clone();
+        let adapters_hash = request.adapters_hash.filter(|_| !request.prompt_logprobs);
         match model.decoder_start() {
-            Some(start) => Self { adapters, source: request.prompt.clone(), history: vec![start] },
-            None => Self { adapters, source: Vec::new(), history: request.prompt.clone() },
+            Some(start) => Self { adapters, adapters_hash, source: request.prompt.clone(), history: vec![start] },
+            None => Self { adapters, adapters_hash, source: Vec::new(), history: request.prompt.clone() },
         }
     }
 
     fn suits(&self, start: &Node) -> bool {
         start.began_with(&self.adapters, &self.source)
     }
+
+    /// The sequence of `tokens` that starts with this prompt, if the prompt cache may have it.
+    fn for_cache<'a>(&'a self, tokens: &'a [Token]) -> Option<prompt_cache::Sequence<'a>> {
+        Some(prompt_cache::Sequence { adapters: self.adapters_hash?, source: &self.source, tokens })
+    }
+}
+
+/// What earlier requests have left that spares later ones work.
+#[derive(Default)]
+pub(crate) struct Reuse {
+    pub prefixes: PrefixTree,
+    pub prompt_cache: Option<PromptCache>,
+    pub experiences: Experiences,
 }
 
 pub(crate) struct Job {
@@ -52,6 +70,9 @@ pub(crate) struct Job {
     prompt_scorer: Option<PromptScorer>,
     /// The last token before the output.
     pub prompt_end: Node,
+    fork: Option<Fork>,
+    /// Whether it generates nothing, and has yet to compute its prompt for the prompt cache.
+    pub is_priming: bool,
     pub reserved_bytes: usize,
     /// The bytes of its text that have been given out.
     pub released: usize,
@@ -107,19 +128,26 @@ impl Job {
         id: usize,
         mut request: Request,
         Variant { model, tokenizer }: Variant,
-        session: &Session,
+        session: &mut Session,
         draft_session: Option<&Rc<RefCell<Session>>>,
-        prefixes: &mut PrefixTree,
+        Reuse { prefixes, prompt_cache, experiences }: &mut Reuse,
     ) -> Result<Self, Error> {
         let prompt = Prompt::new(&request, &model);
         request.context = request.context.min(model.position_limit().unwrap_or(usize::MAX));
         let prompt_scorer =
             request.prompt_logprobs.then(|| PromptScorer::new(prompt.history.clone(), Logprobs::new(&request)));
         let known = prefixes.longest_prefix(|start| prompt.suits(start) && prompt_scorer.is_none(), &prompt.history);
+        let mut has_source = known.is_some();
+        let mut known = known.unwrap_or_else(|| session.begin_on(&model, &prompt.adapters, &prompt.source));
+        let mut in_file = prompt_cache.as_mut().zip(prompt.for_cache(&prompt.history));
+        let fork = in_file.as_mut().and_then(|(cache, sequence)| cache.restore(session, sequence, &known));
+        let is_saved = in_file.is_some_and(|(cache, _)| !cache.is_read_only());
+        if let Some(fork) = fork.as_ref().filter(|fork| fork.node.depth() > known.depth()) {
+            known = fork.node.clone();
+            has_source = true;
+        }
         // The last token is computed again for its logits.
-        let cached_tokens =
-            known.as_ref().map_or(0, |known| prompt.source.len() + known.depth().min(prompt.history.len() - 1));
-        let known = known.unwrap_or_else(|| session.begin_on(&model, &prompt.adapters, &prompt.source));
+        let cached_tokens = usize::from(has_source) * prompt.source.len() + known.depth().min(prompt.history.len() - 1);
         let prompt_end = known.extend(&prompt.history[known.depth()..]);
 
         let tip = prompt_end.clone();
@@ -134,15 +162,21 @@ impl Job {
             let padding = tokenizer.padding().or(tokenizer.eos());
             Box::new(BeamSearch::new(sequence, tip, beams, padding, wants_distinct_texts))
         } else {
+            let takes_hints = request.constraint.is_some() && matches!(request.speculation, Speculation::Auto);
             let sequence = new_sequence(&mut request, &prompt.history, &tokenizer);
-            let drafter = request.speculation.into_drafter(&model, draft_session, &prompt.source)?;
-            Box::new(Sampling::new(sequence, tip, request.dola_layers, drafter, model.vocabulary_size()))
+            let experience = experiences.of(&prompt.adapters);
+            let drafter = request.speculation.into_drafter(&model, draft_session, &prompt.source, experience)?;
+            let mut sampling = Sampling::new(sequence, tip, request.dola_layers, drafter, model.vocabulary_size());
+            sampling.hint_tokenizer = (takes_hints && draft_session.is_none()).then(|| tokenizer.clone());
+            Box::new(sampling)
         };
         if prompt_scorer.is_none() {
             prefixes.insert(|start| prompt.suits(start), &prompt.history, &prompt_end);
         }
         Ok(Self {
             id,
+            is_priming: is_saved && strategy.is_done(),
+            fork,
             strategy,
             tokenizer,
             prompt,
@@ -157,7 +191,7 @@ impl Job {
     }
 
     pub fn is_running(&self) -> bool {
-        self.error.is_none() && (self.is_scoring_prompt() || !self.strategy.is_done())
+        self.error.is_none() && (self.is_priming || self.is_scoring_prompt() || !self.strategy.is_done())
     }
 
     pub fn is_scoring_prompt(&self) -> bool {
@@ -188,15 +222,20 @@ impl Job {
     }
 
     /// Ends it, and leaves its tokens for requests to come.
-    pub fn finish(mut self, prefixes: &mut PrefixTree) -> Completion {
+    pub fn finish(mut self, session: &Session, Reuse { prefixes, prompt_cache, .. }: &mut Reuse) -> Completion {
         let continuations = self.strategy.continuation_logprobs();
         let (mut outputs, tip) = self.strategy.finish();
         if self.prompt_scorer.is_none() {
-            let end = tip.unwrap_or(self.prompt_end);
+            let end = tip.unwrap_or(self.prompt_end.clone());
             let mut tokens = [&self.prompt.history[..], &outputs[0].tokens].concat();
             // After an error, the output may have a token or two that the tree lacks.
             tokens.truncate(end.depth());
             prefixes.insert(|start| self.prompt.suits(start), &tokens, &end);
+            if let Some((cache, sequence)) = prompt_cache.as_mut().zip(self.prompt.for_cache(&tokens))
+                && self.error.is_none()
+            {
+                cache.keep(session, &sequence, if cache.saves_output() { &end } else { &self.prompt_end }, self.fork);
+            }
         } else if self.error.is_some() {
             // A strategy with nothing to generate is done before the prompt has been scored.
             outputs[0].finish = Finish::Error;

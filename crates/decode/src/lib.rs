@@ -11,6 +11,7 @@ mod error;
 mod job;
 mod logprobs;
 mod prefixes;
+mod prompt_cache;
 mod prompt_scoring;
 mod request;
 mod sampling;
@@ -19,8 +20,9 @@ mod scoring;
 mod sequence;
 mod strategy;
 
-pub use drafters::{Draft, Drafter, Speculation, Verdict};
+pub use drafters::{Draft, Drafter, Speculation, Successors, Verdict};
 pub use error::Error;
 pub use logprobs::MAX_READS_PER_PASS;
+pub use prompt_cache::PromptCacheFile;
 pub use request::{Beams, Completion, Continuation, EarlyStopping, Finish, Output, Request, Scoring, Timings, Variant};
 pub use scheduler::{Event, Limits, Scheduler};

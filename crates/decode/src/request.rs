@@ -17,6 +17,8 @@ pub struct Request {
     pub prompt: Vec<Token>,
     /// The adapters to apply.
     pub adapters: Adapters,
+    /// A hash of those adapters and their scales, if it may use the scheduler's prompt cache.
+    pub adapters_hash: Option<u64>,
     /// How each token is chosen.
     pub sampling: sampler::Settings,
     /// What the whole output must match.
@@ -87,6 +89,7 @@ impl Request {
         Self {
             prompt,
             adapters: Adapters::default(),
+            adapters_hash: None,
             sampling,
             constraint: None,
             text: TextOptions::default(),

@@ -1,8 +1,11 @@
 //! Greedy or random decoding. Plain decoding is speculation with an empty draft.
 
-use graph::{Batch, Node, Ticket, Token};
+use std::sync::Arc;
 
-use crate::drafters::{Draft, Drafter, Verdict};
+use graph::{Batch, Node, Ticket, Token};
+use text::Tokenizer;
+
+use crate::drafters::{Draft, Drafter, MAX_OTHERS, Planned, Verdict};
 use crate::sequence::Sequence;
 use crate::strategy::{Pass, Strategy};
 use crate::{Error, Output};
@@ -15,6 +18,8 @@ pub(crate) struct Sampling {
     drafter: Option<Box<dyn Drafter>>,
     draft: Draft,
     vocabulary: usize,
+    /// For a drafter that takes hints from the constraint.
+    pub hint_tokenizer: Option<Arc<Tokenizer>>,
     /// The draft's nodes, the tip first.
     nodes: Vec<DraftNode>,
 }
@@ -33,13 +38,26 @@ impl Sampling {
         drafter: Option<Box<dyn Drafter>>,
         vocabulary: usize,
     ) -> Self {
-        Self { sequence, tip, dola_layers, drafter, vocabulary, draft: Draft::new(0, 0), nodes: Vec::new() }
+        Self {
+            sequence,
+            tip,
+            dola_layers,
+            drafter,
+            vocabulary,
+            hint_tokenizer: None,
+            draft: Draft::new(0, 0),
+            nodes: Vec::new(),
+        }
     }
 }
 
 impl Strategy for Sampling {
     fn extend(&mut self, batch: &mut Batch, others: usize) -> Result<(), Error> {
         self.draft = Draft::new(self.sequence.room() - 1, others);
+        if let Some(tokenizer) = self.hint_tokenizer.as_ref().filter(|_| others <= MAX_OTHERS) {
+            self.draft.hint = Planned::spelling(self.sequence.sampler.hint(), tokenizer);
+            self.draft.hint.tokens.retain(|&token| (token as usize) < self.vocabulary);
+        }
         if let Some(drafter) = &mut self.drafter {
             drafter.propose(self.sequence.sampler.history(), &mut self.draft)?;
         }

@@ -7,13 +7,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use graph::{Adapter, Batch, Session, Token};
+use graph::{Adapter, Adapters, Batch, Session, Token};
 use text::Tokenizer;
 
+use crate::drafters::SharedExperience;
 use crate::error::catching_panics;
-use crate::job::{self, Job};
-use crate::prefixes::PrefixTree;
-use crate::{Completion, Error, Finish, Output, Request, Timings, Variant};
+use crate::job::{self, Job, Reuse};
+use crate::prompt_cache::PromptCache;
+use crate::{Completion, Error, Finish, Output, PromptCacheFile, Request, Successors, Timings, Variant};
 
 /// What happened to the request with this id.
 #[derive(Debug)]
@@ -52,7 +53,9 @@ pub struct Scheduler {
     limits: Limits,
     waiting: VecDeque<(usize, Request)>,
     jobs: Vec<Job>,
-    prefixes: PrefixTree,
+    reuse: Reuse,
+    /// Holding it keeps it from being forgotten.
+    lasting_experience: Option<SharedExperience>,
 }
 
 impl Scheduler {
@@ -65,7 +68,8 @@ impl Scheduler {
             limits: Limits::default(),
             waiting: VecDeque::new(),
             jobs: Vec::new(),
-            prefixes: PrefixTree::default(),
+            reuse: Reuse::default(),
+            lasting_experience: None,
         }
     }
 
@@ -77,6 +81,31 @@ impl Scheduler {
     /// Gives speculation a smaller model with the same vocabulary.
     pub fn set_draft_model(&mut self, session: Session) {
         self.draft_session = Some(Rc::new(session.into()));
+    }
+
+    /// Has requests that give an [`adapters_hash`](Request::adapters_hash) use a file of computed prompts. The session
+    /// must be one that [can save](Session::can_save). `model_hash` must cover the weights and all their settings.
+    pub fn set_prompt_cache(&mut self, file: PromptCacheFile, model_hash: u64, note: impl Fn(&str) + 'static) {
+        assert!(self.session.can_save(), "the session cannot save sequences");
+        self.reuse.prompt_cache = Some(PromptCache::new(file, &self.session, model_hash, Box::new(note)));
+    }
+
+    /// Saves the latest finished sequence in the prompt cache, if that has been put off.
+    pub fn flush_prompt_cache(&mut self) {
+        if let Some(cache) = &mut self.reuse.prompt_cache {
+            cache.flush(&self.session);
+        }
+    }
+
+    /// Has requests with `adapters` guess from `table`, and add to it.
+    pub fn set_successors(&mut self, adapters: &Adapters, table: Successors) {
+        let experience = self.lasting_experience.insert(self.reuse.experiences.of(adapters));
+        experience.borrow_mut().successors = table;
+    }
+
+    /// Takes back that table, with what has been learned since.
+    pub fn take_successors(&mut self) -> Option<Successors> {
+        self.lasting_experience.take().map(|experience| std::mem::take(&mut experience.borrow_mut().successors))
     }
 
     /// The session that computes the requests.
@@ -101,18 +130,19 @@ impl Scheduler {
 
     /// The KV cache that one token takes, in the model and its draft model.
     pub fn bytes_per_token(&self) -> usize {
-        let bytes = |session: &Session| session.model().cache_bytes_per_token(session.precisions());
-        bytes(&self.session) + self.draft_session.as_ref().map_or(0, |draft| bytes(&draft.borrow()))
+        self.session.bytes_per_token() + self.draft_session.as_ref().map_or(0, |draft| draft.borrow().bytes_per_token())
     }
 
     /// Lets go of finished sequences, least recently used first, until they hold at most `tokens` tokens of cache.
     pub fn trim_recent(&mut self, tokens: usize) {
-        self.prefixes.keep_tokens(tokens);
+        self.reuse.prefixes.keep_tokens(tokens);
     }
 
     /// Lets go of the finished sequences that were computed with `adapter`.
     pub fn forget(&mut self, adapter: &Arc<Adapter>) {
-        self.prefixes.forget(|start| start.uses(adapter));
+        self.reuse.prefixes.forget(|start| start.uses(adapter));
+        self.reuse.experiences.forget(adapter);
+        self.flush_prompt_cache();
     }
 
     /// Adds a request to the passes to come. Its result is the same whatever else is running.
@@ -142,9 +172,9 @@ impl Scheduler {
         let variant = self.variant_for(&request);
         let draft_session = self.draft_session.as_ref();
         let job =
-            catching_panics(|| Job::start(id, request, variant, &self.session, draft_session, &mut self.prefixes))?;
+            catching_panics(|| Job::start(id, request, variant, &mut self.session, draft_session, &mut self.reuse))?;
         self.jobs.push(job);
-        self.prefixes.keep_tokens(self.spare_memory() / self.bytes_per_token());
+        self.reuse.prefixes.keep_tokens(self.spare_memory() / self.bytes_per_token());
         Ok(())
     }
 
@@ -207,7 +237,8 @@ impl Scheduler {
             if job.is_at_first_token() && self.session.keeps_cache() {
                 let prefill = batch.prefill(&job.prompt_end, budget);
                 budget = budget.saturating_sub(prefill.tokens);
-                if !prefill.is_whole {
+                if !prefill.is_whole || job.is_priming {
+                    job.is_priming &= !prefill.is_whole;
                     job.prefilled += prefill.tokens;
                     prefilling.push(job);
                     continue;
@@ -276,8 +307,8 @@ impl Scheduler {
     fn retire(&mut self, job: Job, events: &mut Vec<Event>) {
         let id = job.id;
         let released = job.released;
-        let completion = job.finish(&mut self.prefixes);
-        self.prefixes.keep_sequences(self.limits.kept_sequences.saturating_add(self.jobs.len()));
+        let completion = job.finish(&self.session, &mut self.reuse);
+        self.reuse.prefixes.keep_sequences(self.limits.kept_sequences.saturating_add(self.jobs.len()));
         let rest = &completion.outputs[0].text[released..];
         if !rest.is_empty() {
             events.push(Event::Text(id, rest.into()));

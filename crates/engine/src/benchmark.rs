@@ -115,9 +115,12 @@ impl Workload {
             if has_adapters {
                 time(session, &tips[..1])?;
             }
-            for &token in tokens.iter().cycle().take(self.passes as usize) {
+            for (pass, &token) in (0..self.passes as usize).zip(tokens.iter().cycle()) {
                 let mut next_tips = tips.clone();
-                for series in &mut all {
+                // The pass that follows the reading loop is slower, so each series takes its turn there.
+                let first = pass % all.len();
+                let (later, sooner) = all.split_at_mut(first);
+                for series in sooner.iter_mut().chain(later) {
                     let side = usize::from(series.has_adapters);
                     let nodes = std::iter::successors(Some(tips[side].child(token)), |node| Some(node.child(token)));
                     let chain: Vec<_> = nodes.take(series.width).collect();

@@ -5,15 +5,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use decode::Limits;
+use decode::{Limits, PromptCacheFile};
 use gguf::Gguf;
-use graph::{Model, Options, Precision};
+use graph::{CacheType, Model, Options};
 use hub::Access;
 use serde_json::{Map, Value, json};
 
 use crate::adapters::AdapterStore;
 use crate::hash::hash;
 use crate::loaded::Loaded;
+use crate::saved::SavedWork;
 use crate::startup::{Compute, EngineThread, Models, Started};
 use crate::variant::{Variant, metadata_with};
 use crate::{Adapter, AdapterChoice, DeviceChoice, Engine, Error, ModelFile, SettingLayers, memory, sources};
@@ -35,6 +36,7 @@ pub struct Builder {
     adapter_memory: Option<usize>,
     draft_model: Option<PathBuf>,
     records_hashes: bool,
+    saved: SavedWork,
     compute: Compute,
 }
 
@@ -60,7 +62,8 @@ impl Builder {
             rows_per_graph: Options::default().rows_per_graph,
             keep_cache: true,
             is_precise: false,
-            precisions: [None; 2],
+            cache_types: [None; 2],
+            keep_windows: false,
             device: DeviceChoice::default(),
             gpu_layers: usize::MAX,
             limits,
@@ -75,6 +78,7 @@ impl Builder {
             adapter_memory: None,
             draft_model: None,
             records_hashes: false,
+            saved: SavedWork::default(),
             compute,
         }
     }
@@ -121,6 +125,21 @@ impl Builder {
         self
     }
 
+    /// Goes on from the prompts that a file holds, and saves new ones in it. A file that does not suit is not used, with
+    /// a note. The first row's prompt is saved before its record comes, and the last's when the engine is dropped.
+    pub fn prompt_cache(mut self, file: PromptCacheFile) -> Self {
+        self.saved.prompt_cache = Some(file);
+        self.compute.keep_windows = true;
+        self
+    }
+
+    /// Has rows with the default adapters guess tokens from what earlier runs have left in a file. Unless that
+    /// `is_read_only`, it is rewritten when the engine is dropped.
+    pub fn guess_table(mut self, path: impl AsRef<Path>, is_read_only: bool) -> Self {
+        self.saved.guess_table = Some((path.as_ref().into(), is_read_only));
+        self
+    }
+
     /// The threads to compute with; by default, and at most, one for each usable core.
     pub fn threads(mut self, count: usize) -> Self {
         self.compute.threads = count.clamp(1, memory::cores());
@@ -158,8 +177,8 @@ impl Builder {
     }
 
     /// The types of cached keys and values. `None` is F32 for an F32 file or a folder, and F16 otherwise.
-    pub fn cache_types(mut self, keys: Option<Precision>, values: Option<Precision>) -> Self {
-        self.compute.precisions = [keys, values];
+    pub fn cache_types(mut self, keys: Option<CacheType>, values: Option<CacheType>) -> Self {
+        self.compute.cache_types = [keys, values];
         self
     }
 
@@ -211,7 +230,7 @@ impl Builder {
         compute.limits.memory = compute.limits.memory.min(memory::available(file.gguf.size()));
         if file.is_from_folder {
             // As transformers runs it in float32.
-            compute.precisions = compute.precisions.map(|chosen| chosen.or(Some(Precision::F32)));
+            compute.cache_types = compute.cache_types.map(|chosen| chosen.or(Some(CacheType::F32)));
         }
         let threads = compute.threads;
         let models = Models { main: base.model.clone(), draft, tokenizer: base.tokenizer.clone() };
@@ -233,11 +252,13 @@ impl Builder {
             default_adapters: defaults.into_iter().map(choice).collect(),
             description,
             records_hashes: self.records_hashes,
+            has_prompt_cache: self.saved.prompt_cache.is_some(),
             memory: started.memory,
             bytes_per_token: started.bytes_per_token,
             load_time: Duration::ZERO,
         };
         let default_variant = loaded.choose(None)?.variant;
+        self.saved.open(&loaded, started.can_save, threads, &commands)?;
         loaded.load_time = file.opened_at.elapsed();
         let engine = Engine::new(loaded, default_variant, commands, handle);
         for (name, path) in &self.named_adapters {
@@ -249,7 +270,7 @@ impl Builder {
 
 /// What a record's settings say of the model.
 fn describe(file: &ModelFile, started: &Started) -> Map<String, Value> {
-    let [keys, values] = started.precisions.map(|precision| format!("{precision:?}").to_lowercase());
+    let [keys, values] = started.cache_types.map(|precision| format!("{precision:?}").to_lowercase());
     let entries = [
         ("model", json!(file.name)),
         ("override_kv", json!(file.overrides)),

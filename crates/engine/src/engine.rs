@@ -113,14 +113,14 @@ impl Engine {
         mut read: impl FnMut(Token, &[f32]) -> T + Send + 'static,
     ) -> Result<Vec<T>, Error> {
         let loaded = &self.shared.loaded;
-        let Chosen { variant, adapters, .. } = loaded.choose(adapters)?;
+        let Chosen { variant, adapters, hash: adapters_hash, .. } = loaded.choose(adapters)?;
         let (sender, results) = mpsc::channel();
         let observe = Box::new(move |token, logits: &[f32]| _ = sender.send(read(token, logits)));
         let mut record = self.blank_record();
         record.prompt_tokens = prompt.into();
         let work = Work::Score { tokens: tokens.into(), observe };
         let bytes = (prompt.len() + tokens.len()) * loaded.bytes_per_token + 3 * variant.model.snapshot_bytes();
-        self.finish(Prepared { record, variant, adapters, work, context: usize::MAX, bytes })?;
+        self.finish(Prepared { record, variant, adapters, adapters_hash, work, context: usize::MAX, bytes })?;
         Ok(results.try_iter().collect())
     }
 

@@ -23,6 +23,7 @@ pub(crate) struct Loaded {
     /// What a record's settings say of the model.
     pub description: Map<String, Value>,
     pub records_hashes: bool,
+    pub has_prompt_cache: bool,
     /// Bytes that the KV cache and the logits may take.
     pub memory: usize,
     pub bytes_per_token: usize,
@@ -33,8 +34,18 @@ pub(crate) struct Loaded {
 pub(crate) struct Chosen {
     pub variant: Arc<Variant>,
     pub adapters: Adapters,
+    /// Of their contents and scales, if there is a prompt cache.
+    pub hash: Option<u64>,
     /// What its record says of them.
     pub description: Value,
+}
+
+pub(crate) fn hash_of_adapters<'a>(scaled: impl Iterator<Item = (&'a Adapter, f32)>) -> Result<u64, Error> {
+    let mut all = Vec::new();
+    for (adapter, scale) in scaled {
+        all.extend(adapter.hash()?.bytes().chain(scale.to_le_bytes()));
+    }
+    Ok(xxhash_rust::xxh3::xxh3_64(&all))
 }
 
 impl Loaded {
@@ -55,7 +66,9 @@ impl Loaded {
             bound.push(adapter.bind(&variant.model, choice.scale, &*self.access.observer)?);
             descriptions.push(self.describe(adapter, choice.scale)?);
         }
-        Ok(Chosen { variant, adapters: bound.into_iter().collect(), description: descriptions.into() })
+        let scaled = adapters.iter().zip(choices.iter().map(|choice| choice.scale));
+        let hash = if self.has_prompt_cache { Some(hash_of_adapters(scaled)?) } else { None };
+        Ok(Chosen { variant, hash, adapters: bound.into_iter().collect(), description: descriptions.into() })
     }
 
     fn describe(&self, adapter: &Adapter, scale: f32) -> Result<Value, Error> {

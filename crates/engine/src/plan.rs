@@ -43,6 +43,7 @@ pub struct Prepared {
     pub(crate) record: Record,
     pub(crate) variant: Arc<Variant>,
     pub(crate) adapters: Adapters,
+    pub(crate) adapters_hash: Option<u64>,
     pub(crate) work: Work,
     pub(crate) context: usize,
     /// The most memory that it can come to hold.
@@ -75,6 +76,7 @@ impl Prepared {
         let Variant { model, tokenizer, .. } = &*self.variant;
         request.variant = Some(decode::Variant { model: model.clone(), tokenizer: tokenizer.clone() });
         request.adapters = self.adapters;
+        request.adapters_hash = self.adapters_hash;
         request.context = self.context;
         request.reserved_bytes = self.bytes;
         match self.work {

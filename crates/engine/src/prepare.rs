@@ -34,7 +34,7 @@ impl Loaded {
         if settings.seed < 0 {
             settings.seed = row.fallback_seed.unwrap_or_else(rand::random).into();
         }
-        let Chosen { variant, adapters, description } = self.choose(row.adapters.as_deref())?;
+        let Chosen { variant, adapters, hash: adapters_hash, description } = self.choose(row.adapters.as_deref())?;
         if settings.prompt_logprobs && variant.model.has_encoder() {
             return Err(Error::setting("{prompt_logprobs} needs a decoder-only model, and this one has an encoder"));
         }
@@ -77,7 +77,15 @@ impl Loaded {
             generation.constraint = Some(variant.constraint(grammar, generation.text.strip_space)?);
         }
         record.prompt_tokens = prompt;
-        Ok(Prepared { record, variant, adapters, work: Work::Generate(generation.into()), context, bytes })
+        Ok(Prepared {
+            record,
+            variant,
+            adapters,
+            adapters_hash,
+            work: Work::Generate(generation.into()),
+            context,
+            bytes,
+        })
     }
 
     fn room(&self, model: &Model, prompt: usize, generation: &Generation) -> Result<Room, Error> {

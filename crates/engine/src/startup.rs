@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use decode::{Limits, Scheduler};
-use graph::{Isa, Model, Options, Pool, Precision, Session};
+use graph::{CacheType, Isa, Model, Options, Pool, Session};
 use hub::Observer;
 use text::Tokenizer;
 
@@ -23,7 +23,8 @@ pub(crate) struct Compute {
     pub rows_per_graph: usize,
     pub keep_cache: bool,
     pub is_precise: bool,
-    pub precisions: [Option<Precision>; 2],
+    pub cache_types: [Option<CacheType>; 2],
+    pub keep_windows: bool,
     pub device: DeviceChoice,
     pub gpu_layers: usize,
     pub limits: Limits,
@@ -33,7 +34,8 @@ pub(crate) struct Compute {
 /// What the engine's thread knows once it has.
 pub(crate) struct Started {
     pub is_precise: bool,
-    pub precisions: [Precision; 2],
+    pub cache_types: [CacheType; 2],
+    pub can_save: bool,
     pub device: String,
     pub gpu_layers: usize,
     pub memory: usize,
@@ -79,7 +81,8 @@ impl Compute {
             let mut options = Options::default();
             options.rows_per_graph = self.rows_per_graph;
             options.keep_cache = self.keep_cache;
-            options.precisions = self.precisions;
+            options.cache_types = self.cache_types;
+            options.keep_windows = self.keep_windows;
             options.offload = placement.place(&model, whose, &*observer);
             options.interrupt = self.interrupt.clone();
             Session::new(model, pool.clone(), options)
@@ -99,7 +102,8 @@ impl Compute {
         }
         let started = Started {
             is_precise: self.is_precise,
-            precisions: scheduler.session().precisions(),
+            cache_types: scheduler.session().cache_types(),
+            can_save: scheduler.session().can_save(),
             device: offload.map_or("none".into(), |offload| offload.device.name()),
             gpu_layers: offload.map_or(0, |offload| offload.layers),
             memory: self.limits.memory,

@@ -20,6 +20,8 @@ pub(crate) enum Command {
     Start(Vec<Submission>),
     Cancel(usize),
     Run(Box<Errand>),
+    /// What to do before the thread ends.
+    AtStop(Box<Errand>),
     Stop,
 }
 
@@ -86,6 +88,7 @@ impl Worker {
 
     /// Runs until it is told to stop.
     pub fn run(mut self, commands: &Receiver<Command>) {
+        let mut at_stop = Vec::new();
         loop {
             let is_idle = self.scheduler.running() == 0;
             let next = if is_idle { commands.recv().map_err(TryRecvError::from) } else { commands.try_recv() };
@@ -97,9 +100,13 @@ impl Worker {
                 }
                 Ok(Command::Cancel(id)) => self.cancel(id),
                 Ok(Command::Run(errand)) => errand(&mut self.scheduler, &self.pool),
-                Ok(Command::Stop) | Err(TryRecvError::Disconnected) => return,
+                Ok(Command::AtStop(errand)) => at_stop.push(errand),
+                Ok(Command::Stop) | Err(TryRecvError::Disconnected) => break,
                 Err(TryRecvError::Empty) => self.step(),
             }
+        }
+        for errand in at_stop {
+            errand(&mut self.scheduler, &self.pool);
         }
     }
 

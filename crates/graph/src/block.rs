@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use kernels::{Precision, Snapshots};
+use kernels::{CacheType, Snapshots};
 
 use crate::layers::{
     CrossAttention, DeltaNet, Experts, Heads, KvCache, Mlp, Norm, PerLayerGate, SelfAttention, ShortConvolution,
@@ -81,12 +81,12 @@ pub(crate) struct BlockState {
     /// Blocks may share this.
     pub own: Option<Rc<KvCache>>,
     pub source: Option<KvCache>,
-    snapshots: [RefCell<Snapshots>; 2],
+    pub snapshots: [RefCell<Snapshots>; 2],
 }
 
 impl BlockState {
-    pub fn new(shape: &StateShape, precisions: [Precision; 2]) -> Self {
-        let cache = |heads| KvCache::new(heads, precisions);
+    pub fn new(shape: &StateShape, types: [CacheType; 2]) -> Self {
+        let cache = |heads| KvCache::new(heads, types);
         Self { own: shape.own.map(cache).map(Rc::new), source: shape.source.map(cache), snapshots: Default::default() }
     }
 

@@ -27,7 +27,7 @@ pub use adapter::{Adapter, AdapterFile, Adapters, Merged, MergedTensor};
 pub use batch::{Batch, Prefill, Ticket};
 pub use error::Error;
 pub use families::{Checkpoint, ConfigJson, Family, Side, Treatment};
-pub use kernels::{Isa, Pool, Precision};
+pub use kernels::{CacheType, Isa, Pool, Precision};
 pub use model::Model;
 pub use node::Node;
 pub use outputs::Outputs;

@@ -3,7 +3,7 @@
 use ggml::Device;
 use gguf::names::{OMITTED_PARTS, block_of};
 use gguf::{Gguf, Tensor, TensorType};
-use kernels::Precision;
+use kernels::{CacheType, Precision};
 use rustc_hash::FxHashMap;
 
 use crate::block::Block;
@@ -176,8 +176,19 @@ impl Model {
 
     /// The cache that one token takes, in the prompt or the output, with its share of the snapshots along a sequence.
     pub fn cache_bytes_per_token(&self, precisions: [Precision; 2]) -> usize {
-        let keys_and_values = self.cached_values() * (precisions[0].bytes() + precisions[1].bytes());
-        keys_and_values + self.snapshot_bytes().div_ceil(self.snapshot_interval())
+        self.bytes_per_token(precisions.map(CacheType::from))
+    }
+
+    pub(crate) fn bytes_per_token(&self, [keys, values]: [CacheType; 2]) -> usize {
+        let heads = self.network.decoder.blocks.iter().filter_map(|block| block.state_shape().own);
+        let cached: usize =
+            heads.map(|heads| heads.keys * (keys.head_bytes(heads.size) + values.head_bytes(heads.size))).sum();
+        cached + self.snapshot_bytes().div_ceil(self.snapshot_interval())
+    }
+
+    /// Whether every token of a sequence this long is rotated with LongRoPE's long factors.
+    pub fn has_long_rotation(&self, tokens: usize) -> bool {
+        self.network.short_context.is_some_and(|most| tokens > most)
     }
 
     /// The number of keys that one token has in all layers, which is also that of its values.

@@ -1,6 +1,6 @@
 //! What a family builds: a decoder with its output head, and perhaps an encoder.
 
-use kernels::Precision;
+use kernels::CacheType;
 
 use crate::Token;
 use crate::block::{Block, BlockState, FeedForward};
@@ -41,7 +41,7 @@ pub(crate) struct Network {
 /// What a network's layers keep between passes.
 pub(crate) struct State {
     encoder: Vec<BlockState>,
-    decoder: Vec<BlockState>,
+    pub decoder: Vec<BlockState>,
 }
 
 impl State {
@@ -76,10 +76,10 @@ impl Network {
         parts.into_iter().find(|(is_found, _)| *is_found).map(|(_, part)| part)
     }
 
-    pub fn new_state(&self, precisions: [Precision; 2]) -> State {
+    pub fn new_state(&self, types: [CacheType; 2]) -> State {
         State {
-            encoder: self.encoder.as_ref().map_or(Vec::new(), |encoder| encoder.stack.passing_state(precisions)),
-            decoder: self.decoder.lasting_state(precisions),
+            encoder: self.encoder.as_ref().map_or(Vec::new(), |encoder| encoder.stack.passing_state(types)),
+            decoder: self.decoder.lasting_state(types),
         }
     }
 

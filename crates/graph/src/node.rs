@@ -41,7 +41,7 @@ impl Drop for Root {
 pub(crate) struct Link {
     pub root: Rc<Root>,
     parent: Option<Node>,
-    depth: usize,
+    pub depth: usize,
     pub token: Token,
     pub slot: u32,
     /// Held only while the token is in sight of some sequence's end.
@@ -214,6 +214,20 @@ impl Node {
             node = node.link.short_parent.as_ref().or(node.parent()).expect("only the start has no parent");
         }
         node.clone()
+    }
+
+    /// The node at `depth` that this one is computed from. Unlike [`Self::truncated`], it keeps LongRoPE's long factors.
+    #[must_use]
+    pub fn ancestor(&self, depth: usize) -> Self {
+        std::iter::successors(Some(self), |node| node.parent())
+            .find(|node| node.depth() <= depth)
+            .unwrap_or(self)
+            .clone()
+    }
+
+    /// Whether it is rotated as a sequence that ends here is. An [ancestor](Self::ancestor) may not be.
+    pub fn has_own_rotation(&self) -> bool {
+        self.link.is_long == self.link.root.storage.short_context.is_some_and(|most| self.depth() > most)
     }
 
     /// Whether this sequence began with these adapters and this encoder input.

@@ -32,7 +32,7 @@ impl Recurrence {
             // Beside the batch and the next row, an owner is a caller's handle or another child.
             let has_other_owners = Rc::strong_count(&node.link) > reads.len() + usize::from(is_continued);
             let is_lasting = node.depth().is_multiple_of(self.interval);
-            let to = (has_other_owners || is_lasting).then(|| self.slot_for(&node.link, is_lasting));
+            let to = (has_other_owners || is_lasting).then(|| self.slot_for(&node.link));
             if to.is_some() || !is_continued {
                 let parent = rows[first].node.history().nth(1);
                 let from = parent.map(|parent| parent.link.snapshot_slot.get().expect("the parent has a snapshot"));
@@ -43,7 +43,9 @@ impl Recurrence {
         runs
     }
 
-    fn slot_for(&mut self, link: &Rc<Link>, is_lasting: bool) -> u32 {
+    /// The slot that a snapshot after `link` is about to be written in.
+    pub fn slot_for(&mut self, link: &Rc<Link>) -> u32 {
+        let is_lasting = link.depth.is_multiple_of(self.interval);
         // The pass may fail while it writes there.
         link.has_snapshot.set(false);
         if let Some(slot) = link.snapshot_slot.get() {

@@ -1,11 +1,13 @@
 //! The mutable half of a model, and the one forward pass.
 
+mod saving;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use ggml::Executor;
-use kernels::{Pool, Precision};
+use kernels::{CacheType, Pool, Precision};
 
 use crate::batch::Row;
 use crate::lowering::{decoder_rows, encoder_rows};
@@ -21,7 +23,7 @@ use crate::{Adapters, Batch, Error, Model, Node, Offload, Outputs, Token};
 /// Speculation changes a pass's width all the time, so a device keeps a plan for each width up to this.
 const NARROW_ROWS: usize = 16;
 
-/// How a session computes. Only the precisions and the device can change a result.
+/// How a session computes. Only the cache's types and the device can change a result.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
@@ -31,6 +33,10 @@ pub struct Options {
     pub keep_cache: bool,
     /// Of keys and of values; by default, the model's own.
     pub precisions: [Option<Precision>; 2],
+    /// The same with more choices. Where both are given, this one counts.
+    pub cache_types: [Option<CacheType>; 2],
+    /// Whether layers with a sliding window keep the tokens that it has left behind, as saving a sequence needs.
+    pub keep_windows: bool,
     /// The layers that run on a GPU. A model with a [`Model::cpu_only_part`] refuses any.
     pub offload: Option<Offload>,
     /// While this is set, passes end early with [`Error::Interrupted`].
@@ -39,7 +45,15 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rows_per_graph: 512, keep_cache: true, precisions: [None; 2], offload: None, interrupt: Arc::default() }
+        Self {
+            rows_per_graph: 512,
+            keep_cache: true,
+            precisions: [None; 2],
+            cache_types: [None; 2],
+            keep_windows: false,
+            offload: None,
+            interrupt: Arc::default(),
+        }
     }
 }
 
@@ -47,7 +61,7 @@ impl Default for Options {
 pub struct Session {
     model: Arc<Model>,
     options: Options,
-    precisions: [Precision; 2],
+    cache_types: [CacheType; 2],
     pool: Rc<Pool>,
     storage: Rc<Storage>,
     state: State,
@@ -74,6 +88,10 @@ impl Session {
             return Err(Error::Config(format!("this model has {part}, which only the CPU computes")));
         }
         let precisions = options.precisions.map(|chosen| chosen.unwrap_or_else(|| model.default_precision()));
+        let cache_types = [0, 1].map(|side| options.cache_types[side].unwrap_or(precisions[side].into()));
+        if options.offload.is_some() && cache_types.contains(&CacheType::Q8_0) {
+            return Err(Error::Config("only the CPU has a Q8_0 cache; choose another type, or the device none".into()));
+        }
         let windows = model.network.decoder.windows();
         let widest_window = windows.iter().copied().flatten().max();
         let mut device = options.offload.map(|offload| DeviceState::new(offload, model.layer_count()));
@@ -84,16 +102,16 @@ impl Session {
         let is_recurrent = model.snapshot_bytes() > 0;
         let short_context = model.network.short_context;
         Ok(Self {
-            state: model.network.new_state(precisions),
+            state: model.network.new_state(cache_types),
             executor: Executor::new(options.offload.map(|offload| offload.device))?,
             storage: Rc::new(Storage { window: widest_window, is_recurrent, short_context, ..Storage::default() }),
             recurrence: is_recurrent.then(|| Recurrence::new(model.snapshot_interval())),
-            window: widest_window.map(Window::new),
+            window: widest_window.map(|size| Window::new(if options.keep_windows { usize::MAX } else { size })),
             spare_logits: SpareLogits::default(),
             rows_computed: 0,
             model,
             options,
-            precisions,
+            cache_types,
             pool,
             windows,
             device,
@@ -115,9 +133,28 @@ impl Session {
         self.options.keep_cache
     }
 
-    /// Of keys and of values.
+    /// Of keys and of values. Q8_0 counts as F16; see [`Self::cache_types`].
     pub fn precisions(&self) -> [Precision; 2] {
-        self.precisions
+        self.cache_types.map(|kind| match kind {
+            CacheType::F32 => Precision::F32,
+            CacheType::BF16 => Precision::BF16,
+            _ => Precision::F16,
+        })
+    }
+
+    /// Of keys and of values.
+    pub fn cache_types(&self) -> [CacheType; 2] {
+        self.cache_types
+    }
+
+    /// The cache that one token takes, with its share of the snapshots along a sequence.
+    pub fn bytes_per_token(&self) -> usize {
+        self.model.bytes_per_token(self.cache_types)
+    }
+
+    /// Whether its pool is [precise](Pool::precise).
+    pub fn is_precise(&self) -> bool {
+        self.pool.is_precise()
     }
 
     /// Tokens computed so far, the encoder's included.

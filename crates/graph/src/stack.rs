@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use kernels::Precision;
+use kernels::CacheType;
 
 use crate::block::{Block, BlockState};
 use crate::layers::{Embedding, Norm, PerLayerEmbedding, Positions, SelfAttention};
@@ -32,10 +32,10 @@ impl Stack {
     }
 
     /// A decoder's state: caches for each block.
-    pub fn lasting_state(&self, precisions: [Precision; 2]) -> Vec<BlockState> {
+    pub fn lasting_state(&self, types: [CacheType; 2]) -> Vec<BlockState> {
         let mut states: Vec<BlockState> = Vec::new();
         for block in &self.blocks {
-            let mut state = BlockState::new(&block.state_shape(), precisions);
+            let mut state = BlockState::new(&block.state_shape(), types);
             if let Some(lender) = block.attention().and_then(SelfAttention::lender) {
                 state.own = states[lender].own.clone();
             }
@@ -45,8 +45,8 @@ impl Stack {
     }
 
     /// An encoder's state. It needs keys and values for one block at a time, so blocks take turns at a cache.
-    pub fn passing_state(&self, precisions: [Precision; 2]) -> Vec<BlockState> {
-        let mut states = self.lasting_state(precisions);
+    pub fn passing_state(&self, types: [CacheType; 2]) -> Vec<BlockState> {
+        let mut states = self.lasting_state(types);
         for index in 1..states.len() {
             if self.blocks[index].state_shape() == self.blocks[index - 1].state_shape() {
                 states[index].own = states[index - 1].own.clone();

@@ -64,7 +64,10 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
 
 impl Client {
     pub fn new(id: &RepoId, token: Option<String>) -> Self {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the other provider takes minutes to build")]
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but the other provider takes minutes to build"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());

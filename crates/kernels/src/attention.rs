@@ -9,7 +9,7 @@ use crate::aligned::Aligned;
 use crate::elementwise::{exp, largest, sum};
 use crate::floats::dots::{TILE_ROWS, dots, interleave, padded_inputs, tile_inputs, with_tile};
 use crate::floats::weighted::{Terms, add_weighted_rows};
-use crate::kv::with_table;
+use crate::kv::{ByteBlock, Table};
 use crate::lanes::{Element, Lanes, with_lanes};
 use crate::rows::SharedRows;
 use crate::{KvStore, Pool, Rows};
@@ -76,6 +76,54 @@ struct Scratch {
     queries: Aligned,
     scores: Aligned,
     sums: Aligned,
+    decoded: Aligned,
+}
+
+/// The rows of a Q8_0 table that are widened at a time. They stay in the L1 cache.
+const PIECE: usize = 16;
+const PIECE_SLOTS: [u32; PIECE] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+
+/// Evaluates `$body` for each piece of a table's `$slots`, with its `$terms` and the number of slots before it.
+macro_rules! for_pieces {
+    ($lanes:ident, $table:expr, $slots:expr, $width:ident, $decoded:expr, |$first:ident, $terms:ident| $body:expr) => {
+        match $table {
+            Table::F32(cells) => for_pieces!(@whole cells, $slots, $width, $first, $terms, $body),
+            Table::F16(cells) => for_pieces!(@whole cells, $slots, $width, $first, $terms, $body),
+            Table::BF16(cells) => for_pieces!(@whole cells, $slots, $width, $first, $terms, $body),
+            Table::Q8_0(blocks) => {
+                for (index, slots) in $slots.chunks(PIECE).enumerate() {
+                    let $first = index * PIECE;
+                    let $terms = widen($lanes, blocks, slots, $width, $decoded);
+                    $body;
+                }
+            }
+        }
+    };
+    (@whole $cells:ident, $slots:expr, $width:ident, $first:ident, $terms:ident, $body:expr) => {{
+        let $first = 0;
+        let $terms = Terms { table: $cells.as_flattened(), width: $width, stride: $width, slots: $slots };
+        $body;
+    }};
+}
+
+/// Attention then computes what it would with an F32 cache that held the rounded values.
+#[inline(always)]
+fn widen<'a, L: Lanes>(
+    lanes: L,
+    blocks: &[ByteBlock],
+    slots: &[u32],
+    width: usize,
+    decoded: &'a mut Aligned,
+) -> Terms<'a, f32> {
+    let length = width.div_ceil(32);
+    let rows = decoded.take::<[f32; 32]>(slots.len() * length);
+    for (&slot, row) in slots.iter().zip(rows.chunks_exact_mut(length)) {
+        for (block, out) in blocks[slot as usize * length..][..length].iter().zip(row) {
+            lanes.prefetch(std::ptr::from_ref(block).wrapping_add(3 * PIECE * length).cast());
+            block.decode(out);
+        }
+    }
+    Terms { table: rows.as_flattened(), width, stride: 32 * length, slots: &PIECE_SLOTS[..slots.len()] }
 }
 
 thread_local! {
@@ -130,9 +178,8 @@ impl Attention<'_> {
         interleave::<L>(tile.iter().map(of_query), queries);
         let stride = longest.next_multiple_of(16);
         let scores = scratch.scores.take(inputs * stride);
-        with_table!(&self.store.keys[kv_head], |keys| {
-            let keys = Terms { table: keys.as_flattened(), width, slots };
-            with_tile!(lanes: L, tile.len(), V => score::<_, _, V>(lanes, keys, queries, scores))
+        for_pieces!(lanes, &self.store.keys[kv_head], slots, width, &mut scratch.decoded, |first, keys| {
+            with_tile!(lanes: L, tile.len(), V => score::<_, _, V>(lanes, keys, queries, &mut scores[first..], stride))
         });
 
         let mut totals = [0.0; 16];
@@ -153,20 +200,23 @@ impl Attention<'_> {
 
         let sums = scratch.sums.take(tile.len() * width);
         sums.fill(0.0);
-        with_table!(&self.store.values[kv_head], |values| {
-            let terms = |slots| Terms { table: values.as_flattened(), width, slots };
-            add_weighted_rows(lanes, terms(&slots[..shortest]), scores, stride, sums);
-            for (t, query) in tile.iter().enumerate().filter(|(_, query)| query.view.length > shortest) {
-                let rest = terms(&slots[shortest..query.view.length]);
-                add_weighted_rows(
-                    lanes,
-                    rest,
-                    &scores[t * stride + shortest..],
-                    stride,
-                    &mut sums[t * width..][..width],
-                );
-            }
+        let values = &self.store.values[kv_head];
+        for_pieces!(lanes, values, &slots[..shortest], width, &mut scratch.decoded, |first, terms| {
+            add_weighted_rows(lanes, terms, &scores[first..], stride, sums)
         });
+        for (t, query) in tile.iter().enumerate().filter(|(_, query)| query.view.length > shortest) {
+            let weights = &scores[t * stride + shortest..];
+            for_pieces!(
+                lanes,
+                values,
+                &slots[shortest..query.view.length],
+                width,
+                &mut scratch.decoded,
+                |first, terms| {
+                    add_weighted_rows(lanes, terms, &weights[first..], stride, &mut sums[t * width..][..width])
+                }
+            );
+        }
         for (t, query) in tile.iter().enumerate() {
             // SAFETY: each pair of a row and a head is in exactly one tile, and owns these cells.
             let cells = unsafe { out.cells(query.row, (first_head + query.head) * size, size) };
@@ -178,9 +228,15 @@ impl Attention<'_> {
 }
 
 /// Writes a row of `scores` for each of the interleaved queries.
-fn score<L: Lanes, E: Element, const V: usize>(lanes: L, keys: Terms<E>, queries: &[[f32; 8]], scores: &mut [f32]) {
+fn score<L: Lanes, E: Element, const V: usize>(
+    lanes: L,
+    keys: Terms<E>,
+    queries: &[[f32; 8]],
+    scores: &mut [f32],
+    stride: usize,
+) {
     let scores = scores.as_chunks_mut::<TILE_ROWS>().0;
-    let stride = scores.len() / (V * L::COUNT / 8);
+    let stride = stride / TILE_ROWS;
     let (whole, tail) = keys.slots.as_chunks::<TILE_ROWS>();
     // The last tile repeats its last key.
     let last = tail.last().map(|last| std::array::from_fn(|r| *tail.get(r).unwrap_or(last)));
@@ -191,7 +247,7 @@ fn score<L: Lanes, E: Element, const V: usize>(lanes: L, keys: Terms<E>, queries
             for (index, slots) in whole.iter().chain(&last).enumerate() {
                 let mut rows = [&keys.table[..0]; TILE_ROWS];
                 for r in 0..TILE_ROWS {
-                    rows[r] = &keys.table[slots[r] as usize * width..][..width];
+                    rows[r] = &keys.table[slots[r] as usize * keys.stride..][..width];
                 }
                 let tile = dots::<L, E, V, true>(lanes, rows, queries);
                 let ways = L::COUNT / 8;

@@ -4,6 +4,8 @@
 //! tokens, never over a sum, so no result depends on the batch, the thread count or the cache slot.
 
 #![allow(unsafe_code)]
+// Only x86-64 has the integer vectors that `blocks` is written over.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 // In a register tile, one index runs over several small arrays at once.
 #![allow(clippy::needless_range_loop)]
 
@@ -20,6 +22,7 @@ mod lanes;
 mod logits;
 pub mod maths;
 mod matmul;
+mod plain;
 mod pool;
 mod product;
 pub mod reference;
@@ -33,10 +36,10 @@ pub use attention::{Attention, PositionBias, View};
 pub use convolution::Convolution;
 pub use delta_rule::DeltaRule;
 pub use elementwise::{Activation, Pairing, exact_gelu, layer_norm, rms_norm, rotate, sigmoid_gate, soft_cap};
-pub use kv::{KvStore, Precision};
+pub use kv::{CacheType, KvStore, Precision};
 pub use lanes::Isa;
 pub use logits::{all_finite, argmax, log_sum_exp, reverse_divergence, top_k};
-pub use matmul::matmul;
+pub use matmul::{Multiplication, matmul, matmul_all};
 pub use pool::Pool;
 pub use product::{Projection, Weights};
 #[allow(deprecated)]

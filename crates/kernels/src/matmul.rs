@@ -6,41 +6,66 @@ use half::{bf16, f16};
 use crate::lanes::Lanes;
 use crate::lanes::portable::Portable;
 use crate::product::{Kernel, Projection, Sink};
-use crate::reference::products::Rounded;
 use crate::rows::SharedRows;
-use crate::{Isa, Pool, Rows, floats};
+use crate::{Isa, Pool, Rows, floats, plain};
 
-/// A task reads at least this much, which is a microsecond or two of work.
-const TASK_BYTES: usize = 16 << 10;
+/// A task reads about this much, which is a few microseconds of work.
+const TASK_BYTES: usize = 32 << 10;
+/// A small matrix is still cut into this many tasks, so that threads can share it.
+const LEAST_TASKS: usize = 4;
 
 /// Computes `projections` for the rows of `input` that `tokens` lists, into the same rows of `out`.
 ///
 /// `tokens` must ascend, and the projections' output columns must ascend without overlap.
 pub fn matmul(pool: &Pool, input: Rows, tokens: &[usize], projections: &[Projection], out: &mut [f32]) {
-    if tokens.is_empty() {
-        return;
-    }
-    let out_width = out.len() / input.count();
-    // Tasks write to `out` at once, which is sound only if no two of them are given the same cell.
-    let mut end = 0;
-    for projection in projections {
-        assert!(projection.output_column >= end, "the projections overlap");
-        end = projection.output_column.saturating_add(projection.weights.rows);
-    }
-    assert!(end <= out_width, "the projections do not fit in the output");
-    assert!(tokens.is_sorted_by(|a, b| a < b) && tokens[tokens.len() - 1] < input.count(), "the tokens are not rows");
-    let out = SharedRows::new(out, out_width);
+    matmul_all(pool, input, [Multiplication { tokens, projections, out }]);
+}
 
+/// The arguments of one [`matmul`].
+#[allow(missing_docs, reason = "`matmul` says what they are")]
+pub struct Multiplication<'a> {
+    pub tokens: &'a [usize],
+    pub projections: &'a [Projection<'a>],
+    pub out: &'a mut [f32],
+}
+
+impl<'a> Multiplication<'a> {
+    /// Each projection, with where its results go.
+    fn sinks(self, rows: usize) -> impl Iterator<Item = (&'a Projection<'a>, Sink<'a>)> {
+        let Self { tokens, projections, out } = self;
+        let out_width = out.len() / rows;
+        // Tasks write to `out` at once, which is sound only if no two of them are given the same cell.
+        let mut end = 0;
+        for projection in projections {
+            assert!(projection.output_column >= end, "the projections overlap");
+            end = projection.output_column.saturating_add(projection.weights.rows);
+        }
+        assert!(end <= out_width, "the projections do not fit in the output");
+        assert!(tokens.is_sorted_by(|a, b| a < b) && tokens[tokens.len() - 1] < rows, "the tokens are not rows");
+        let out = SharedRows::new(out, out_width);
+        projections.iter().map(move |projection| {
+            (projection, Sink { out, tokens, column: projection.output_column, add_scaled: projection.add_scaled })
+        })
+    }
+}
+
+/// Does several multiplications of one input in one parallel loop, which spares the waits between them.
+pub fn matmul_all<'a>(pool: &Pool, input: Rows, multiplications: impl IntoIterator<Item = Multiplication<'a>>) {
+    #[cfg(target_arch = "x86_64")]
     let mut quantized = crate::blocks::Inputs::default();
-    let mut parts = Vec::with_capacity(projections.len());
+    let mut parts = Vec::with_capacity(8);
     let mut task_count = 0;
-    for projection in projections {
+    let wanted = multiplications.into_iter().filter(|multiplication| !multiplication.tokens.is_empty());
+    for (projection, sink) in wanted.flat_map(|multiplication| multiplication.sinks(input.count())) {
         let input = input.columns(projection.input_columns());
-        let sink = Sink { out, tokens, column: projection.output_column, add_scaled: projection.add_scaled };
         let weights = projection.weights;
         let kernel = match (pool.isa, weights.kind.is_quantized()) {
             (Isa::Portable, false) => float_kernel(Portable, pool, projection, input, sink),
-            (Isa::Portable, true) => reference_kernel(pool, projection, input, sink),
+            // On x86-64, plain Rust is only ever chosen to check the other kernels.
+            (Isa::Portable, true) if cfg!(target_arch = "x86_64") || pool.is_precise() => {
+                plain::by_reference(pool, weights, input, sink)
+            }
+            (Isa::Portable, true) => plain::by_ggml(pool, weights, input, sink),
             #[cfg(target_arch = "x86_64")]
             (Isa::Avx2(avx2, None), false) => float_kernel(avx2, pool, projection, input, sink),
             #[cfg(target_arch = "x86_64")]
@@ -50,7 +75,8 @@ pub fn matmul(pool: &Pool, input: Rows, tokens: &[usize], projections: &[Project
             #[cfg(target_arch = "x86_64")]
             (Isa::Avx2(_, Some(avx512)), true) => quantized.kernel(avx512, pool, projection, input, sink),
         };
-        let rows_per_task = (TASK_BYTES / weights.row_bytes().max(1) / kernel.step).max(1) * kernel.step;
+        let task_bytes = TASK_BYTES.min(weights.data.len() / LEAST_TASKS);
+        let rows_per_task = (task_bytes / weights.row_bytes().max(1) / kernel.step).max(1) * kernel.step;
         parts.push(Part { first_task: task_count, rows_per_task, rows: weights.rows, kernel });
         task_count += weights.rows.div_ceil(rows_per_task);
     }
@@ -83,20 +109,4 @@ fn float_kernel<'a, L: Lanes>(
         kind => panic!("weights cannot be of type {kind}"),
     };
     kernel(lanes, pool, projection.weights, input, sink)
-}
-
-/// Slow, and the same to the bit.
-fn reference_kernel<'a>(pool: &Pool, projection: &Projection<'a>, input: Rows, sink: Sink<'a>) -> Kernel<'a> {
-    let weights = projection.weights;
-    let round = |&token: &usize| Rounded::new(weights.kind, input.row(token), pool.activation_bytes());
-    let inputs: Vec<_> = sink.tokens.iter().map(round).collect();
-    Kernel::new(1, move |rows| {
-        for row in rows {
-            let stored = &weights.data[row * weights.row_bytes()..][..weights.row_bytes()];
-            let groups = crate::reference::layouts::decode(weights.kind, stored);
-            for (token, input) in inputs.iter().enumerate() {
-                sink.put(token, row, &[input.times(&groups)]);
-            }
-        }
-    })
 }

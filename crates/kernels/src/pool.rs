@@ -124,6 +124,11 @@ impl Pool {
         self
     }
 
+    /// What [`Self::precise`] chose.
+    pub fn is_precise(&self) -> bool {
+        self.is_precise
+    }
+
     pub(crate) fn activation_bytes(&self) -> usize {
         if self.is_precise { 2 } else { 1 }
     }

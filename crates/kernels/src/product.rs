@@ -28,6 +28,10 @@ impl<'a> Weights<'a> {
         self.data
     }
 
+    pub(crate) fn row(&self, index: usize) -> &'a [u8] {
+        &self.data[index * self.row_bytes()..][..self.row_bytes()]
+    }
+
     pub(crate) fn row_bytes(&self) -> usize {
         self.data.len() / self.rows.max(1)
     }
@@ -81,6 +85,12 @@ pub(crate) struct Sink<'a> {
 }
 
 impl Sink<'_> {
+    /// Where the result of a matrix row goes, for a prefetch.
+    #[inline(always)]
+    pub fn address(&self, token: usize, row: usize) -> *const f32 {
+        self.out.address(self.tokens[token], self.column + row)
+    }
+
     /// Delivers the results of the matrix rows from `first_row` on, for the `token`th token.
     #[inline(always)]
     pub fn put(&self, token: usize, first_row: usize, results: &[f32]) {
@@ -89,7 +99,15 @@ impl Sink<'_> {
         let cells = unsafe { self.out.cells(self.tokens[token], self.column + first_row, results.len()) };
         match self.add_scaled {
             None => cells.copy_from_slice(results),
-            Some(scale) => cells.iter_mut().zip(results).for_each(|(cell, result)| *cell += scale * result),
+            Some(scale) => add_scaled(cells, scale, results),
         }
+    }
+}
+
+/// As arguments, the slices are known not to overlap, so this is vectorised.
+#[inline]
+fn add_scaled(cells: &mut [f32], scale: f32, results: &[f32]) {
+    for (cell, result) in cells.iter_mut().zip(results) {
+        *cell += scale * result;
     }
 }

@@ -61,6 +61,12 @@ impl<'a> SharedRows<'a> {
         Self { start: data.as_mut_ptr(), length: data.len(), stride, _borrow: PhantomData }
     }
 
+    /// Where a cell is, for a prefetch.
+    #[inline]
+    pub fn address(self, row: usize, column: usize) -> *const f32 {
+        self.start.wrapping_add(row * self.stride + column)
+    }
+
     /// # Safety
     /// No other reference to these cells may exist while the result is in use.
     #[inline]

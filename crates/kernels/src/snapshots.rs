@@ -1,5 +1,6 @@
 //! The states of a recurrent layer after some tokens, addressed by slot.
 
+use std::io::{self, Write};
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -33,6 +34,28 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
+    /// Writes the state in `slot`: the number of its parts and of their lines, and then the lines.
+    pub fn save(&self, slot: u32, out: &mut dyn Write) -> io::Result<()> {
+        let lines = self.parts.first().map_or(0, |slots| slots[slot as usize].len());
+        out.write_all([self.parts.len(), lines].map(|count| (count as u32).to_le_bytes()).as_flattened())?;
+        self.parts.iter().try_for_each(|slots| out.write_all(bytemuck::cast_slice(&slots[slot as usize])))
+    }
+
+    /// Takes what [`Self::save`] wrote off the front of `saved`, and puts it in `slot`. `None` if `saved` is too short.
+    pub fn restore(&mut self, slot: u32, saved: &mut &[u8]) -> Option<()> {
+        let counts: [u32; 2] = bytemuck::pod_read_unaligned(saved.split_off(..8)?);
+        let [parts, lines] = counts.map(|count| count as usize);
+        let part_bytes = lines * size_of::<Line>();
+        let states = saved.split_off(..parts.checked_mul(part_bytes)?)?;
+        for (part, state) in states.chunks(part_bytes.max(1)).enumerate() {
+            self.parts.resize_with(self.parts.len().max(part + 1), Vec::new);
+            let slots = &mut self.parts[part];
+            slots.resize_with(slots.len().max(slot as usize + 1), Vec::new);
+            slots[slot as usize] = bytemuck::pod_collect_to_vec(state);
+        }
+        Some(())
+    }
+
     /// Calls `advance` for each of `parts` parts and each run in order, to take `lines` lines of state through its rows.
     pub(crate) fn advance(
         &mut self,

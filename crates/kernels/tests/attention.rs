@@ -3,20 +3,23 @@
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use runner_kernels::{Attention, Isa, KvStore, Pool, PositionBias, Precision, Rows, View, reference};
+use runner_kernels::{Attention, CacheType, Isa, KvStore, Pool, PositionBias, Rows, View, reference};
 
-/// Multiples of 1/64, which every precision holds exactly.
+/// Multiples of 1/64, which every type holds exactly: each fourth is the largest, which gives Q8_0 that step.
 fn numbers(random: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
-    (0..count).map(|_| random.random_range(-128..=128) as f32 / 64.0).collect()
+    let number =
+        |index| if index % 4 == 0 { [-127, 127][random.random_range(0..2)] } else { random.random_range(-127..=127) };
+    (0..count).map(number).map(|number| number as f32 / 64.0).collect()
 }
 
 #[test]
 fn attention_is_right_and_does_not_depend_on_neighbours_slots_threads_or_simd() {
     let mut random = ChaCha8Rng::seed_from_u64(1);
-    let fast = Pool::new(3, Isa::best()).unwrap();
+    let pools: Vec<_> = Isa::available().into_iter().map(|isa| Pool::new(2, isa).unwrap()).collect();
     let plain = Pool::new(1, Isa::Portable).unwrap();
-    for round in 0..120 {
-        let size = [4, 8, 20, 64, 100, 128][round % 6];
+    for round in 0..300 {
+        let fast = &pools[round % pools.len()];
+        let size = [4, 8, 20, 64, 100, 128, 160][round % 7];
         let kv_heads = random.random_range(1..3);
         let group = random.random_range(1..6);
         let cells = random.random_range(1..90);
@@ -26,10 +29,11 @@ fn attention_is_right_and_does_not_depend_on_neighbours_slots_threads_or_simd() 
         let values = numbers(&mut random, cells * kv_width);
         let keys = Rows::new(&keys, kv_width);
         let values = Rows::new(&values, kv_width);
-        let precision = [Precision::F32, Precision::F16, Precision::BF16][random.random_range(0..3)];
+        let kinds = [CacheType::F32, CacheType::F16, CacheType::BF16, CacheType::Q8_0];
+        let types = [0, 1].map(|_| kinds[random.random_range(0..4)]);
         let store = |slots: &[u32]| {
-            let mut store = KvStore::new(kv_heads, size, precision, precision);
-            store.write(&fast, slots, keys, values);
+            let mut store = KvStore::of_types(kv_heads, size, types);
+            store.write(fast, slots, keys, values);
             store
         };
         let in_order: Vec<_> = (0..cells as u32).collect();
@@ -41,7 +45,7 @@ fn attention_is_right_and_does_not_depend_on_neighbours_slots_threads_or_simd() 
             let length = random.random_range(1..=cells - start);
             View { start, length, position: random.random_range(0..length) }
         };
-        let views: Vec<_> = (0..7).map(|_| view(&mut random)).collect();
+        let views: Vec<_> = (0..random.random_range(1..12)).map(|_| view(&mut random)).collect();
         let queries = numbers(&mut random, views.len() * width);
         let bias = PositionBias { table: numbers(&mut random, kv_heads * group * 19), reach: 9 };
         let bias = (round % 4 == 0).then_some(&bias);
@@ -56,7 +60,7 @@ fn attention_is_right_and_does_not_depend_on_neighbours_slots_threads_or_simd() 
             bias,
         };
         let mut together = vec![0.0; queries.len()];
-        all.run(&fast, &mut together);
+        all.run(fast, &mut together);
 
         for (found, expected) in together.iter().zip(reference::attend(&all, keys, values)) {
             assert!((f64::from(*found) - expected).abs() < 2e-5, "{found} {expected}");

@@ -161,6 +161,21 @@ impl Constraint {
         if self.at_start { self.numbering.stripped(token) } else { token }
     }
 
+    pub(crate) fn allows_byte(&mut self, byte: u8) -> bool {
+        !self.matcher.is_stopped()
+            && self.matcher.validate_tokens(&[self.numbering.byte(byte)]).is_ok_and(|count| count == 1)
+    }
+
+    pub(crate) fn allowed_bytes(&mut self) -> Vec<u8> {
+        let Ok(mask) = self.matcher.compute_mask_or_eos() else { return Vec::new() };
+        (0..255).filter(|&byte| mask.is_allowed(self.numbering.byte(byte))).collect()
+    }
+
+    /// Goes past `byte`, if that is allowed.
+    pub(crate) fn take_byte(&mut self, byte: u8) -> bool {
+        self.allows_byte(byte) && self.matcher.consume_token(self.numbering.byte(byte)).is_ok()
+    }
+
     pub(crate) fn is_satisfied(&mut self) -> bool {
         self.matcher.is_accepting().unwrap_or(false)
     }

@@ -2,6 +2,7 @@
 
 mod candidates;
 mod constraint;
+mod constraint_hint;
 mod dola;
 pub mod gbnf;
 mod penalties;
@@ -10,6 +11,7 @@ mod schema;
 mod settings;
 
 pub use constraint::{Constraint, ConstraintCompiler, Grammar, MAX_GRAMMAR_BYTES};
+pub use constraint_hint::Hint;
 pub use dola::DolaLayers;
 pub use sampler::Sampler;
 pub use settings::{Dry, Forced, Mirostat, Settings, SourcePenalties, Stage};

@@ -6,6 +6,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::candidates::Candidates;
+use crate::constraint_hint::{self, Hint};
 use crate::{Constraint, Error, Settings, Stage, Token, dola, penalties};
 
 /// Chooses the tokens of one sequence. A clone goes its own way, as a beam does.
@@ -41,6 +42,14 @@ impl Sampler {
     /// The tokens that it started with, and those accepted since.
     pub fn history(&self) -> &[Token] {
         &self.history
+    }
+
+    /// The text that its constraint makes likely next. Without one, that is none.
+    pub fn hint(&self) -> Hint {
+        let Some(constraint) = &self.constraint else { return Hint::default() };
+        let output = &self.history[self.history.len() - self.generated..];
+        let start: Vec<_> = output.iter().take(16).flat_map(|&token| (self.text_of)(token)).collect();
+        constraint_hint::hint(constraint, &start, output.last().and_then(|&token| (self.text_of)(token).pop()))
     }
 
     /// Picks the next token, with DoLa if there are `early` logits. Call [`Self::accept`] with it.

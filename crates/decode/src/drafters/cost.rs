@@ -13,7 +13,6 @@ const USUAL_SLOPE: f32 = 0.16;
 pub(super) struct Cost {
     /// Decaying sums of 1, x, y, xx and xy.
     sums: [f32; 5],
-    passes: usize,
 }
 
 fn effort(rows: usize) -> f32 {
@@ -22,17 +21,13 @@ fn effort(rows: usize) -> f32 {
 
 impl Cost {
     pub fn record(&mut self, rows: usize, elapsed: Duration) {
-        self.passes += 1;
-        // The first pass holds the prompt too.
-        if self.passes > 1 {
-            let [count, _, total, ..] = self.sums;
-            // A pass that was descheduled says nothing about width.
-            let ceiling = if count > 0.0 { 1.5 * self.of(rows) * total / count } else { f32::MAX };
-            let x = effort(rows);
-            let y = elapsed.as_secs_f32().min(ceiling);
-            for (sum, term) in self.sums.iter_mut().zip([1.0, x, y, x * x, x * y]) {
-                *sum = 0.98 * *sum + term;
-            }
+        let [count, _, total, ..] = self.sums;
+        // A pass that was descheduled says nothing about width.
+        let ceiling = if count > 0.0 { 1.5 * self.of(rows) * total / count } else { f32::MAX };
+        let x = effort(rows);
+        let y = elapsed.as_secs_f32().min(ceiling);
+        for (sum, term) in self.sums.iter_mut().zip([1.0, x, y, x * x, x * y]) {
+            *sum = 0.98 * *sum + term;
         }
     }
 

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use graph::Token;
+use sampler::Hint;
+use text::{Encoding, Tokenizer};
 
 use crate::Error;
 
@@ -38,12 +40,37 @@ pub(crate) struct Guess {
     pub read: bool,
 }
 
+/// The tokens that a constraint makes likely next.
+#[derive(Default)]
+pub(crate) struct Planned {
+    pub tokens: Vec<Token>,
+    /// Whether it forces their start.
+    pub is_forced: bool,
+}
+
+impl Planned {
+    pub fn spelling(hint: Hint, tokenizer: &Tokenizer) -> Self {
+        let Some(text) = hint.bytes.utf8_chunks().next().map(|chunk| chunk.valid()) else { return Self::default() };
+        // A tokenizer may put a space before a text. After a line break, this one is spelled as in the middle of another.
+        let encoding = Encoding { bos: false, eos: false, parse_special: false };
+        let mut tokens = tokenizer.encode(&format!("\n{text}"), encoding).unwrap_or_default();
+        let mut length = 0;
+        let own = tokens.iter().rev().take_while(|&&token| {
+            length += tokenizer.bytes(token).len();
+            length <= text.len()
+        });
+        tokens.drain(..tokens.len() - own.count());
+        Self { tokens, is_forced: hint.is_forced }
+    }
+}
+
 /// A tree of guesses under the newest token. Nodes are numbered from [`Draft::ROOT`] in the order of adding.
 pub struct Draft {
     guesses: Vec<Guess>,
     pub(super) max_depth: usize,
     /// How many other requests share the pass.
     pub(super) others: usize,
+    pub(crate) hint: Planned,
 }
 
 impl Draft {
@@ -51,7 +78,7 @@ impl Draft {
     pub const ROOT: usize = 0;
 
     pub(crate) fn new(max_depth: usize, others: usize) -> Self {
-        Self { guesses: Vec::new(), max_depth, others }
+        Self { guesses: Vec::new(), max_depth, others, hint: Planned::default() }
     }
 
     /// Guesses that `token` follows `parent`, and returns its node; `None` past the length limit or the context.

@@ -11,6 +11,7 @@ const OCCURRENCES: usize = 64;
 pub(super) const LONGEST_MATCH: usize = 12;
 
 /// The encoder's input and then the decoder's tokens, searchable by their ends.
+#[derive(Default)]
 pub(super) struct Corpus {
     tokens: Vec<Token>,
     source_length: usize,
@@ -20,15 +21,26 @@ pub(super) struct Corpus {
 
 impl Corpus {
     pub fn new(source: &[Token]) -> Self {
-        Self { tokens: source.into(), source_length: source.len(), after: FxHashMap::default() }
+        let mut corpus = Self { source_length: source.len(), ..Self::default() };
+        corpus.append(source);
+        corpus
+    }
+
+    pub fn tokens(&self) -> &[Token] {
+        &self.tokens
+    }
+
+    pub fn append(&mut self, tokens: &[Token]) {
+        for &token in tokens {
+            if let Some(&last) = self.tokens.last() {
+                self.after.entry(last).or_default().push(self.tokens.len());
+            }
+            self.tokens.push(token);
+        }
     }
 
     pub fn catch_up(&mut self, history: &[Token]) {
-        let indexed = if self.after.is_empty() { 1 } else { self.tokens.len() };
-        self.tokens.extend(&history[self.tokens.len() - self.source_length..]);
-        for place in indexed..self.tokens.len() {
-            self.after.entry(self.tokens[place - 1]).or_default().push(place);
-        }
+        self.append(&history[self.tokens.len() - self.source_length..]);
     }
 
     /// For each token that has followed the end of `context`: the length of its longest match, and the text from it

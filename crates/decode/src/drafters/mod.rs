@@ -3,16 +3,23 @@
 mod auto;
 mod cost;
 mod draft;
+mod experience;
+mod kinds;
 mod lookahead;
 mod lookup;
 mod model;
+mod successors;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use graph::{Model, Session, Token};
 
+pub(crate) use self::auto::MAX_OTHERS;
+pub(crate) use self::draft::Planned;
 pub use self::draft::{Draft, Drafter, Verdict};
+pub(crate) use self::experience::{Experiences, SharedExperience};
+pub use self::successors::Successors;
 use crate::Error;
 
 /// Where guesses come from.
@@ -45,6 +52,7 @@ impl Speculation {
         model: &Model,
         draft_session: Option<&Rc<RefCell<Session>>>,
         source: &[Token],
+        experience: SharedExperience,
     ) -> Result<Option<Box<dyn Drafter>>, Error> {
         // An adapter may have added tokens that the draft model cannot be fed.
         let known = draft_session.map_or(usize::MAX, |session| session.borrow().model().vocabulary_size());
@@ -52,7 +60,7 @@ impl Speculation {
         Ok(Some(match (self, draft_session) {
             (Self::Auto | Self::DraftModel, _) if is_source_unknown => return Ok(None),
             (Self::None, _) => return Ok(None),
-            (Self::Auto, None) => Box::new(auto::Auto::new(source)),
+            (Self::Auto, None) => Box::new(auto::Auto::new(source, experience)),
             (Self::Auto, Some(session)) => Box::new(model::DraftModel::new(session.clone(), model, source, true)),
             (Self::DraftModel, Some(session)) => {
                 Box::new(model::DraftModel::new(session.clone(), model, source, false))

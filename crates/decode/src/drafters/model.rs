@@ -28,6 +28,8 @@ pub(super) struct DraftModel {
     /// The cost of one of its passes, where one of the main model's is 1.
     own_cost: f32,
     cost: Cost,
+    /// The first pass holds the prompt too, so its time says nothing.
+    is_past_prompt: bool,
     /// By the draft model's confidence, in quarters; and over all guesses.
     rates: [HitRate; 4],
     overall: HitRate,
@@ -52,6 +54,7 @@ impl DraftModel {
             vocabulary: main.vocabulary_size(),
             own_cost: weights as f32 / main.weight_bytes() as f32,
             cost: Cost::default(),
+            is_past_prompt: false,
             rates: [0.25, 0.45, 0.65, 0.9].map(HitRate::starting_at),
             overall: HitRate::starting_at(0.65),
             confidences: Vec::new(),
@@ -123,7 +126,9 @@ impl Drafter for DraftModel {
     }
 
     fn observe(&mut self, verdict: &Verdict) {
-        self.cost.record(1 + verdict.draft.others + self.confidences.len(), verdict.elapsed);
+        if std::mem::replace(&mut self.is_past_prompt, true) {
+            self.cost.record(1 + verdict.draft.others + self.confidences.len(), verdict.elapsed);
+        }
         // Guesses after the first wrong one were never checked.
         for (index, &confidence) in self.confidences.iter().take(verdict.path.len()).enumerate() {
             let hit = index + 1 < verdict.path.len();

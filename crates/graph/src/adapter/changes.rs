@@ -52,7 +52,8 @@ impl Adapters {
         self.list.len()
     }
 
-    pub(crate) fn contains(&self, adapter: &Arc<Adapter>) -> bool {
+    /// Whether `adapter` is one of them.
+    pub fn contains(&self, adapter: &Arc<Adapter>) -> bool {
         self.list.iter().any(|own| Arc::ptr_eq(own, adapter))
     }
 

@@ -7,7 +7,7 @@ use ggml::{Device, Tensor};
 use gguf::TensorType;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use kernels::{Attention, PositionBias, Precision};
+use kernels::{Attention, CacheType, PositionBias};
 
 use super::kv_cache::{Heads, KvCache};
 use crate::pass::{Pass, Sight, Value};
@@ -68,7 +68,7 @@ impl<'a> Pass<'a> {
         let rows = queries.rows();
         let cells = cells_for(&sight.slots);
         let is_flash = self.device_state().has_flash_attention(size)
-            && cache.precisions == [Precision::F16; 2]
+            && cache.types == [CacheType::F16; 2]
             && (bias.is_none() || count == keys);
         // CUDA's flash attention takes a mask for each sequence but not for each head, so biased heads pose as those.
         let axes = |length, heads| if is_flash && bias.is_some() { [length, 1, heads] } else { [length, heads, 1] };
@@ -110,10 +110,11 @@ impl<'a> Pass<'a> {
 
     /// The layer's keys (side 0) or values on the device, grown to at least `cells` rows.
     fn table_on_device(&mut self, cache: &KvCache, side: usize, cells: usize) -> Tensor {
-        let kind = match cache.precisions[side] {
-            Precision::F32 => TensorType::F32,
-            Precision::F16 => TensorType::F16,
-            Precision::BF16 => TensorType::BF16,
+        let kind = match cache.types[side] {
+            CacheType::F32 => TensorType::F32,
+            CacheType::F16 => TensorType::F16,
+            CacheType::BF16 => TensorType::BF16,
+            other => unreachable!("a session refuses a {other:?} cache on a device"),
         };
         // Growing copies the table, so it comes in steps, which waste a quarter at most.
         let step = (cells.next_power_of_two() / 8).max(Device::CACHE_STEP);

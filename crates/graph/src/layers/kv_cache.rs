@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use ggml::Resident;
-use kernels::{KvStore, Precision};
+use kernels::{CacheType, KvStore};
 
 use crate::Error;
 use crate::loader::Loader;
@@ -49,15 +49,15 @@ impl Heads {
 pub(crate) struct KvCache {
     pub heads: Heads,
     /// Of keys, and of values.
-    pub precisions: [Precision; 2],
+    pub types: [CacheType; 2],
     pub host: RefCell<KvStore>,
     pub device: RefCell<[Option<Rc<Resident>>; 2]>,
 }
 
 impl KvCache {
-    pub fn new(heads: Heads, precisions: [Precision; 2]) -> Self {
-        let host = KvStore::new(heads.keys, heads.size, precisions[0], precisions[1]).into();
-        Self { heads, precisions, host, device: RefCell::default() }
+    pub fn new(heads: Heads, types: [CacheType; 2]) -> Self {
+        let host = KvStore::of_types(heads.keys, heads.size, types).into();
+        Self { heads, types, host, device: RefCell::default() }
     }
 
     pub fn clear(&self) {

@@ -2,10 +2,10 @@
 
 use ggml::Graph;
 use gguf::TensorType;
-use kernels::{Pool, Projection, Rows, matmul};
+use kernels::{Multiplication, Pool, Projection, Rows, matmul_all};
 
+use super::adaptation::Adaptation;
 use crate::Error;
-use crate::adapter::Update;
 use crate::loader::Loader;
 use crate::matrix::{ExpertRows, Floats, Matrix, Role, Target};
 use crate::pass::{Owners, Pass, Value};
@@ -166,61 +166,35 @@ pub(super) fn project<const N: usize>(
         (linear, width - linear.outputs())
     });
     let products = linears.map(|(linear, column)| Projection::new(linear.target.for_kernels(expert), column));
-    matmul(pool, input, &owners.all_rows, &products, out);
+    let mut adaptations = Vec::new();
+    for (adapters, rows) in &owners.groups {
+        for adapter in 0..adapters.len() {
+            let update =
+                |&(linear, column): &(&Linear, usize)| Some((adapters.update(adapter, &linear.target)?, column));
+            adaptations.extend(Adaptation::new(
+                input.count(),
+                rows,
+                linears.iter().filter_map(update).collect(),
+                expert,
+            ));
+        }
+    }
+    let base = Multiplication { tokens: &owners.all_rows, projections: &products, out };
+    matmul_all(pool, input, [base].into_iter().chain(adaptations.iter_mut().map(Adaptation::down)));
     for (adapters, rows) in &owners.groups {
         for &(linear, column) in linears {
             for trained in adapters.trained_tokens(&linear.target) {
                 trained.replace_logits(pool, input, rows, column, out);
             }
         }
-        for adapter in 0..adapters.len() {
-            let update =
-                |&(linear, column): &(&Linear, usize)| Some((adapters.update(adapter, &linear.target)?, column));
-            adapt(pool, input, rows, &linears.iter().filter_map(update).collect::<Vec<_>>(), expert, out);
-        }
+    }
+    for adaptation in adaptations {
+        adaptation.add_to(pool, out, width);
     }
     for (bias, column) in linears.iter().filter_map(|(linear, column)| Some((linear.bias.as_ref()?, *column))) {
         for row in out.chunks_mut(width) {
             for (value, bias) in row[column..].iter_mut().zip(bias.iter()) {
                 *value += bias;
-            }
-        }
-    }
-}
-
-/// Applies one adapter's updates to the listed rows of `out`.
-fn adapt(pool: &Pool, input: Rows, rows: &[usize], updates: &[(&Update, usize)], expert: usize, out: &mut [f32]) {
-    if updates.is_empty() {
-        return;
-    }
-    let mut downs = Vec::new();
-    let mut ups = Vec::new();
-    let mut ranks = 0;
-    for &(update, column) in updates {
-        downs.push(Projection::new(update.a.layer_for_kernels(expert), ranks));
-        ups.push(Projection {
-            input_column: ranks,
-            add_scaled: Some(update.scale),
-            ..Projection::new(update.b.layer_for_kernels(expert), column)
-        });
-        ranks += update.a.rows();
-    }
-    let mut low = vec![0.0; input.count() * ranks];
-    matmul(pool, input, rows, &downs, &mut low);
-    matmul(pool, Rows::new(&low, ranks), rows, &ups, out);
-    let width = out.len() / input.count();
-    for &(update, column) in updates {
-        for row in rows {
-            let values = &mut out[row * width + column..];
-            if let Some(bias) = &update.bias {
-                for (value, bias) in values.iter_mut().zip(bias.iter()) {
-                    *value += bias;
-                }
-            }
-            if let Some(rescale) = &update.rescale {
-                for (value, factor) in values.iter_mut().zip(rescale.iter()) {
-                    *value *= factor;
-                }
             }
         }
     }

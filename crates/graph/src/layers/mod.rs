@@ -1,6 +1,7 @@
 //! The parts that families build their blocks from.
 
 mod activation;
+mod adaptation;
 mod attend;
 mod attention;
 mod convolution;

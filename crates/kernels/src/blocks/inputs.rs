@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use crate::lanes::Lanes;
+use crate::lanes::Integers;
 use crate::reference::products::NEGLIGIBLE;
 use crate::{Pool, Rows};
 
@@ -19,6 +19,27 @@ pub(super) struct Input {
     pub totals: [f32; 2],
     /// Where the integer sums start, so that the stored weights count from their centre.
     pub starts: [u32; 2],
+}
+
+impl Input {
+    /// `sums` are those that [`Integers::round_to_bytes`] gives.
+    #[inline(always)]
+    fn new(form: Form, quads: [u32; 8], scale: f32, mut sums: [[i16; 2]; 2]) -> Self {
+        if !form.has_halves {
+            sums[0] = [sums[0][0] + sums[1][0], sums[0][1] + sums[1][1]];
+        }
+        let mut input = Self { quads, scale, totals: [0.0; 2], starts: [0; 2] };
+        let less = -i16::from(form.centre);
+        for (half, [low, high]) in sums.into_iter().enumerate() {
+            input.totals[half] = scale * f32::from(low + high);
+            input.starts[half] = if form.uses_words {
+                cast([less.wrapping_mul(low), less.wrapping_mul(high)])
+            } else {
+                cast(i32::from(less) * i32::from(low + high))
+            };
+        }
+        input
+    }
 }
 
 pub(super) type Stretch = [Input; STRETCH];
@@ -45,7 +66,7 @@ impl Form {
 /// Every token's first stretch, then every token's second: the order in which a panel reads them.
 ///
 /// With a precise pool, each token is followed by what its rounding left over, as if that were another token.
-pub(super) fn quantize<L: Lanes>(lanes: L, pool: &Pool, form: Form, input: Rows, tokens: &[usize]) -> Vec<Stretch> {
+pub(super) fn quantize<L: Integers>(lanes: L, pool: &Pool, form: Form, input: Rows, tokens: &[usize]) -> Vec<Stretch> {
     let parts = pool.activation_bytes();
     let count = input.width().div_ceil(32 * STRETCH) * tokens.len() * parts;
     let mut quantized = Vec::with_capacity(count);
@@ -64,13 +85,14 @@ pub(super) fn quantize<L: Lanes>(lanes: L, pool: &Pool, form: Form, input: Rows,
     quantized
 }
 
-fn rests<L: Lanes>(lanes: L, groups: &[[f32; 32]], rounded: &Stretch) -> [[f32; 32]; STRETCH] {
+fn rests<L: Integers>(lanes: L, groups: &[[f32; 32]], rounded: &Stretch) -> [[f32; 32]; STRETCH] {
     let mut rests = [[0.0; 32]; STRETCH];
     lanes.run(
         #[inline(always)]
         || {
             for ((rests, values), input) in rests.iter_mut().zip(groups).zip(rounded) {
-                let bytes: [i8; 32] = cast(input.quads);
+                // Without this, the compiler vectorises across groups, with gathers.
+                let bytes: [i8; 32] = cast(std::hint::black_box(input).quads);
                 for i in 0..32 {
                     rests[i] = f32::from(bytes[i]).mul_add(-input.scale, values[i]);
                 }
@@ -80,14 +102,18 @@ fn rests<L: Lanes>(lanes: L, groups: &[[f32; 32]], rounded: &Stretch) -> [[f32; 
     rests
 }
 
-/// Each step is a loop of its own, so that the compiler vectorises it and no group waits for its division.
-fn round<L: Lanes>(lanes: L, form: Form, groups: &[[f32; 32]], out: &mut Stretch) {
+/// Each step is a loop of its own, so that no group waits for its division.
+fn round<L: Integers>(lanes: L, form: Form, groups: &[[f32; 32]], out: &mut Stretch) {
     lanes.run(
         #[inline(always)]
         || {
             let mut tops = [0.0; STRETCH];
             for (top, values) in tops.iter_mut().zip(groups) {
-                *top = if form.limits_pairs() { largest::<true>(values) } else { largest::<false>(values) };
+                *top = if form.limits_pairs() {
+                    lanes.largest_magnitude::<true>(values)
+                } else {
+                    lanes.largest_magnitude::<false>(values)
+                };
             }
             let mut inverses = [0.0; STRETCH];
             let mut scales = [0.0; STRETCH];
@@ -96,49 +122,9 @@ fn round<L: Lanes>(lanes: L, form: Form, groups: &[[f32; 32]], out: &mut Stretch
                 scales[i] = tops[i] / 127.0;
             }
             for (index, (out, values)) in out.iter_mut().zip(groups).enumerate() {
-                *out = round_group(form, values, inverses[index], scales[index]);
+                let (quads, sums) = lanes.round_to_bytes(values, inverses[index]);
+                *out = Input::new(form, quads, scales[index], sums);
             }
         },
     );
-}
-
-/// The largest magnitude. Compared as integers, a NaN is the largest, so it reaches the result.
-#[inline(always)]
-fn largest<const PAIRS: bool>(values: &[f32; 32]) -> f32 {
-    let mut top = 0;
-    for i in 0..32 {
-        top = top.max(values[i].abs().to_bits());
-    }
-    if PAIRS {
-        for i in 0..16 {
-            top = top.max((values[2 * i] + values[2 * i + 1]).abs().to_bits());
-        }
-    }
-    f32::from_bits(top)
-}
-
-#[inline(always)]
-fn round_group(form: Form, values: &[f32; 32], inverse: f32, scale: f32) -> Input {
-    // Adding this rounds to a whole number, which is left in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    let mut bytes = [0i8; 32];
-    for i in 0..32 {
-        bytes[i] = (values[i] * inverse + ROUNDER).to_bits() as i8;
-    }
-    let mut input = Input { quads: cast(bytes), scale, totals: [0.0; 2], starts: [0; 2] };
-    // For each half, the sums of the first and of the second pairs of its quads.
-    let mut sums = [[0i32; 2]; 2];
-    for i in 0..32 {
-        sums[i / 16][i / 2 % 2] += i32::from(bytes[i]);
-    }
-    if !form.has_halves {
-        sums[0] = [sums[0][0] + sums[1][0], sums[0][1] + sums[1][1]];
-    }
-    let less = -i32::from(form.centre);
-    for (half, [low, high]) in sums.into_iter().enumerate() {
-        input.totals[half] = scale * (low + high) as f32;
-        input.starts[half] =
-            if form.uses_words { cast([(less * low) as i16, (less * high) as i16]) } else { cast(less * (low + high)) };
-    }
-    input
 }

@@ -33,7 +33,7 @@ macro_rules! layout {
         $name:ident: $bytes:literal bytes, $groups:literal x $kind:ident around $centre:literal,
         |$block:ident, $emit:ident| $body:block $($more:item)*
     ) => {
-        pub(in crate::blocks) struct $name;
+        pub(crate) struct $name;
 
         impl $crate::blocks::layout::Layout for $name {
             type Kind = $crate::blocks::groups::$kind;

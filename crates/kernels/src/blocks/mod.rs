@@ -8,6 +8,7 @@ mod groups;
 mod inputs;
 mod layout;
 mod layouts;
+mod lookahead;
 mod packed;
 mod panels;
 mod streaming;
@@ -88,10 +89,18 @@ impl<L: Integers> Method<L> {
 
 /// The input in each form that some matrix needs, so that fused projections quantise it once.
 #[derive(Default)]
-pub(crate) struct Inputs(Vec<(Range<usize>, Form, Arc<Vec<Stretch>>)>);
+pub(crate) struct Inputs<'a>(Vec<(Origin<'a>, Arc<Vec<Stretch>>)>);
 
-impl Inputs {
-    pub fn kernel<'a, L: Integers>(
+/// What a quantised input was made from, and for.
+#[derive(PartialEq)]
+struct Origin<'a> {
+    columns: Range<usize>,
+    form: Form,
+    tokens: &'a [usize],
+}
+
+impl<'a> Inputs<'a> {
+    pub fn kernel<L: Integers>(
         &mut self,
         lanes: L,
         pool: &Pool,
@@ -102,12 +111,12 @@ impl Inputs {
         let weights = projection.weights;
         let columns = sink.tokens.len() * pool.activation_bytes();
         let method = Method::<L>::new(weights.kind, columns);
-        let range = projection.input_columns();
-        let inputs = match self.0.iter().find(|known| known.0 == range && known.1 == method.form) {
-            Some(known) => known.2.clone(),
+        let origin = Origin { columns: projection.input_columns(), form: method.form, tokens: sink.tokens };
+        let inputs = match self.0.iter().find(|(known, _)| *known == origin) {
+            Some((_, inputs)) => inputs.clone(),
             None => {
                 let inputs = Arc::new(quantize(lanes, pool, method.form, input, sink.tokens));
-                self.0.push((range, method.form, inputs.clone()));
+                self.0.push((origin, inputs.clone()));
                 inputs
             }
         };

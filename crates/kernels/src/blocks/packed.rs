@@ -139,6 +139,15 @@ impl<L: Integers> Quad<L> {
     }
 }
 
+/// Hides how an address changes in a loop. The compiler would keep a pointer for every row, and spill them.
+#[inline(always)]
+fn opaque(pointer: *const u8) -> *const u8 {
+    let mut address = pointer.expose_provenance();
+    // SAFETY: the template is a comment, so nothing runs.
+    unsafe { std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags)) };
+    std::ptr::with_exposed_provenance(address)
+}
+
 /// The same block of `L::COUNT` rows.
 #[derive(Clone, Copy)]
 pub(super) struct Block<'a, L> {
@@ -158,7 +167,7 @@ impl<'a, L: Integers> Block<'a, L> {
         let first = rows.as_ptr();
         range.map(move |index| Self {
             lanes,
-            start: first.wrapping_add(index * bytes),
+            start: opaque(first.wrapping_add(index * bytes)),
             stride,
             bytes,
             _rows: PhantomData,

@@ -8,6 +8,7 @@ use bytemuck::{Zeroable, cast_slice_mut};
 use super::groups::{Group, Kind, accumulate};
 use super::inputs::{STRETCH, Stretch};
 use super::layout::Layout;
+use super::lookahead::Lookahead;
 use super::packed::Block;
 use super::task::Task;
 use crate::aligned::Aligned;
@@ -24,26 +25,18 @@ thread_local! {
     static SCRATCH: RefCell<Aligned> = RefCell::default();
 }
 
-/// Fetches the next panel a few lines at a time while this one is worked on, so that the memory bus and the
-/// multipliers are busy at once.
+/// Spreads the fetching of the next panel evenly over the tiles of this one.
 #[derive(Clone, Copy)]
-struct Lookahead {
-    next: *const u8,
-    end: *const u8,
-    /// The lines to fetch for each group of each vector.
-    lines: usize,
+struct Pace {
+    ahead: Lookahead,
+    /// What a tile fetches for each group, and how many tiles of a stretch do so.
+    bytes: usize,
+    tiles: usize,
 }
 
-impl Lookahead {
-    #[inline(always)]
-    fn fetch<L: Integers>(&mut self, lanes: L, lines: usize) {
-        if self.next < self.end {
-            for line in 0..lines {
-                lanes.prefetch(self.next.wrapping_add(64 * line));
-            }
-            self.next = self.next.wrapping_add(64 * lines);
-        }
-    }
+/// As many tokens at a time as have their sums in registers.
+const fn tile_tokens<L: Lanes>() -> usize {
+    if L::REGISTERS >= 32 { 6 } else { 4 }
 }
 
 pub(super) fn multiply<L: Integers, F: Layout>(lanes: L, task: &Task) {
@@ -55,29 +48,23 @@ pub(super) fn multiply<L: Integers, F: Layout>(lanes: L, task: &Task) {
         let per_stretch = STRETCH / F::GROUPS;
         for (index, panel) in task.data.chunks_exact(VECTORS * L::COUNT * task.stride).enumerate() {
             sums.fill(Zeroable::zeroed());
-            let next = panel.as_ptr_range().end;
-            let mut ahead = Lookahead { next, end: next.wrapping_add(2048), lines: lines::<L, F>() };
+            let group_bytes = VECTORS * (L::COUNT * F::BYTES / F::GROUPS - fetched_in_unpacking::<L, F>());
+            let tiles = task.columns.div_ceil(tile_tokens::<L>()).min(group_bytes.div_ceil(64));
+            let mut pace = Pace { ahead: Lookahead::after(panel), bytes: group_bytes.div_ceil(tiles), tiles };
             for (stretch, inputs) in task.inputs.chunks(task.columns).enumerate() {
                 let blocks = stretch * per_stretch..(task.stride / F::BYTES).min((stretch + 1) * per_stretch);
-                ahead.end = ahead.end.wrapping_add(blocks.len() * F::BYTES * VECTORS * L::COUNT);
-                unpack::<L, F>(lanes, panel, blocks.clone(), unpacked, &mut ahead);
-                multiply_stretch::<L, F::Kind>(lanes, &unpacked[..blocks.len() * F::GROUPS], inputs, sums, &mut ahead);
+                unpack::<L, F>(lanes, panel, blocks.clone(), unpacked, &mut pace.ahead);
+                let weights = &unpacked[..blocks.len() * F::GROUPS];
+                let delivery = (blocks.end * F::BYTES == task.stride).then_some((task, VECTORS * L::COUNT * index));
+                multiply_stretch::<L, F::Kind>(lanes, weights, inputs, sums, &mut pace, delivery);
             }
-            put(lanes, task, VECTORS * L::COUNT * index, sums);
         }
     });
 }
 
-/// About a third of what a group of a vector's rows takes, so that the unpacking and two tiles fetch it all.
-const fn lines<L: Integers, F: Layout>() -> usize {
-    (L::COUNT * F::BYTES / F::GROUPS).div_ceil(3 * 64)
-}
-
-fn put<L: Integers>(lanes: L, task: &Task, first: usize, sums: &[Sums<L>]) {
-    lanes.run(
-        #[inline(always)]
-        || task.put(lanes, first, sums),
-    );
+/// A third of what a group of a vector's rows takes. The tiles fetch the rest.
+const fn fetched_in_unpacking<L: Lanes, F: Layout>() -> usize {
+    L::COUNT * F::BYTES / F::GROUPS / 3
 }
 
 fn unpack<L: Integers, F: Layout>(
@@ -98,7 +85,7 @@ fn unpack<L: Integers, F: Layout>(
                         block,
                         #[inline(always)]
                         |group, weights| {
-                            ahead.fetch(lanes, lines::<L, F>());
+                            ahead.fetch(lanes, fetched_in_unpacking::<L, F>());
                             weights.copy_to::<F::Kind>(&mut groups[group][vector]);
                         },
                     );
@@ -109,23 +96,32 @@ fn unpack<L: Integers, F: Layout>(
     );
 }
 
+/// The last stretch has a `delivery`: the task, and the first of its rows that the panel has.
 fn multiply_stretch<L: Integers, K: Kind>(
     lanes: L,
     weights: &[[Group<L>; VECTORS]],
     inputs: &[Stretch],
     sums: &mut [Sums<L>],
-    ahead: &mut Lookahead,
+    pace: &mut Pace,
+    delivery: Option<(&Task, usize)>,
 ) {
-    // As many tokens at a time as have their sums in registers.
-    let tile = if L::REGISTERS >= 32 { 6 } else { 4 };
-    for (inputs, sums) in inputs.chunks(tile).zip(sums.chunks_mut(tile)) {
+    let tile = tile_tokens::<L>();
+    for (index, (inputs, sums)) in inputs.chunks(tile).zip(sums.chunks_mut(tile)).enumerate() {
+        let first = index * tile;
+        if let Some((task, first_row)) = delivery {
+            task.prepare(lanes, first_row, first..first + sums.len(), VECTORS * L::COUNT);
+        }
+        let fetch = (&mut pace.ahead, if index < pace.tiles { pace.bytes } else { 0 });
         match inputs.len() {
-            1 => multiply_tile::<L, K, 1>(lanes, weights, inputs, sums, ahead),
-            2 => multiply_tile::<L, K, 2>(lanes, weights, inputs, sums, ahead),
-            3 => multiply_tile::<L, K, 3>(lanes, weights, inputs, sums, ahead),
-            5 if L::REGISTERS >= 32 => multiply_tile::<L, K, 5>(lanes, weights, inputs, sums, ahead),
-            6 if L::REGISTERS >= 32 => multiply_tile::<L, K, 6>(lanes, weights, inputs, sums, ahead),
-            _ => multiply_tile::<L, K, 4>(lanes, weights, inputs, sums, ahead),
+            1 => multiply_tile::<L, K, 1>(lanes, weights, inputs, sums, fetch),
+            2 => multiply_tile::<L, K, 2>(lanes, weights, inputs, sums, fetch),
+            3 => multiply_tile::<L, K, 3>(lanes, weights, inputs, sums, fetch),
+            5 if L::REGISTERS >= 32 => multiply_tile::<L, K, 5>(lanes, weights, inputs, sums, fetch),
+            6 if L::REGISTERS >= 32 => multiply_tile::<L, K, 6>(lanes, weights, inputs, sums, fetch),
+            _ => multiply_tile::<L, K, 4>(lanes, weights, inputs, sums, fetch),
+        }
+        if let Some((task, first_row)) = delivery {
+            task.put(lanes, first_row, first, sums);
         }
     }
 }
@@ -136,7 +132,7 @@ fn multiply_tile<L: Integers, K: Kind, const T: usize>(
     weights: &[[Group<L>; VECTORS]],
     inputs: &[Stretch],
     stored: &mut [Sums<L>],
-    lookahead: &mut Lookahead,
+    (lookahead, bytes): (&mut Lookahead, usize),
 ) {
     let inputs: &[_; T] = inputs.try_into().expect("a whole tile");
     let stored: &mut [_; T] = stored.try_into().expect("a whole tile");
@@ -146,7 +142,7 @@ fn multiply_tile<L: Integers, K: Kind, const T: usize>(
             let mut sums = *stored;
             let mut ahead = *lookahead;
             for (group, weights) in (0..STRETCH).zip(weights) {
-                ahead.fetch(lanes, VECTORS * ahead.lines);
+                ahead.fetch(lanes, bytes);
                 accumulate::<L, K, VECTORS, T>(lanes, weights, std::array::from_fn(|t| &inputs[t][group]), &mut sums);
             }
             *stored = sums;

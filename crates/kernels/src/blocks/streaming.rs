@@ -3,20 +3,10 @@
 use super::groups::accumulate;
 use super::inputs::STRETCH;
 use super::layout::Layout;
+use super::lookahead::Lookahead;
 use super::packed::Block;
 use super::task::Task;
 use crate::lanes::Integers;
-
-/// A vector's rows are read side by side, so fetching runs that many rows ahead, and this much more.
-const EXTRA_LEAD: usize = 2048;
-
-#[inline(always)]
-fn fetch<L: Integers>(lanes: L, ahead: &mut *const u8, bytes: usize) {
-    for line in 0..bytes.div_ceil(64) {
-        lanes.prefetch(ahead.wrapping_add(64 * line));
-    }
-    *ahead = ahead.wrapping_add(bytes);
-}
 
 pub(super) fn multiply<L: Integers, F: Layout, const T: usize>(lanes: L, task: &Task) {
     let stretches = task.inputs.as_chunks::<T>().0;
@@ -28,14 +18,14 @@ pub(super) fn multiply<L: Integers, F: Layout, const T: usize>(lanes: L, task: &
             let group_bytes = L::COUNT * F::BYTES / F::GROUPS;
             for (index, rows) in task.data.chunks_exact(L::COUNT * task.stride).enumerate() {
                 let mut sums = [[lanes.splat(0.0)]; T];
-                let mut ahead = rows.as_ptr_range().end.wrapping_add(EXTRA_LEAD);
+                let mut ahead = Lookahead::after(rows);
                 for (stretch, inputs) in stretches.iter().enumerate() {
                     let range = stretch * per_stretch..blocks.min((stretch + 1) * per_stretch);
                     for (block, at) in Block::all(lanes, rows, F::BYTES, range).zip(0..per_stretch) {
                         if T == 1
                             && let Some(sum) = F::multiply_one(block, &inputs[0][at], sums[0][0])
                         {
-                            fetch(lanes, &mut ahead, group_bytes);
+                            ahead.fetch(lanes, group_bytes);
                             sums[0][0] = sum;
                             continue;
                         }
@@ -43,14 +33,15 @@ pub(super) fn multiply<L: Integers, F: Layout, const T: usize>(lanes: L, task: &
                             block,
                             #[inline(always)]
                             |group, weights| {
-                                fetch(lanes, &mut ahead, group_bytes);
+                                ahead.fetch(lanes, group_bytes);
                                 let inputs = std::array::from_fn(|t| &inputs[t][at * F::GROUPS + group]);
                                 accumulate::<L, F::Kind, 1, T>(lanes, &[weights], inputs, &mut sums);
+                                sums[T - 1][0] = lanes.pin(sums[T - 1][0]);
                             },
                         );
                     }
                 }
-                task.put(lanes, L::COUNT * index, &sums);
+                task.put(lanes, L::COUNT * index, 0, &{ sums });
             }
         },
     );

@@ -19,25 +19,52 @@ pub(super) struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// Delivers every column's results for the rows from the task's `first` on, less any padding.
+    fn is_precise(&self) -> bool {
+        self.columns > self.sink.tokens.len()
+    }
+
+    /// Fetches the output that [`Self::put`] will write for `columns`, which is seldom in a cache.
     #[inline(always)]
-    pub fn put<L: Lanes, const P: usize>(&self, lanes: L, first: usize, sums: &[[L::Floats; P]]) {
-        let is_precise = self.columns > self.sink.tokens.len();
-        let left = self.rows.len().saturating_sub(first);
-        for token in 0..self.sink.tokens.len() {
-            let mut results = sums[token << usize::from(is_precise)];
-            if is_precise {
-                for p in 0..P {
-                    results[p] = lanes.add(results[p], sums[2 * token + 1][p]);
-                }
-            }
-            let results: &[f32] = bytemuck::cast_slice(&results);
-            // A constant length makes the usual case plain stores.
-            if left >= results.len() {
-                self.sink.put(token, self.rows.start + first, results);
-            } else if left > 0 {
-                self.sink.put(token, self.rows.start + first, &results[..left]);
+    pub fn prepare<L: Lanes>(&self, lanes: L, first_row: usize, columns: Range<usize>, rows: usize) {
+        for column in columns {
+            let start = self.sink.address(column >> usize::from(self.is_precise()), self.rows.start + first_row);
+            for row in (0..rows).step_by(16).chain([rows - 1]) {
+                lanes.prefetch(start.wrapping_add(row).cast());
             }
         }
+    }
+
+    /// Delivers the results of the columns from `first_column` on, for the task's rows from `first_row` on, less any
+    /// padding.
+    #[inline(never)]
+    pub fn put<L: Lanes, const P: usize>(
+        &self,
+        lanes: L,
+        first_row: usize,
+        first_column: usize,
+        sums: &[[L::Floats; P]],
+    ) {
+        let parts = 1 + usize::from(self.is_precise());
+        let left = self.rows.len().saturating_sub(first_row);
+        lanes.run(
+            #[inline(always)]
+            || {
+                for (token, sums) in (first_column / parts..).zip(sums.chunks(parts)) {
+                    let mut results = sums[0];
+                    if let Some(fine) = sums.get(1) {
+                        for p in 0..P {
+                            results[p] = lanes.add(results[p], fine[p]);
+                        }
+                    }
+                    let results: &[f32] = bytemuck::cast_slice(&results);
+                    // A constant length makes the usual case plain stores.
+                    if left >= results.len() {
+                        self.sink.put(token, self.rows.start + first_row, results);
+                    } else if left > 0 {
+                        self.sink.put(token, self.rows.start + first_row, &results[..left]);
+                    }
+                }
+            },
+        );
     }
 }

@@ -27,8 +27,8 @@ pub(crate) fn kernel<'a, L: Lanes, E: Element>(
         interleave::<L>(tokens[index * tile..].iter().take(tile).map(|&token| input.row(token)), out);
     });
     let values: &[E] = bytemuck::cast_slice(weights.data);
-    // Small steps let two threads share even the few rows of a LoRA factor.
-    let step = if tokens.len() > tile { STRIP } else { TILE_ROWS };
+    // Small steps let two threads share even the few long rows of a LoRA factor.
+    let step = if tokens.len() > tile || weights.width <= 128 { STRIP } else { TILE_ROWS };
     Kernel::new(step, move |rows: Range<usize>| {
         let values = &values[rows.start * weights.width..rows.end * weights.width];
         for (first, inputs) in (0..tokens.len()).step_by(tile).zip(interleaved.get().chunks(tile_length)) {

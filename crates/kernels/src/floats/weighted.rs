@@ -7,6 +7,8 @@ use crate::lanes::{Element, Lanes};
 pub(crate) struct Terms<'a, E> {
     pub table: &'a [E],
     pub width: usize,
+    /// From one row to the next.
+    pub stride: usize,
     pub slots: &'a [u32],
 }
 
@@ -64,7 +66,7 @@ fn add_tile<L: Lanes, E: Element, const T: usize>(
 #[inline(always)]
 fn add_columns<L: Lanes, E: Element, const T: usize, const V: usize>(
     lanes: L,
-    Terms { table, width, slots }: Terms<E>,
+    Terms { table, width, stride, slots }: Terms<E>,
     mut weights: [&[f32]; T],
     sums: &mut [f32],
     at: usize,
@@ -77,9 +79,9 @@ fn add_columns<L: Lanes, E: Element, const T: usize, const V: usize>(
         }
     }
     for i in 0..slots.len() {
-        let row = &table[slots[i] as usize * width + at..][..V * L::COUNT];
+        let row = &table[slots[i] as usize * stride + at..][..V * L::COUNT];
         for line in 0..size_of_val(row).div_ceil(64) {
-            lanes.prefetch(row.as_ptr().wrapping_add(16 * width).cast::<u8>().wrapping_add(64 * line));
+            lanes.prefetch(row.as_ptr().wrapping_add(16 * stride).cast::<u8>().wrapping_add(64 * line));
         }
         let mut factors = [lanes.splat(0.0); T];
         for t in 0..T {

@@ -73,8 +73,9 @@ impl Lanes for Avx2 {
     #[inline(always)]
     fn prefetch(self, address: *const u8) {
         // Into L2: on Zen 4, fetching into L1 loses up to a third of the bandwidth.
+        // The compiler would move intrinsics together, and a burst of them stalls. It keeps these between the pins.
         // SAFETY: a prefetch never faults, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+        unsafe { std::arch::asm!("prefetcht1 [{0}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags)) }
     }
 }
 
@@ -93,6 +94,46 @@ impl Integers for Avx2 {
         let indices = self.and(indices, self.splat_int(const { N as u32 - 1 }));
         // SAFETY: `self` proves the features, and every index is now below `N`.
         unsafe { _mm256_i32gather_epi32::<4>(table.as_ptr().cast(), indices) }
+    }
+
+    #[inline(always)]
+    fn largest_magnitude<const PAIRS: bool>(self, values: &[f32; 32]) -> f32 {
+        let no_sign = self.splat_int(i32::MAX as u32);
+        // SAFETY: `self` proves the features.
+        unsafe {
+            // Compared as integers, a NaN is the largest magnitude.
+            let mut top = _mm256_setzero_si256();
+            for vector in cast::<_, [__m256; 4]>(*values) {
+                top = _mm256_max_epi32(top, self.and(cast(vector), no_sign));
+                if PAIRS {
+                    top = _mm256_max_epi32(
+                        top,
+                        self.and(cast(self.add(vector, _mm256_permute_ps::<0xB1>(vector))), no_sign),
+                    );
+                }
+            }
+            let top = _mm_max_epi32(_mm256_castsi256_si128(top), _mm256_extracti128_si256::<1>(top));
+            let top = _mm_max_epi32(top, _mm_shuffle_epi32::<0x4E>(top));
+            cast(_mm_cvtsi128_si32(_mm_max_epi32(top, _mm_shuffle_epi32::<0xB1>(top))))
+        }
+    }
+
+    #[inline(always)]
+    fn round_to_bytes(self, values: &[f32; 32], factor: f32) -> ([u32; 8], [[i16; 2]; 2]) {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let mut whole = [_mm256_setzero_si256(); 4];
+            for i in 0..4 {
+                whole[i] = _mm256_cvtps_epi32(self.mul(self.load_f32(&values[8 * i..]), self.splat(factor)));
+            }
+            let bytes =
+                _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
+            let bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+            let sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+            let sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32::<0x4E>(sums));
+            let sums: [[i16; 2]; 8] = cast(_mm256_add_epi16(sums, _mm256_shuffle_epi32::<0xB1>(sums)));
+            (cast(bytes), [sums[0], sums[4]])
+        }
     }
 
     intrinsics! {

@@ -115,6 +115,16 @@ impl Integers for Avx512 {
         unsafe { _mm512_i32gather_epi32::<4>(indices, table.as_ptr().cast()) }
     }
 
+    #[inline(always)]
+    fn largest_magnitude<const PAIRS: bool>(self, values: &[f32; 32]) -> f32 {
+        self.0.largest_magnitude::<PAIRS>(values)
+    }
+
+    #[inline(always)]
+    fn round_to_bytes(self, values: &[f32; 32], factor: f32) -> ([u32; 8], [[i16; 2]; 2]) {
+        self.0.round_to_bytes(values, factor)
+    }
+
     intrinsics! {
         fn splat_int(self, value: u32) -> __m512i { _mm512_set1_epi32(value as i32) }
         fn repeat_bytes(self, bytes: [u8; 16]) -> __m512i { _mm512_broadcast_i32x4(cast(bytes)) }

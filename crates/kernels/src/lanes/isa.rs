@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512};
 
-/// The instruction set that kernels use. All give the same bits.
+/// The instruction set that kernels use. On x86-64, all give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Isa {
     /// Plain Rust, for any CPU.

@@ -1,4 +1,4 @@
-//! Eight lanes in plain Rust. Quantised weights take the reference code instead.
+//! Eight lanes in plain Rust. Quantised weights take `plain.rs` instead.
 
 use std::array::from_fn;
 

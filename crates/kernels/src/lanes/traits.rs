@@ -58,7 +58,7 @@ pub(crate) trait Lanes: Copy + Send + Sync + 'static {
     fn pin(self, vector: Self::Floats) -> Self::Floats {
         vector
     }
-    /// A hint only: the address need not be valid.
+    /// Fetches from memory into the L2 cache. A hint only: the address need not be valid.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
 }
@@ -111,4 +111,10 @@ pub(crate) trait Integers: Lanes {
     fn dot_in_words(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
     /// The sum of the products of each lane's two signed words.
     fn weigh_words(self, words: Self::Ints, factors: Self::Ints) -> Self::Ints;
+
+    /// The largest magnitude, or a NaN if there is one. With `PAIRS`, the sum of two neighbours counts too.
+    fn largest_magnitude<const PAIRS: bool>(self, values: &[f32; 32]) -> f32;
+    /// The values times `factor`, rounded to bytes with ties to even; and for each half of them, the sums of the first
+    /// and of the second pairs of its quads.
+    fn round_to_bytes(self, values: &[f32; 32], factor: f32) -> ([u32; 8], [[i16; 2]; 2]);
 }

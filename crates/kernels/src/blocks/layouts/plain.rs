@@ -77,5 +77,6 @@ layout!(Q2_0: 18 bytes, 2 x Small around 1, |block, emit| {
 layout!(Q1_0: 18 bytes, 4 x Small around 1, |block, emit| {
     let scale = block.quad(0).half();
     let signs = block.quads(2);
-    each!(group < 4 => emit(group, Group::new(each!(i < 8 => (signs[0] & 0).add_where(signs[group], i, 2)), scale)));
+    let zero = Quad { vector: block.lanes.splat_int(0), ..signs[0] };
+    each!(group < 4 => emit(group, Group::new(each!(i < 8 => zero.add_where(signs[group], i, 2)), scale)));
 });

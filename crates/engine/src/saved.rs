@@ -1,0 +1,73 @@
+//! Opens the files that keep work from one process for the next.
+
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+
+use decode::PromptCacheFile;
+use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::guess_table::{self, GuessTableFile};
+use crate::hash::hash;
+use crate::loaded::{Loaded, hash_of_adapters};
+use crate::worker::Command;
+use crate::{AdapterRef, Error};
+
+#[derive(Default)]
+pub(crate) struct SavedWork {
+    pub prompt_cache: Option<PromptCacheFile>,
+    /// Its path, and whether it is only read.
+    pub guess_table: Option<(PathBuf, bool)>,
+}
+
+impl SavedWork {
+    /// Tells the engine's thread what to read now, and what to write when it stops.
+    pub fn open(
+        self,
+        loaded: &Loaded,
+        can_save: bool,
+        threads: usize,
+        commands: &Sender<Command>,
+    ) -> Result<(), Error> {
+        let send = |command| commands.send(command).map_err(|_| Error::Stopped);
+        let observer = loaded.access.observer.clone();
+        match self.prompt_cache {
+            Some(file) if can_save => {
+                let model = hash(&loaded.file, &loaded.file.metadata, threads)?;
+                let observer = observer.clone();
+                send(Command::Run(Box::new(move |scheduler, _| {
+                    scheduler.set_prompt_cache(file, xxh3_64(model.as_bytes()), move |line| observer.note(line));
+                })))?;
+                send(Command::AtStop(Box::new(|scheduler, _| scheduler.flush_prompt_cache())))?;
+            }
+            Some(_) => {
+                observer.note("note: the prompt cache is not used, because it needs a KV cache that is on the CPU")
+            }
+            None => {}
+        }
+
+        let Some((path, is_read_only)) = self.guess_table else { return Ok(()) };
+        let chosen = loaded.choose(None)?;
+        let model = &chosen.variant.model;
+        let adapters = loaded.default_adapters.iter().filter_map(|choice| match &choice.adapter {
+            AdapterRef::Opened(adapter) => Some((adapter, choice.scale)),
+            AdapterRef::Named(_) => None,
+        });
+        // A table changes no result, so the model's shape is enough, and every quantisation of it can share one.
+        let identity = json!({
+            "version": guess_table::VERSION,
+            "vocabulary": model.vocabulary_size(),
+            "layers": model.layer_count(),
+            "weights": loaded.file.tensors().iter().map(|tensor| tensor.shape.iter().product::<usize>()).sum::<usize>(),
+            "adapters": hash_of_adapters(adapters)?,
+        });
+        let mut file = GuessTableFile { path, is_read_only, identity };
+        let table = file.read(model.vocabulary_size(), &*observer);
+        send(Command::Run(Box::new(move |scheduler, _| scheduler.set_successors(&chosen.adapters, table))))?;
+        send(Command::AtStop(Box::new(move |scheduler, _| {
+            if let Some(table) = scheduler.take_successors() {
+                file.write(&table, &*observer);
+            }
+        })))
+    }
+}

@@ -8,7 +8,7 @@ use crate::common::*;
 const CASES: &str = "families/cases.jsonl";
 
 /// The names of the tiny models, each of which has an adapter.
-fn models() -> Vec<String> {
+pub fn models() -> Vec<String> {
     let mut names: Vec<_> =
         read_lines(reference(CASES)).iter().map(|case| case["model"].as_str().unwrap().to_owned()).collect();
     names.sort();

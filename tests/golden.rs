@@ -61,6 +61,19 @@ fn tiny_models_keep_their_bits() {
 }
 
 #[test]
+fn tiny_models_of_every_family_keep_their_bits() {
+    let mut lines = Vec::new();
+    for name in crate::families::models() {
+        for (kind, flags) in [("f32", ""), ("q8_0", "--precise -ctk q8_0 -ctv bf16"), ("q4_k_m", "")] {
+            let command = on(converted(tiny::folder(&name), kind, None), flags);
+            let adapter = tiny::folder(&format!("{name}-lora"));
+            lines.extend(hashes(&format!("{name} {kind}"), command.flag("--lora", adapter)));
+        }
+    }
+    hold("golden/families.txt", &lines);
+}
+
+#[test]
 fn real_models_keep_their_bits() {
     let mut lines = Vec::new();
     for (repository, adapter) in [(SMOL, "adapters/llama-all"), (FLAN, "adapters/t5-all")] {

@@ -88,7 +88,9 @@ pub struct Ran {
 
 /// The binary, with the arguments that `words` holds between spaces.
 pub fn runner(words: &str) -> Runner {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_runner"));
+    // scripts/check-platform.sh names a build for another platform, behind its emulator.
+    let binary = std::env::var_os("RUNNER_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_runner").into());
+    let mut command = Command::new(binary);
     // A build with a GPU would use it by default, and most tests are about the CPU's promises.
     command.env("LLAMA_ARG_DEVICE", "none");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

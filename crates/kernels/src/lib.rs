@@ -4,8 +4,8 @@
 //! tokens, never over a sum, so no result depends on the batch, the thread count or the cache slot.
 
 #![allow(unsafe_code)]
-// Only x86-64 has the integer vectors that `blocks` is written over.
-#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+// Other architectures lack the integer vectors that `blocks` is written over.
+#![cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused))]
 // In a register tile, one index runs over several small arrays at once.
 #![allow(clippy::needless_range_loop)]
 

@@ -13,6 +13,8 @@ use crate::{Isa, Pool, Rows, floats, plain};
 const TASK_BYTES: usize = 32 << 10;
 /// A small matrix is still cut into this many tasks, so that threads can share it.
 const LEAST_TASKS: usize = 4;
+/// Where there are other kernels, plain Rust is only ever chosen to check them.
+const HAS_KERNELS: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 
 /// Computes `projections` for the rows of `input` that `tokens` lists, into the same rows of `out`.
 ///
@@ -51,18 +53,21 @@ impl<'a> Multiplication<'a> {
 
 /// Does several multiplications of one input in one parallel loop, which spares the waits between them.
 pub fn matmul_all<'a>(pool: &Pool, input: Rows, multiplications: impl IntoIterator<Item = Multiplication<'a>>) {
-    #[cfg(target_arch = "x86_64")]
+    multiply(pool, input, &mut multiplications.into_iter());
+}
+
+/// Not generic, because each caller's crate would then compile all the kernels again.
+fn multiply(pool: &Pool, input: Rows, multiplications: &mut dyn Iterator<Item = Multiplication>) {
     let mut quantized = crate::blocks::Inputs::default();
     let mut parts = Vec::with_capacity(8);
     let mut task_count = 0;
-    let wanted = multiplications.into_iter().filter(|multiplication| !multiplication.tokens.is_empty());
+    let wanted = multiplications.filter(|multiplication| !multiplication.tokens.is_empty());
     for (projection, sink) in wanted.flat_map(|multiplication| multiplication.sinks(input.count())) {
         let input = input.columns(projection.input_columns());
         let weights = projection.weights;
         let kernel = match (pool.isa, weights.kind.is_quantized()) {
             (Isa::Portable, false) => float_kernel(Portable, pool, projection, input, sink),
-            // On x86-64, plain Rust is only ever chosen to check the other kernels.
-            (Isa::Portable, true) if cfg!(target_arch = "x86_64") || pool.is_precise() => {
+            (Isa::Portable, true) if HAS_KERNELS || pool.is_precise() => {
                 plain::by_reference(pool, weights, input, sink)
             }
             (Isa::Portable, true) => plain::by_ggml(pool, weights, input, sink),
@@ -74,6 +79,14 @@ pub fn matmul_all<'a>(pool: &Pool, input: Rows, multiplications: impl IntoIterat
             (Isa::Avx2(_, Some(avx512)), false) => float_kernel(avx512, pool, projection, input, sink),
             #[cfg(target_arch = "x86_64")]
             (Isa::Avx2(_, Some(avx512)), true) => quantized.kernel(avx512, pool, projection, input, sink),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon(neon, ..), false) => float_kernel(neon, pool, projection, input, sink),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon(_, _, Some(i8mm)), true) => quantized.kernel(i8mm, pool, projection, input, sink),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon(_, Some(dot), None), true) => quantized.kernel(dot, pool, projection, input, sink),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon(neon, None, None), true) => quantized.kernel(neon, pool, projection, input, sink),
         };
         let task_bytes = TASK_BYTES.min(weights.data.len() / LEAST_TASKS);
         let rows_per_task = (task_bytes / weights.row_bytes().max(1) / kernel.step).max(1) * kernel.step;

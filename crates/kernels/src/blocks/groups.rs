@@ -99,10 +99,15 @@ impl<L: Integers> Group<L> {
         Self { factors, ..self }
     }
 
-    /// Copies only what kind `K` has.
+    /// Copies only what kind `K` has, in the form that [`accumulate_unpacked`] takes.
     #[inline(always)]
-    pub fn copy_to<K: Kind>(self, target: &mut Self) {
+    pub fn copy_to<K: Kind>(self, lanes: L, target: &mut Self) {
         target.quads = self.quads;
+        if L::HAS_MATRIX_DOT {
+            // Of each segment's four rows, one vector now has eight bytes of the first two, and the next of the others.
+            let pairs = each!(step < 4 => lanes.interleave(self.quads[2 * step], self.quads[2 * step + 1]));
+            target.quads = each!(i < 8 => pairs[i / 2][i % 2]);
+        }
         target.scale = self.scale;
         for half in 0..K::OFFSETS {
             target.offsets[half] = self.offsets[half];
@@ -127,15 +132,75 @@ pub(super) fn accumulate<L: Integers, K: Kind, const P: usize, const T: usize>(
     add_half::<L, K, P, T>(lanes, weights, inputs, 1, &mut last);
     for t in 0..T {
         for p in 0..P {
-            let group = &weights[p];
-            let exact = join::<L, K>(lanes, [first[t][p], last[t][p]], group.factors);
-            let mut sum = lanes.mul_add(exact, lanes.mul(group.scale, lanes.splat(inputs[t].scale)), sums[t][p]);
-            for half in 0..K::OFFSETS {
-                sum = lanes.mul_add(group.offsets[half], lanes.splat(inputs[t].totals[half]), sum);
-            }
-            sums[t][p] = sum;
+            sums[t][p] = add_group::<L, K>(lanes, &weights[p], inputs[t], [first[t][p], last[t][p]], sums[t][p]);
         }
     }
+}
+
+/// The same for groups that [`Group::copy_to`] wrote.
+#[inline(always)]
+pub(super) fn accumulate_unpacked<L: Integers, K: Kind, const P: usize, const T: usize>(
+    lanes: L,
+    weights: &[Group<L>; P],
+    inputs: [&Input; T],
+    sums: &mut [[L::Floats; P]; T],
+) {
+    if !L::HAS_MATRIX_DOT {
+        return accumulate::<L, K, P, T>(lanes, weights, inputs, sums);
+    }
+    each!(pair < 2 => if 2 * pair < T {
+        const { assert!(!L::HAS_MATRIX_DOT || L::REGISTERS < 32, "larger tiles have more than two pairs") };
+        // An odd token is paired with itself.
+        let tokens = [2 * pair, (2 * pair + 1).min(T - 1)];
+        let inputs = [inputs[tokens[0]], inputs[tokens[1]]];
+        let first = matrix_half(lanes, weights, inputs, 0, None);
+        let last = matrix_half(lanes, weights, inputs, 1, if K::HAS_FACTORS { None } else { Some(first) });
+        for p in 0..P {
+            let first = lanes.interleave_pairs(first[p][0], first[p][1]);
+            let last = lanes.interleave_pairs(last[p][0], last[p][1]);
+            each!(side < 2 => if 2 * pair + side < T {
+                let sum = &mut sums[tokens[side]][p];
+                *sum = add_group::<L, K>(lanes, &weights[p], inputs[side], [first[side], last[side]], *sum);
+            });
+        }
+    });
+}
+
+/// The sums of two tokens' products with half a group, in [`Integers::matrix_dot`]'s order. They go on from `earlier`.
+#[inline(always)]
+fn matrix_half<L: Integers, const P: usize>(
+    lanes: L,
+    weights: &[Group<L>; P],
+    [a, b]: [&Input; 2],
+    half: usize,
+    earlier: Option<[[L::Ints; 2]; P]>,
+) -> [[L::Ints; 2]; P] {
+    let starts = lanes.interleave_pairs(lanes.splat_int(a.starts[half]), lanes.splat_int(b.starts[half]))[0];
+    let mut sums = earlier.unwrap_or([[starts; 2]; P]);
+    let values = each!(side < 2 => lanes.repeat_bytes(cast::<_, [_; 2]>([a, b][side].quads)[half]));
+    let values = lanes.interleave_pairs(values[0], values[1]);
+    each!(step < 2 => for p in 0..P {
+        let quads = &weights[p].quads[4 * half + 2 * step..];
+        sums[p] = each!(rows < 2 => lanes.matrix_dot(sums[p][rows], quads[rows], values[step]));
+    });
+    sums
+}
+
+/// Adds a group to a running `sum`, given the integer sums of its halves.
+#[inline(always)]
+fn add_group<L: Integers, K: Kind>(
+    lanes: L,
+    group: &Group<L>,
+    input: &Input,
+    halves: [L::Ints; 2],
+    sum: L::Floats,
+) -> L::Floats {
+    let exact = join::<L, K>(lanes, halves, group.factors);
+    let mut sum = lanes.mul_add(exact, lanes.mul(group.scale, lanes.splat(input.scale)), sum);
+    for half in 0..K::OFFSETS {
+        sum = lanes.mul_add(group.offsets[half], lanes.splat(input.totals[half]), sum);
+    }
+    sum
 }
 
 #[inline(always)]

@@ -49,18 +49,13 @@ pub(super) type Stretch = [Input; STRETCH];
 pub(super) struct Form {
     /// The stored weight that stands for zero.
     pub centre: u8,
+    /// AVX2 adds two neighbouring byte products in a word that saturates. So for weights that fill a byte, the scale
+    /// keeps each pair's sum within 128, as well as each value. That costs a third of a bit, on every CPU.
+    pub limits_pairs: bool,
     /// Whether each sixteen values have a total and a start. Otherwise the first of each is for all 32.
     pub has_halves: bool,
     /// Whether a start is two 16-bit words.
     pub uses_words: bool,
-}
-
-impl Form {
-    /// AVX2 adds two neighbouring byte products in a word that saturates. So for weights that fill a byte, the scale
-    /// keeps each pair's sum within 128, as well as each value. That costs a third of a bit.
-    fn limits_pairs(self) -> bool {
-        self.centre == 128
-    }
 }
 
 /// Every token's first stretch, then every token's second: the order in which a panel reads them.
@@ -109,7 +104,7 @@ fn round<L: Integers>(lanes: L, form: Form, groups: &[[f32; 32]], out: &mut Stre
         || {
             let mut tops = [0.0; STRETCH];
             for (top, values) in tops.iter_mut().zip(groups) {
-                *top = if form.limits_pairs() {
+                *top = if form.limits_pairs {
                     lanes.largest_magnitude::<true>(values)
                 } else {
                     lanes.largest_magnitude::<false>(values)

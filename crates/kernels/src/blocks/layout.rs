@@ -10,7 +10,7 @@ pub(super) trait Layout {
     /// Bytes and groups in a block.
     const BYTES: usize;
     const GROUPS: usize;
-    /// The stored weight that stands for zero.
+    /// The stored weight that stands for zero. 128 marks weights that fill a byte, and means `L::BYTE_CENTRE`.
     const CENTRE: u8;
 
     /// Hands `emit` each group of the block with its number, in order.
@@ -23,7 +23,13 @@ pub(super) trait Layout {
     }
 
     fn form<L: Integers>() -> Form {
-        Form { centre: Self::CENTRE, has_halves: Self::Kind::HAS_FACTORS, uses_words: uses_words::<L, Self::Kind>() }
+        let fills_a_byte = Self::CENTRE == 128;
+        Form {
+            centre: if fills_a_byte { L::BYTE_CENTRE } else { Self::CENTRE },
+            limits_pairs: fills_a_byte,
+            has_halves: Self::Kind::HAS_FACTORS,
+            uses_words: uses_words::<L, Self::Kind>(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytemuck::{Zeroable, cast_slice_mut};
 
-use super::groups::{Group, Kind, accumulate};
+use super::groups::{Group, Kind, accumulate_unpacked};
 use super::inputs::{STRETCH, Stretch};
 use super::layout::Layout;
 use super::lookahead::Lookahead;
@@ -86,7 +86,7 @@ fn unpack<L: Integers, F: Layout>(
                         #[inline(always)]
                         |group, weights| {
                             ahead.fetch(lanes, fetched_in_unpacking::<L, F>());
-                            weights.copy_to::<F::Kind>(&mut groups[group][vector]);
+                            weights.copy_to::<F::Kind>(lanes, &mut groups[group][vector]);
                         },
                     );
                 }
@@ -143,7 +143,8 @@ fn multiply_tile<L: Integers, K: Kind, const T: usize>(
             let mut ahead = *lookahead;
             for (group, weights) in (0..STRETCH).zip(weights) {
                 ahead.fetch(lanes, bytes);
-                accumulate::<L, K, VECTORS, T>(lanes, weights, std::array::from_fn(|t| &inputs[t][group]), &mut sums);
+                let inputs = std::array::from_fn(|t| &inputs[t][group]);
+                accumulate_unpacked::<L, K, VECTORS, T>(lanes, weights, inputs, &mut sums);
             }
             *stored = sums;
             *lookahead = ahead;

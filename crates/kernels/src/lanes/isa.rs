@@ -2,10 +2,12 @@
 
 use std::sync::OnceLock;
 
+#[cfg(target_arch = "aarch64")]
+use super::neon::{Neon, NeonDot, NeonI8mm};
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512};
 
-/// The instruction set that kernels use. On x86-64, all give the same bits.
+/// The instruction set that kernels use. All give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Isa {
     /// Plain Rust, for any CPU.
@@ -13,6 +15,9 @@ pub enum Isa {
     /// AVX2, and AVX-512 VNNI if the CPU has it.
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2, Option<Avx512>),
+    /// NEON, and its dot-product and matrix extensions if the CPU has them.
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon, Option<NeonDot>, Option<NeonI8mm>),
 }
 
 static BEST: OnceLock<Isa> = OnceLock::new();
@@ -25,6 +30,12 @@ impl Isa {
         if let Some(avx2) = Avx2::detect() {
             found.push(Self::Avx2(avx2, None));
             found.extend(Avx512::detect(avx2).map(|avx512| Self::Avx2(avx2, Some(avx512))));
+        }
+        #[cfg(target_arch = "aarch64")]
+        if let Some(neon) = Neon::detect() {
+            found.push(Self::Neon(neon, None, None));
+            found.extend(NeonDot::detect().map(|dot| Self::Neon(neon, Some(dot), None)));
+            found.extend(NeonI8mm::detect().map(|i8mm| Self::Neon(neon, NeonDot::detect(), Some(i8mm))));
         }
         found
     }
@@ -44,7 +55,7 @@ impl Isa {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(avx2, _) => Self::Avx2(avx2, None),
-            Self::Portable => self,
+            _ => self,
         }
     }
 
@@ -56,6 +67,12 @@ impl Isa {
             Self::Avx2(_, None) => "AVX2",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_, Some(_)) => "AVX2 AVX-512-VNNI",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_, _, Some(_)) => "NEON dotprod i8mm",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_, Some(_), None) => "NEON dotprod",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_, None, None) => "NEON",
         }
     }
 }
@@ -69,6 +86,8 @@ macro_rules! with_lanes {
             $crate::Isa::Avx2(avx2, None) => with_lanes!(@on avx2, $lanes, $body),
             #[cfg(target_arch = "x86_64")]
             $crate::Isa::Avx2(_, Some(avx512)) => with_lanes!(@on avx512, $lanes, $body),
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::Neon(neon, ..) => with_lanes!(@on neon, $lanes, $body),
         }
     };
     (@on $proof:expr, $lanes:pat_param, $body:expr) => {

@@ -5,9 +5,10 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 mod element;
-#[cfg(target_arch = "x86_64")]
 mod intrinsics;
 mod isa;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
 pub(crate) mod portable;
 mod traits;
 

@@ -73,6 +73,11 @@ pub(crate) fn sum_lanes([a, b, c, d, e, f, g, h]: [f32; 8]) -> f32 {
 pub(crate) trait Integers: Lanes {
     /// Whether [`Self::dot_in_words`] is the cheaper way to multiply bytes.
     const PREFERS_WORDS: bool;
+    /// What stands for zero among weights that fill a byte: 128 if [`Self::dot`] reads them as unsigned, and 0 if as
+    /// signed. All other weights are below 128, so they read the same both ways.
+    const BYTE_CENTRE: u8 = 128;
+    /// Whether there is a [`Self::matrix_dot`].
+    const HAS_MATRIX_DOT: bool = false;
     type Ints: Pod;
 
     fn splat_int(self, value: u32) -> Self::Ints;
@@ -106,9 +111,13 @@ pub(crate) trait Integers: Lanes {
     fn widen_halves(self, halves: Self::Ints) -> Self::Floats;
 
     /// Adds each lane's four byte products to it. Two neighbouring products must add up to less than 2^15.
-    fn dot(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    fn dot(self, sum: Self::Ints, stored: Self::Ints, signed: Self::Ints) -> Self::Ints;
     /// The same, but each 16-bit word takes its own two products, and wraps.
-    fn dot_in_words(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    fn dot_in_words(self, sum: Self::Ints, stored: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    /// Each segment holds eight bytes of two rows, and of two tokens. Adds their products to lane `2 * token + row`.
+    fn matrix_dot(self, _sum: Self::Ints, _stored: Self::Ints, _signed: Self::Ints) -> Self::Ints {
+        unreachable!("only called with `HAS_MATRIX_DOT`")
+    }
     /// The sum of the products of each lane's two signed words.
     fn weigh_words(self, words: Self::Ints, factors: Self::Ints) -> Self::Ints;
 

@@ -6,9 +6,14 @@ use crate::blocks::layout::layout;
 use crate::blocks::packed::{Block, EVERY_BYTE, Quad, each};
 use crate::lanes::Integers;
 
+/// What turns four signed bytes into stored weights.
+const fn byte_centres<L: Integers>() -> u32 {
+    L::BYTE_CENTRE as u32 * EVERY_BYTE
+}
+
 layout!(Q8_0: 34 bytes, 1 x Large around 128, |block, emit| {
     let signed = block.eight_quads(2);
-    emit(0, Group::new(each!(i < 8 => signed[i] ^ (128 * EVERY_BYTE)), block.quad(0).half()));
+    emit(0, Group::new(each!(i < 8 => signed[i] ^ byte_centres::<L>()), block.quad(0).half()));
 }
     /// Multiplies each row where it is, and transposes only the sums, which spares ten shuffles of sixteen.
     #[inline(always)]
@@ -18,7 +23,7 @@ layout!(Q8_0: 34 bytes, 1 x Large around 128, |block, emit| {
         each!(half < 2 => {
             let values = lanes.repeat_bytes(bytemuck::cast::<_, [_; 2]>(input.quads)[half]);
             let signed = block.segments(2 + 16 * half);
-            rows = each!(row < 4 => lanes.dot(rows[row], lanes.xor(signed[row], lanes.splat_int(128 * EVERY_BYTE)), values));
+            rows = each!(row < 4 => lanes.dot(rows[row], lanes.xor(signed[row], lanes.splat_int(byte_centres::<L>())), values));
         });
         let pairs = each!(pair < 2 => {
             let [low, high] = lanes.interleave(rows[2 * pair], rows[2 * pair + 1]);

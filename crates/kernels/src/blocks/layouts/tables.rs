@@ -17,7 +17,6 @@ const fn around(centre: u8, levels: [i8; 16]) -> [u8; 16] {
     stored
 }
 
-const IQ4: [u8; 16] = around(128, IQ4_LEVELS);
 const FP4: [u8; 16] = around(16, FP4_LEVELS);
 
 #[inline(always)]
@@ -27,7 +26,7 @@ fn levels<L: Integers>(block: Block<L>, at: usize, table: [u8; 16]) -> [Quad<L>;
 }
 
 layout!(IQ4_NL: 18 bytes, 1 x Large around 128, |block, emit| {
-    emit(0, Group::new(levels(block, 2, IQ4), block.quad(0).half()));
+    emit(0, Group::new(levels(block, 2, const { around(L::BYTE_CENTRE, IQ4_LEVELS) }), block.quad(0).half()));
 });
 
 layout!(IQ4_XS: 136 bytes, 8 x Large around 128, |block, emit| {
@@ -38,7 +37,7 @@ layout!(IQ4_XS: 136 bytes, 8 x Large around 128, |block, emit| {
         (stored + 32u32.wrapping_neg()).times(step)
     });
     for group in 0..8 {
-        emit(group, Group::new(levels(block, 8 + 16 * group, IQ4), scales[group]));
+        emit(group, Group::new(levels(block, 8 + 16 * group, const { around(L::BYTE_CENTRE, IQ4_LEVELS) }), scales[group]));
     }
 });
 

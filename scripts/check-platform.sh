@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Checks another platform from x86-64 Linux: check-platform.sh arm|windows|types
+#   arm      builds for aarch64, and runs the kernels' tests and the golden hashes under qemu on three kinds of CPU
+#   windows  builds with MinGW, and runs the golden hashes and the tests of files under Wine
+#   types    runs clippy for macOS and for Windows with MSVC, without compiling any C
+# docs/installing.md lists what each needs.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+target_folder=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+
+# Runs a cargo command for $target. Without that target's standard library, it builds one from rust-src.
+cross() {
+  if [ -d "$(rustc --print target-libdir --target "$target")" ]; then
+    cargo "$1" --release --locked --target "$target" "${@:2}"
+  else
+    RUSTC_BOOTSTRAP=1 cargo "$1" -Zbuild-std --release --locked --target "$target" "${@:2}"
+  fi
+}
+
+# Runs this machine's end-to-end tests on the binary $1, behind $emulator.
+test_binary() {
+  local wrapper=$target_folder/$target/emulated
+  printf '#!/usr/bin/env bash\nexec %s %q "$@"\n' "$emulator" "$target_folder/$target/release/$1" >"$wrapper"
+  chmod +x "$wrapper"
+  RUNNER_TEST_BINARY=$wrapper cargo test --release --test end_to_end -- "${@:2}"
+}
+
+arm() {
+  target=aarch64-unknown-linux-gnu
+  emulator="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+  export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+  export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$emulator
+  export BINDGEN_EXTRA_CLANG_ARGS_aarch64_unknown_linux_gnu=--sysroot=/usr/aarch64-linux-gnu
+  cross build
+  # The kernels' tests take every instruction set that the CPU has.
+  QEMU_CPU=max cross test --test matmul --test attention --test recurrent
+  for pair in cortex-a72=NEON neoverse-n1=dotprod max=i8mm; do
+    QEMU_CPU=${pair%=*} RUNNER_KERNELS=${pair#*=} test_binary runner golden::tiny
+  done
+}
+
+windows() {
+  target=x86_64-pc-windows-gnu
+  emulator=wine
+  export WINEPREFIX=$target_folder/wine WINEDEBUG=-all
+  # Wine must find MinGW's C++ and thread libraries.
+  WINEPATH="$(dirname "$(x86_64-w64-mingw32-g++ -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
+  export WINEPATH
+  cross build
+  # Otherwise the first command starts Wine's server, which keeps that command's pipes open.
+  mkdir -p "$WINEPREFIX"
+  wineserver --persistent=60 || true
+  wineboot --init >/dev/null 2>&1
+  test_binary runner.exe golden::tiny prompt_cache:: arithmetic::an_older arithmetic::a_failed
+}
+
+types() {
+  # The build scripts of ggml and ring need each system's compiler, so they are left out. ggml's bindings are this machine's.
+  local bindings ring
+  cargo build --release --locked
+  bindings=$(dirname "$(find "$target_folder/release/build" -path '*llama-cpp-sys*' -name bindings.rs | head -n 1)")
+  ring=$(cargo pkgid ring | sed 's/.*@//; s/\./_/g')
+  for target in aarch64-apple-darwin x86_64-pc-windows-msvc; do
+    cross clippy --config "target.$target.llama.rustc-env.OUT_DIR='$bindings'" \
+      --config "target.$target.ring_core_${ring}_.rustc-cfg=[]" -- -D warnings
+  done
+}
+
+case ${1:-} in
+  arm | windows | types) "$1" ;;
+  *) sed -n '2,5s/^# //p' "$0" >&2; exit 2 ;;
+esac

@@ -100,6 +100,25 @@ fn tiny_models_keep_an_overflow_from_other_rows() {
 }
 
 #[test]
+fn tiny_t5_takes_inputs_beyond_f16_s_range_through_f16_matrices() {
+    let model = rewrite::rewritten(&tiny::model("t5"), |_, tensors| {
+        for (info, data) in tensors {
+            let values = data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+            if info.name.contains("ffn_up") {
+                *data = values.flat_map(|value| (value * 1e5).to_le_bytes()).collect();
+            } else if info.name.contains("ffn_down") {
+                let values: Vec<_> = values.collect();
+                info.kind = gguf::TensorType::F16;
+                data.truncate(2 * values.len());
+                ggml::Codec::of(info.kind).unwrap().encode(&values, data);
+            }
+        }
+    });
+    let run = |flags: &str| on(model.path(), "-p harbour -n 4 --temp 0 -ctk f32 -ctv f32").words(flags).record();
+    assert_close(&[run(&on_device(""))], &[run("")], ROUNDED_TOLERANCE);
+}
+
+#[test]
 fn tiny_models_record_where_they_ran() {
     let place = |flags: &str| {
         let settings = on(tiny::model("llama"), "-p a -n 1").words(flags).record()["settings"].take();

@@ -45,10 +45,18 @@ pub(crate) struct Placement {
 
 impl Placement {
     /// `wanted` is the most layers of each model to place.
-    pub fn new(choice: &DeviceChoice, wanted: usize) -> Result<Self, Error> {
+    pub fn new(choice: &DeviceChoice, wanted: usize, observer: &dyn Observer) -> Result<Self, Error> {
         // Looking for a GPU starts its driver, which takes time.
         let is_needless = wanted == 0 && *choice == DeviceChoice::FirstGpu;
-        let device = if is_needless { None } else { choice.find()?.filter(|_| wanted > 0) };
+        let mut device = if is_needless { None } else { choice.find()?.filter(|_| wanted > 0) };
+        match device.map_or(Ok(()), Device::try_out) {
+            Ok(()) => {}
+            Err(error) if *choice == DeviceChoice::FirstGpu => {
+                observer.note(&format!("note: the model stays on the CPU, because {error}"));
+                device = None;
+            }
+            Err(error) => return Err(Error::Input(error.to_string())),
+        }
         Ok(Self { device, wanted, budget: Budget::new(device.map_or(0, Device::free_bytes)) })
     }
 

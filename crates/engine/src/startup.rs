@@ -76,7 +76,7 @@ impl Compute {
     fn start(mut self, models: Models, observer: Arc<dyn Observer>) -> Result<(Worker, Started), Error> {
         let cannot_start = |error| Error::Input(format!("threads cannot be started: {error}"));
         let pool = Rc::new(Pool::new(self.threads, Isa::best()).map_err(cannot_start)?.precise(self.is_precise));
-        let mut placement = Placement::new(&self.device, self.gpu_layers)?;
+        let mut placement = Placement::new(&self.device, self.gpu_layers, &*observer)?;
         let mut new_session = |model: Arc<Model>, whose| {
             let mut options = Options::default();
             options.rows_per_graph = self.rows_per_graph;

@@ -20,7 +20,9 @@ impl Device {
         crate::system::initialize();
         // SAFETY: the indices are below the count.
         let all = unsafe { (0..sys::ggml_backend_dev_count()).map(|index| Self(sys::ggml_backend_dev_get(index))) };
-        let mut all: Vec<_> = all.collect();
+        // On a Mac, ggml's build includes Metal unasked.
+        let wants_gpus = cfg!(any(feature = "cuda", feature = "metal", feature = "vulkan"));
+        let mut all: Vec<_> = all.filter(|device| wants_gpus || device.is_cpu()).collect();
         all.sort_by_key(|device| device.is_cpu());
         all
     }

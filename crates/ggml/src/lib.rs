@@ -14,6 +14,7 @@ mod ops;
 mod plan;
 mod system;
 mod tensor;
+mod trial;
 
 pub use codec::Codec;
 pub use device::Device;
@@ -36,6 +37,8 @@ pub enum Error {
     DeviceMemory { device: String, bytes: usize },
     #[error("there is not enough memory for the intermediate results of a pass; lower -ub or -ngl")]
     GraphMemory,
+    #[error("{device} computes wrongly: {operation} is off by {:.0}% there; try another driver", error * 100.0)]
+    WrongResult { device: String, operation: String, error: f32 },
     #[error("the computation failed with ggml status {0}")]
     Compute(i32),
 }

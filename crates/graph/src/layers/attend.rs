@@ -12,6 +12,11 @@ use kernels::{Attention, CacheType, PositionBias};
 use super::kv_cache::{Heads, KvCache};
 use crate::pass::{Pass, Sight, Value};
 
+/// With several sequences, or this many rows, CUDA's flash attention scans the mask for parts to skip.
+const SCANNED_ROWS: usize = 1024;
+/// That scan reads whole tiles of up to this many rows, without a bound.
+const SCAN_TILE: usize = 64;
+
 /// How a layer turns dot products into scores.
 #[derive(Clone, Copy)]
 pub(crate) struct Scores<'a> {
@@ -85,14 +90,15 @@ impl<'a> Pass<'a> {
         let planes = if bias.is_some() { count } else { 1 };
         let variant = bias.map(|bias| &bias.table[..]);
         let [_, inner, outer] = axes(rows, planes);
-        let shape = [cells, rows, inner, outer];
+        let is_scanned = is_flash && (bias.is_some() || rows >= SCANNED_ROWS);
+        let mask_rows = if is_scanned { rows.next_multiple_of(SCAN_TILE) } else { rows };
+        let shape = [cells, mask_rows, inner, outer];
         let mut mixed = if is_flash {
-            let halves =
-                || mask(sight, cells, planes, bias, |scores, out: &mut [f16]| out.convert_from_f32_slice(scores));
+            let halves = || mask(sight, shape, bias, |scores, out: &mut [f16]| out.convert_from_f32_slice(scores));
             let mask = self.shared_input(&sight.views, variant, TensorType::F16, &shape, halves);
             self.graph.flash_attention(q, k, v, mask, scale)
         } else {
-            let floats = || mask(sight, cells, planes, bias, |scores, out| out.copy_from_slice(scores));
+            let floats = || mask(sight, shape, bias, |scores, out| out.copy_from_slice(scores));
             let mask = self.shared_input(&sight.views, variant, TensorType::F32, &shape, floats);
             let scores = self.graph.mul_mat(k, q, true);
             let weights = self.graph.soft_max(scores, mask, scale);
@@ -140,23 +146,25 @@ fn cells_for(slots: &[u32]) -> usize {
 /// What to add to each score of each plane: the bias where a row sees a cell, and minus infinity elsewhere.
 fn mask<T: Pod>(
     sight: &Sight,
-    cells: usize,
-    planes: usize,
+    [cells, rows, inner, outer]: [usize; 4],
     bias: Option<&PositionBias>,
     convert: impl Fn(&[f32], &mut [T]),
 ) -> Vec<T> {
-    let mut mask = vec![T::zeroed(); cells * sight.views.len() * planes];
+    let mut mask = vec![T::zeroed(); cells * rows * inner * outer];
     let mut row = vec![0.0; cells];
     let mut seen = vec![];
-    for (index, (out, view)) in mask.chunks_mut(cells).zip(sight.views.iter().cycle()).enumerate() {
-        seen.clear();
-        seen.resize(view.length, 0.0);
-        if let Some(bias) = bias {
-            bias.add(index / sight.views.len(), view.position, &mut seen);
-        }
+    for (index, out) in mask.chunks_mut(cells).enumerate() {
         row.fill(f32::NEG_INFINITY);
-        for (&slot, &value) in sight.slots[view.start..].iter().zip(&seen) {
-            row[slot as usize] = value;
+        // The rows beyond the views are padding.
+        if let Some(view) = sight.views.get(index % rows) {
+            seen.clear();
+            seen.resize(view.length, 0.0);
+            if let Some(bias) = bias {
+                bias.add(index / rows, view.position, &mut seen);
+            }
+            for (&slot, &value) in sight.slots[view.start..].iter().zip(&seen) {
+                row[slot as usize] = value;
+            }
         }
         convert(&row, out);
     }

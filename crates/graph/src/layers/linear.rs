@@ -98,7 +98,13 @@ impl<'a> Pass<'a> {
                 TensorType::F16 => self.device_state().overflows_f16,
                 _ => true,
             };
-            let times = |graph: &mut Graph, weight, rows| x.with(graph.mul_mat(weight, input, sum_in_f32), rows);
+            // Whatever they sum in, back ends may round the input of an F16 matrix to F16. A power of two keeps it in range.
+            let is_shrunk = sum_in_f32 && parts[0].tensor.kind == TensorType::F16;
+            let input = if is_shrunk { self.graph.scale_bias(input, 1.0 / F16_HEADROOM, 0.0) } else { input };
+            let times = |graph: &mut Graph, weight, rows| {
+                let product = graph.mul_mat(weight, input, sum_in_f32);
+                x.with(if is_shrunk { graph.scale_bias(product, F16_HEADROOM, 0.0) } else { product }, rows)
+            };
             match parts {
                 // For one row, back ends fuse a pair of products with the gate that follows them.
                 [gate, up] if linears.len() == 2 && x.rows() == 1 && x.owners.groups.is_empty() => {
@@ -150,6 +156,9 @@ impl<'a> Pass<'a> {
         y.with(self.graph.add(before, bias), y.width())
     }
 }
+
+/// On a GPU, activations that can overflow F16 may be this many times its largest value.
+const F16_HEADROOM: f32 = 256.0;
 
 /// Fills `out` with the linears' results side by side. Linears that have no experts count as `expert` 0.
 pub(super) fn project<const N: usize>(

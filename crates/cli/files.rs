@@ -1,11 +1,11 @@
 //! Reading people's text, and writing without losing any.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use same_file::Handle;
 
 use crate::exit::Exit;
 use crate::signals;
@@ -78,18 +78,31 @@ pub fn protect(output: &Path, inputs: &[&Path]) -> Result<()> {
     let is_gguf = output.is_file()
         && File::open(output).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
         && magic == *b"GGUF";
-    if is_gguf
-        || inputs.iter().any(|&input| is_same_file(if input == "-" { Path::new("/dev/stdin") } else { input }, output))
-    {
+    let is_output = |&input: &&Path| match identity(output) {
+        Some(output) if input == "-" => Handle::stdin().is_ok_and(|stdin| stdin == output),
+        _ => is_same_file(input, output),
+    };
+    if is_gguf || inputs.iter().any(is_output) {
         bail!("{} is a model or one of the inputs; write to another file", output.display());
     }
     Ok(())
 }
 
+/// `None` for anything but a plain file. Opening a pipe would wait for its other end.
+fn identity(path: &Path) -> Option<Handle> {
+    if path.is_file() { Handle::from_path(path).ok() } else { None }
+}
+
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|about| about.is_file()).map(|about| (about.dev(), about.ino()));
-    identity(a).is_some() && identity(a) == identity(b)
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+/// The `length` bytes of `file` from `offset` on.
+pub fn read_at(mut file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_exact(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Replaces `path` by what `write` writes, or leaves it as it was, even on a signal.

@@ -1,12 +1,11 @@
 //! Ctrl-C and SIGTERM. They end the process at once, except where there is output to leave whole.
 
-use std::io::Read;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use signal_hook::consts::{SIGBUS, SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::{flag, low_level};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static TERMINATED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
@@ -18,14 +17,21 @@ pub fn install() -> std::io::Result<()> {
         flag::register(signal, INTERRUPTED.clone())?;
     }
     flag::register(SIGTERM, TERMINATED.clone())?;
-    explain_lost_pages()?;
-    // A file size limit becomes a failed write, like a full disk.
-    flag::register(SIGXFSZ, Arc::default()).map(drop)
+    #[cfg(unix)]
+    {
+        explain_lost_pages()?;
+        // A file size limit becomes a failed write, like a full disk.
+        flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+    }
+    Ok(())
 }
 
 /// Reading a mapped file beyond its end raises SIGBUS, from which there is no way back.
+#[cfg(unix)]
 #[allow(unsafe_code)]
 fn explain_lost_pages() -> std::io::Result<()> {
+    use signal_hook::consts::SIGBUS;
+    use signal_hook::low_level;
     const MESSAGE: &[u8] = b"error: a model or an adapter was cut short or became unreadable while it was in use; \
         replace such a file by renaming, not by writing over it\n";
     let report_and_exit = || {
@@ -62,16 +68,16 @@ pub fn defer() -> Deferred {
 
 /// While the result lives, the first signal calls `act` on a thread of its own. The second ends the process.
 pub fn on_first(act: impl FnOnce() + Send + 'static) -> std::io::Result<Deferred> {
-    let (mut receiver, sender) = UnixStream::pair()?;
     for signal in [SIGINT, SIGTERM] {
-        low_level::pipe::register(signal, sender.try_clone()?)?;
+        flag::register(signal, EXIT_AT_ONCE.clone())?;
     }
     let deferred = defer();
     std::thread::spawn(move || {
-        if receiver.read_exact(&mut [0]).is_ok() {
-            EXIT_AT_ONCE.store(true, SeqCst);
-            act();
+        // On Windows, a handler can only set a flag.
+        while !is_interrupted() {
+            std::thread::sleep(Duration::from_millis(100));
         }
+        act();
     });
     Ok(deferred)
 }

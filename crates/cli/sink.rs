@@ -1,7 +1,7 @@
 //! A file or stdout, which gets whole lines only.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -20,10 +20,12 @@ impl Sink {
     pub fn open(path: Option<&Path>, refusal: Option<&str>) -> Result<Self> {
         let Some(path) = path.filter(|path| *path != "-") else { return Ok(Self { file: None, length: 0 }) };
         let is_plain = path.is_file() || !path.exists();
+        // Not for appending, because Windows cannot shorten a file that is open for that.
         let file = File::options()
             .read(is_plain)
-            .append(true)
+            .write(true)
             .create(true)
+            .truncate(false)
             .open(path)
             .with_context(|| format!("{} cannot be written", path.display()))?;
         if is_plain && matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
@@ -50,6 +52,8 @@ impl Sink {
 
     pub fn write(&mut self, line: &[u8]) -> Result<()> {
         let Some((file, path)) = &mut self.file else { return files::print(line) };
+        // A pipe has no end to go to.
+        let _ = file.seek(SeekFrom::End(0));
         let written = file.write_all(line).with_context(|| format!("{} cannot be written", path.display()));
         match written {
             Ok(()) => self.length += line.len() as u64,

@@ -116,7 +116,6 @@ impl ModelArgs {
 
         let mut builder = Engine::builder_for(file)
             .access(self.source.access())
-            .threads(self.threads())
             .tokens_per_graph(self.ubatch_size.min(self.batch_size) as usize)
             .prompt_tokens_per_pass(self.batch_size as usize)
             .kv_cache(!self.no_kv_cache)
@@ -124,6 +123,9 @@ impl ModelArgs {
             .precise(self.precise)
             .gpu(self.device(), self.n_gpu_layers)
             .interrupt(signals::interrupt_flag());
+        if let Some(threads) = self.threads() {
+            builder = builder.threads(threads);
+        }
         for ScaledAdapter { path, scale } in adapters {
             builder = builder.default_adapter(path, scale);
         }
@@ -133,12 +135,12 @@ impl ModelArgs {
         Ok(self.saved.apply(builder))
     }
 
-    fn threads(&self) -> usize {
+    fn threads(&self) -> Option<usize> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         if self.threads > cores as i64 {
             note!("note: -t {} is lowered to the {cores} usable cores", self.threads);
         }
-        if self.threads > 0 { self.threads as usize } else { cores }
+        (self.threads > 0).then_some(self.threads as usize)
     }
 
     fn device(&self) -> DeviceChoice {

@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, value_parser};
-use rustix::process::{Resource, getrlimit, setrlimit};
 use server::{Options, ServedAdapter, Server};
 
 use crate::args::{AdapterArgs, ScaledAdapter, Setup};
@@ -173,8 +172,6 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<()> {
 
 /// The usual limit on open files is below the server's own on connections.
 fn allow_many_connections() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
     // With fewer, further clients only wait to be accepted.
-    let _ = setrlimit(Resource::Nofile, limit);
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
 }

@@ -58,7 +58,7 @@ impl Builder {
         limits.requests = 32;
         limits.prompt_tokens_per_pass = 2048;
         let compute = Compute {
-            threads: memory::cores(),
+            threads: memory::default_threads(),
             rows_per_graph: Options::default().rows_per_graph,
             keep_cache: true,
             is_precise: false,
@@ -140,7 +140,7 @@ impl Builder {
         self
     }
 
-    /// The threads to compute with; by default, and at most, one for each usable core.
+    /// The threads to compute with; at most one for each usable core, which is the default but for a Mac's efficiency cores.
     pub fn threads(mut self, count: usize) -> Self {
         self.compute.threads = count.clamp(1, memory::cores());
         self

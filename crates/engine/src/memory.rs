@@ -1,6 +1,5 @@
 //! How much memory and how many cores this process may use.
 
-use rustix::process::{Resource, getrlimit};
 use sysinfo::{MemoryRefreshKind, System};
 
 /// The least of what the machine has free, a container's limit, and the address space left beside `mapped` bytes.
@@ -12,13 +11,17 @@ pub(crate) fn available(mapped: usize) -> usize {
 
 fn available_in(system: System, mapped: usize) -> usize {
     const PROGRAM_ADDRESS_SPACE: u64 = 256 << 20;
+    #[cfg(unix)]
+    let address_space = rlimit::Resource::AS.get_soft().ok().filter(|&limit| limit != rlimit::INFINITY);
+    #[cfg(not(unix))]
+    let address_space: Option<u64> = None;
     // A sandbox without /proc says nothing of its memory, and sysinfo then panics if it is asked for more.
     let system = Some(system).filter(|system| system.total_memory() > 0);
     let limits = [
         system.as_ref().map(System::available_memory).filter(|&bytes| bytes > 0),
         system.as_ref().and_then(System::cgroup_limits).map(|limits| limits.total_memory.saturating_sub(limits.rss)),
         // A growing cache reserves up to twice what it uses.
-        getrlimit(Resource::As).current.map(|limit| limit.saturating_sub(mapped as u64 + PROGRAM_ADDRESS_SPACE) / 2),
+        address_space.map(|limit| limit.saturating_sub(mapped as u64 + PROGRAM_ADDRESS_SPACE) / 2),
     ];
     limits.into_iter().flatten().min().map_or(usize::MAX, |bytes| bytes as usize)
 }
@@ -38,6 +41,18 @@ pub(crate) fn show(bytes: usize) -> String {
 /// The number of cores that this process may use.
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// How many threads to compute with, unless the user says.
+pub(crate) fn default_threads() -> usize {
+    // Apple's efficiency cores are several times slower than the others, which would wait for their last tasks.
+    #[cfg(target_os = "macos")]
+    if let Ok(sysctl::CtlValue::Int(count @ 1..)) =
+        sysctl::Sysctl::new("hw.perflevel0.logicalcpu").and_then(|setting: sysctl::Ctl| sysctl::Sysctl::value(&setting))
+    {
+        return cores().min(count as usize);
+    }
+    cores()
 }
 
 #[cfg(test)]

@@ -14,6 +14,7 @@ pub fn map_file(file: &File) -> std::io::Result<Mmap> {
 }
 
 #[allow(unsafe_code)]
+#[cfg_attr(not(unix), allow(unused_variables))]
 pub(crate) fn release(map: &Mmap, range: Range<usize>) {
     #[cfg(unix)]
     // SAFETY: the mapping is a read-only view of a file, so dropped pages come back with the same bytes.

@@ -2,7 +2,6 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -38,7 +37,7 @@ pub fn write_checked<E: From<Error>>(
         return write(&mut File::options().write(true).open(path).map_err(failure)?);
     }
     let target = path.canonicalize().unwrap_or_else(|_| path.into());
-    let permissions = existing.map_or(PermissionsExt::from_mode(0o666), |about| about.permissions());
+    let permissions = existing.map(|about| about.permissions());
     remove_abandoned_files(folder_of(&target));
     let file = partial_file(folder_of(&target), permissions).map_err(failure)?;
     let mut out = BufWriter::with_capacity(1 << 20, file.as_file());
@@ -50,9 +49,15 @@ pub fn write_checked<E: From<Error>>(
 }
 
 /// A file that is locked for as long as this process lives, so that others can tell it from an abandoned one.
-fn partial_file(folder: &Path, permissions: Permissions) -> io::Result<NamedTempFile> {
+fn partial_file(folder: &Path, permissions: Option<Permissions>) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix(PARTIAL_PREFIX).suffix(PARTIAL_SUFFIX).permissions(permissions);
+    builder.prefix(PARTIAL_PREFIX).suffix(PARTIAL_SUFFIX);
+    // A temporary file would be its owner's alone.
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    if let Some(permissions) = permissions {
+        builder.permissions(permissions);
+    }
     loop {
         let file = builder.tempfile_in(folder)?;
         // Where files cannot be locked, nobody removes them either.

@@ -190,5 +190,9 @@ fn link(target: &Path, path: &Path) -> std::io::Result<()> {
     if path.is_symlink() {
         std::fs::remove_file(path)?;
     }
-    std::os::unix::fs::symlink(target, path)
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(target, path);
+    // Windows lets only administrators and developers make symbolic links.
+    #[cfg(not(unix))]
+    std::fs::hard_link(folder_of(path).join(target), path)
 }

@@ -1,7 +1,6 @@
 //! Where records go, and in what form.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -11,6 +10,7 @@ use serde_json::Value;
 
 use crate::args::RunArgs;
 use crate::exit::usage;
+use crate::files;
 use crate::sink::Sink;
 
 /// What a table has beside the input's columns.
@@ -80,8 +80,7 @@ impl Output {
         if let (Some(view), Some((file, path))) = (&self.view, self.sink.stored()) {
             let header = if self.written == 0 { view.header() } else { Vec::new() };
             let expected = [header, view.line(record, entry.keys.as_ref().ok())].concat();
-            let mut found = vec![0; expected.len()];
-            if file.read_exact_at(&mut found, self.sink.length).is_err() || found != expected {
+            if !files::read_at(file, self.sink.length, expected.len()).is_ok_and(|found| found == expected) {
                 bail!("{} has been changed, or was written with other --fields", path.display());
             }
             self.sink.length += expected.len() as u64;

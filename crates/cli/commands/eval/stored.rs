@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -113,9 +112,7 @@ impl Stored {
         let keys = entry.keys.as_ref().map_err(|problem| anyhow!("{problem}"))?;
         check_label(answer.expected.as_deref().context("it has no right answer")?, labels)?;
         let Place { file, offset, length } = place.with_context(|| format!("no record has its id, {}", answer.id))?;
-        let mut line = vec![0; length];
-        self.files[file].read_exact_at(&mut line, offset)?;
-        let record = parse(&line)?;
+        let record = parse(&crate::files::read_at(&self.files[file], offset, length)?)?;
         for (key, value) in record["meta"].as_object().into_iter().flatten() {
             ensure!(
                 keys.get(key).is_none_or(|own| own == value),

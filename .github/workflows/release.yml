@@ -1,0 +1,51 @@
+# Builds a wheel and an archive for each system, and keeps them as the run's artifacts. It publishes nothing.
+name: release
+
+on:
+  push:
+    tags: ["v*"]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2022]
+    runs-on: ${{ matrix.system }}
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Install Rust and maturin
+        run: |
+          rustup default 1.95
+          pip install 'maturin[zig]==1.17.1' ziglang==0.17.1
+      # The Windows image has cmake and libclang already.
+      - name: Install cmake and libclang
+        if: runner.os != 'Windows'
+        run: scripts/setup.sh
+      - name: Build the wheel
+        run: scripts/wheel.sh
+      - name: Try the wheel
+        run: |
+          pip install target/dist/*.whl
+          runner check examples/suite.toml
+      - name: Pack its binary as an archive
+        run: RUNNER_BINARY=$(command -v runner) scripts/release.sh
+      - uses: actions/upload-artifact@v4
+        with:
+          name: runner-${{ matrix.system }}
+          path: |
+            target/dist/*.whl
+            target/dist/*.tar.gz
+          if-no-files-found: error

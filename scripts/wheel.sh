@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Builds a wheel in target/dist. Arguments go to `maturin build`. It needs `pip install 'maturin[zig]'`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+host=$(rustc -vV | sed -n 's/^host: //p')
+cargo metadata --format-version 1 --locked --filter-platform "$host" | python3 -X utf8 scripts/notices.py >vendor/NOTICE-crates
+trap 'rm vendor/NOTICE-crates' EXIT
+case $host in
+  # Zig links against an old glibc whatever this system has, and brings its own C++ library.
+  *linux-gnu) set -- --zig --compatibility manylinux_2_28 "$@" ;;
+esac
+maturin build --release --out "${CARGO_TARGET_DIR:-target}/dist" "$@"

@@ -7,20 +7,23 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 target_folder=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+cross_folder=$target_folder/cross
 
 # Runs a cargo command for $target. Without that target's standard library, it builds one from rust-src.
 cross() {
+  # A folder of its own, because RUSTC_BOOTSTRAP would make cargo build this machine's macros again.
+  local flags=(--release --locked --target "$target" --target-dir "$cross_folder")
   if [ -d "$(rustc --print target-libdir --target "$target")" ]; then
-    cargo "$1" --release --locked --target "$target" "${@:2}"
+    cargo "$1" "${flags[@]}" "${@:2}"
   else
-    RUSTC_BOOTSTRAP=1 cargo "$1" -Zbuild-std --release --locked --target "$target" "${@:2}"
+    RUSTC_BOOTSTRAP=1 cargo "$1" -Zbuild-std "${flags[@]}" "${@:2}"
   fi
 }
 
 # Runs this machine's end-to-end tests on the binary $1, behind $emulator.
 test_binary() {
-  local wrapper=$target_folder/$target/emulated
-  printf '#!/usr/bin/env bash\nexec %s %q "$@"\n' "$emulator" "$target_folder/$target/release/$1" >"$wrapper"
+  local wrapper=$cross_folder/$target/emulated
+  printf '#!/usr/bin/env bash\nexec %s %q "$@"\n' "$emulator" "$cross_folder/$target/release/$1" >"$wrapper"
   chmod +x "$wrapper"
   RUNNER_TEST_BINARY=$wrapper cargo test --release --test end_to_end -- "${@:2}"
 }

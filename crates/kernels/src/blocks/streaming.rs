@@ -16,9 +16,10 @@ pub(super) fn multiply<L: Integers, F: Layout, const T: usize>(lanes: L, task: &
         || {
             let per_stretch = STRETCH / F::GROUPS;
             let group_bytes = L::COUNT * F::BYTES / F::GROUPS;
+            // Over a whole task, each stream has pages of its own. Streams that share a page are a sixth slower on Zen 3.
+            let mut ahead = Lookahead::after(task.data);
             for (index, rows) in task.data.chunks_exact(L::COUNT * task.stride).enumerate() {
                 let mut sums = [[lanes.splat(0.0)]; T];
-                let mut ahead = Lookahead::after(rows);
                 for (stretch, inputs) in stretches.iter().enumerate() {
                     let range = stretch * per_stretch..blocks.min((stretch + 1) * per_stretch);
                     for (block, at) in Block::all(lanes, rows, F::BYTES, range).zip(0..per_stretch) {

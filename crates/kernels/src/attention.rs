@@ -249,7 +249,21 @@ fn score<L: Lanes, E: Element, const V: usize>(
                 for r in 0..TILE_ROWS {
                     rows[r] = &keys.table[slots[r] as usize * keys.stride..][..width];
                 }
-                let tile = dots::<L, E, V, true>(lanes, rows, queries);
+                // Later keys usually lie right after these.
+                let mut ahead =
+                    rows[0].as_ptr().cast::<u8>().wrapping_add((TILE_ROWS * size_of_val(rows[0])).max(2048));
+                let tile = dots::<L, E, V>(
+                    lanes,
+                    rows,
+                    queries,
+                    #[inline(always)]
+                    |bytes| {
+                        for line in 0..bytes / 64 {
+                            lanes.prefetch(ahead.wrapping_add(64 * line));
+                        }
+                        ahead = ahead.wrapping_add(bytes);
+                    },
+                );
                 let ways = L::COUNT / 8;
                 for t in 0..V * ways {
                     scores[t * stride + index] = tile[t / ways][t % ways];

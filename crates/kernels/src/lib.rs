@@ -20,6 +20,7 @@ mod floats;
 mod kv;
 mod lanes;
 mod logits;
+mod lookahead;
 pub mod maths;
 mod matmul;
 mod plain;

@@ -8,7 +8,6 @@ mod groups;
 mod inputs;
 mod layout;
 mod layouts;
-mod lookahead;
 mod packed;
 mod panels;
 mod streaming;

@@ -8,11 +8,11 @@ use bytemuck::{Zeroable, cast_slice_mut};
 use super::groups::{Group, Kind, accumulate_unpacked};
 use super::inputs::{STRETCH, Stretch};
 use super::layout::Layout;
-use super::lookahead::Lookahead;
 use super::packed::Block;
 use super::task::Task;
 use crate::aligned::Aligned;
 use crate::lanes::{Integers, Lanes};
+use crate::lookahead::Lookahead;
 
 /// The vectors of rows in a panel.
 pub(super) const VECTORS: usize = 2;

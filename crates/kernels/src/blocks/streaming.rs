@@ -3,10 +3,10 @@
 use super::groups::accumulate;
 use super::inputs::STRETCH;
 use super::layout::Layout;
-use super::lookahead::Lookahead;
 use super::packed::Block;
 use super::task::Task;
 use crate::lanes::Integers;
+use crate::lookahead::Lookahead;
 
 pub(super) fn multiply<L: Integers, F: Layout, const T: usize>(lanes: L, task: &Task) {
     let stretches = task.inputs.as_chunks::<T>().0;

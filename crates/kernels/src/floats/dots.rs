@@ -57,12 +57,13 @@ pub(crate) fn interleave<'a, L: Lanes>(inputs: impl ExactSizeIterator<Item = &'a
 
 /// Each input times each row. Input `i` is at `[i / ways][i % ways]` of the result, with `ways` inputs to a vector.
 ///
-/// With `STREAM`, the rows are neighbours in memory and the four after them are fetched meanwhile.
+/// `fetch` is told how many bytes each step reads, so that it can prefetch as many.
 #[inline(always)]
-pub(crate) fn dots<L: Lanes, E: Element, const V: usize, const STREAM: bool>(
+pub(crate) fn dots<L: Lanes, E: Element, const V: usize>(
     lanes: L,
     rows: [&[E]; TILE_ROWS],
     interleaved: &[[f32; 8]],
+    mut fetch: impl FnMut(usize),
 ) -> [[[f32; TILE_ROWS]; 2]; V] {
     let width = rows[0].len();
     for row in rows {
@@ -70,13 +71,8 @@ pub(crate) fn dots<L: Lanes, E: Element, const V: usize, const STREAM: bool>(
     }
     let inputs = &interleaved.as_flattened()[..width.div_ceil(8) * V * L::COUNT];
     let mut sums = [[lanes.splat(0.0); TILE_ROWS]; V];
-    let ahead = rows[0].as_ptr().wrapping_add((TILE_ROWS * width).max(2048 / size_of::<E>()));
     for (at, inputs) in (0..width / 8).zip(inputs.chunks_exact(V * L::COUNT)) {
-        if STREAM {
-            for line in 0..size_of::<E>() / 2 {
-                lanes.prefetch(ahead.wrapping_add(at * 8 * TILE_ROWS).cast::<u8>().wrapping_add(line * 64));
-            }
-        }
+        fetch(TILE_ROWS * size_of::<[E; 8]>());
         // SAFETY: every row has `width` values, and `at` counts whole eights of them.
         let eights = std::array::from_fn(|r| unsafe { &*rows[r].as_ptr().add(at * 8).cast() });
         add_products::<L, E, V>(lanes, eights, inputs, &mut sums);

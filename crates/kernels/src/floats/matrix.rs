@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::dots::{TILE_ROWS, dots, interleave, padded_inputs, tile_inputs, with_tile};
 use crate::aligned::Aligned;
 use crate::lanes::{Element, Lanes};
+use crate::lookahead::Lookahead;
 use crate::product::{Kernel, Sink, Weights};
 use crate::{Pool, Rows};
 
@@ -51,6 +52,7 @@ fn multiply<L: Lanes, E: Element, const V: usize>(
         #[inline(always)]
         || {
             let ways = L::COUNT / 8;
+            let mut ahead = Lookahead::after(bytemuck::cast_slice(values));
             let mut results = [[[0.0; STRIP]; 2]; V];
             for first in (0..rows.len()).step_by(STRIP) {
                 let count = STRIP.min(rows.len() - first);
@@ -61,9 +63,15 @@ fn multiply<L: Lanes, E: Element, const V: usize>(
                         tile[r] = &values[(first + at + r).min(rows.len() - 1) * width..][..width];
                     }
                     let sums = if tokens.start == 0 {
-                        dots::<L, E, V, true>(lanes, tile, inputs)
+                        dots::<L, E, V>(
+                            lanes,
+                            tile,
+                            inputs,
+                            #[inline(always)]
+                            |bytes| ahead.fetch(lanes, bytes),
+                        )
                     } else {
-                        dots::<L, E, V, false>(lanes, tile, inputs)
+                        dots::<L, E, V>(lanes, tile, inputs, |_| {})
                     };
                     for t in 0..V * ways {
                         results[t / ways][t % ways][at..at + TILE_ROWS].copy_from_slice(&sums[t / ways][t % ways]);

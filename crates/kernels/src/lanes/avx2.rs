@@ -91,6 +91,7 @@ impl Integers for Avx2 {
 
     #[inline(always)]
     fn gather<const N: usize>(self, table: &[u32; N], indices: __m256i) -> __m256i {
+        // The instruction takes about 11 cycles on Zen 3, but eight loads by way of the stack are slower still.
         let indices = self.and(indices, self.splat_int(const { N as u32 - 1 }));
         // SAFETY: `self` proves the features, and every index is now below `N`.
         unsafe { _mm256_i32gather_epi32::<4>(table.as_ptr().cast(), indices) }

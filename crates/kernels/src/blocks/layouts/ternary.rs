@@ -25,12 +25,22 @@ impl<L: Integers> Digits<L> {
     /// Each byte's next digit, which is what tripling it carries.
     #[inline(always)]
     fn next(&mut self) -> Quad<L> {
-        self.0 = each!(i < 2 => {
-            let rest = self.0[i] & 0x00FF_00FF;
-            rest + rest + rest
-        });
-        ((self.0[0] >> 8) & 0x0003_0003) | (self.0[1] & 0x0300_0300)
+        self.0 = each!(i < 2 => tripled(self.0[i]));
+        self.0[0].pick([1, 255, 3, 255]) | (self.0[1] & 0x0300_0300)
     }
+}
+
+/// Three times the low byte of each 16-bit word.
+#[inline(always)]
+fn tripled<L: Integers>(words: Quad<L>) -> Quad<L> {
+    let lanes = words.lanes;
+    // Where products read a byte as unsigned, this is one instruction.
+    if L::BYTE_CENTRE == 128 {
+        let vector = lanes.dot_in_words(lanes.splat_int(0), words.vector, lanes.splat_int(0x0003_0003));
+        return Quad { lanes, vector };
+    }
+    let low = words & 0x00FF_00FF;
+    low + low + low
 }
 
 layout!(TQ1_0: 54 bytes, 8 x Small around 1, |block, emit| {

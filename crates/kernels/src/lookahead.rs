@@ -7,7 +7,7 @@ use crate::lanes::Lanes;
 const STREAMS: usize = 4;
 
 #[derive(Clone, Copy)]
-pub(super) struct Lookahead {
+pub(crate) struct Lookahead {
     /// Where each stream is, beginning with the one whose turn it is.
     streams: [*const u8; STREAMS],
 }

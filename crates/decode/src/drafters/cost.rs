@@ -37,8 +37,8 @@ impl Cost {
     }
 
     fn slope(&self) -> f32 {
-        // How much spread in the widths counts as much as the usual slope.
-        const PRIOR_SPREAD: f32 = 2.0;
+        // How much spread in the widths counts as much as the usual slope. A short answer must be able to outweigh it.
+        const PRIOR_SPREAD: f32 = 0.15;
         let [count, x, y, xx, xy] = self.sums;
         if y <= 0.0 {
             return USUAL_SLOPE;
@@ -85,6 +85,15 @@ mod tests {
             }
             assert!((cost.slope() - slope).abs() < 0.01, "{} is not {slope}", cost.slope());
         }
+    }
+
+    #[test]
+    fn a_few_passes_show_that_a_second_row_is_dear() {
+        let mut cost = Cost::default();
+        for (rows, milliseconds) in [(1, 40), (1, 40), (2, 52)].repeat(4) {
+            cost.record(rows, Duration::from_millis(milliseconds));
+        }
+        assert!(cost.of(2) > 1.22, "{} is far from 1.3", cost.of(2));
     }
 
     #[test]

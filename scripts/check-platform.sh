@@ -46,8 +46,18 @@ windows() {
   target=x86_64-pc-windows-gnu
   emulator=wine
   export WINEPREFIX=$target_folder/wine WINEDEBUG=-all
+  # Debian's default MinGW has no std::thread.
+  local gcc=x86_64-w64-mingw32-gcc-posix
+  export CC_x86_64_pc_windows_gnu=$gcc CXX_x86_64_pc_windows_gnu=${gcc/gcc/g++} CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER=$gcc
+  BINDGEN_EXTRA_CLANG_ARGS_x86_64_pc_windows_gnu="-isystem $($gcc -print-file-name=include)"
+  export BINDGEN_EXTRA_CLANG_ARGS_x86_64_pc_windows_gnu
+  # MinGW 10 lacks these three for threads. Those for processes have the same fields and values.
+  export CFLAGS_x86_64_pc_windows_gnu=
+  for name in STATE CURRENT_VERSION EXECUTION_SPEED; do
+    CFLAGS_x86_64_pc_windows_gnu+=" -DTHREAD_POWER_THROTTLING_$name=PROCESS_POWER_THROTTLING_$name"
+  done
   # Wine must find MinGW's C++ and thread libraries.
-  WINEPATH="$(dirname "$(x86_64-w64-mingw32-g++ -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
+  WINEPATH="$(dirname "$($gcc -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
   export WINEPATH
   cross build
   # Otherwise the first command starts Wine's server, which keeps that command's pipes open.

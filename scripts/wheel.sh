@@ -7,6 +7,10 @@ host=$(rustc -vV | sed -n 's/^host: //p')
 cargo metadata --format-version 1 --locked --filter-platform "$host" | python3 -X utf8 scripts/notices.py >vendor/NOTICE-crates
 trap 'rm vendor/NOTICE-crates' EXIT
 case $host in
+  # ggml's build takes maturin's compiler for a cross-compiler, and would leave these out.
+  x86_64-*) export GGML_AVX=ON GGML_AVX2=ON GGML_FMA=ON GGML_F16C=ON GGML_BMI2=ON ;;
+esac
+case $host in
   # Zig links against an old glibc whatever this system has, and brings its own C++ library.
   *linux-gnu) set -- --zig --compatibility manylinux_2_28 "$@" ;;
 esac

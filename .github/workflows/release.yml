@@ -40,6 +40,9 @@ jobs:
         run: |
           pip install target/dist/*.whl
           runner check examples/suite.toml
+      - name: Hold it to the golden hashes
+        if: runner.os == 'Linux'
+        run: RUNNER_TEST_BINARY=$(command -v runner) cargo test --release --locked --test end_to_end -- golden::tiny
       - name: Pack its binary as an archive
         run: RUNNER_BINARY=$(command -v runner) scripts/release.sh
       - uses: actions/upload-artifact@v4

@@ -7,6 +7,11 @@ use ggml_sys as sys;
 
 use crate::Error;
 
+// ggml-sys leaves out the C++ runtime with MinGW.
+#[cfg(all(windows, target_env = "gnu"))]
+#[link(name = "stdc++")]
+unsafe extern "C" {}
+
 /// ggml's version.
 pub fn version() -> String {
     // SAFETY: ggml returns a static C string.

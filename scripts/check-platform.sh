@@ -60,6 +60,12 @@ windows() {
   WINEPATH="$(dirname "$($gcc -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
   export WINEPATH
   cross build
+  # Rust takes its random numbers from this library, which Wine 8 lacks.
+  $gcc -shared -x c -o "$cross_folder/$target/release/bcryptprimitives.dll" - <<'C'
+#include <windows.h>
+#include <ntsecapi.h>
+BOOL WINAPI ProcessPrng(PBYTE bytes, SIZE_T count) { return RtlGenRandom(bytes, count); }
+C
   # Otherwise the first command starts Wine's server, which keeps that command's pipes open.
   mkdir -p "$WINEPREFIX"
   wineserver --persistent=60 || true

@@ -1,6 +1,8 @@
 //! The choice of experts for one token.
 
+use crate::Isa;
 use crate::elementwise::exp;
+use crate::lanes::with_lanes;
 
 /// The `count` experts with the highest `logits`, best first, each with its softmax weight. Of two that tie, the one
 /// with the lower number wins. With `is_normalized`, the softmax is over the chosen experts alone.
@@ -15,12 +17,24 @@ pub fn choose_experts(logits: &[f32], count: usize, is_normalized: bool) -> Vec<
     }
     // A NaN loses every comparison, and must not vanish by that.
     let top = if logits.iter().any(|logit| logit.is_nan()) { f32::NAN } else { chosen[0].1 };
-    let total: f32 = if is_normalized {
-        chosen.iter().map(|(_, logit)| exp(logit - top)).sum()
-    } else {
-        logits.iter().map(|logit| exp(logit - top)).sum()
-    };
-    chosen.into_iter().map(|(expert, logit)| (expert, exp(logit - top) / total)).collect()
+    // Here a multiply-add is the CPU's own. Elsewhere it is the C library's, which in MinGW rounds differently.
+    with_lanes!(Isa::best(), |_lanes| {
+        let mut total = 0.0;
+        for (_, score) in &mut chosen {
+            *score = exp(*score - top);
+            total += *score;
+        }
+        if !is_normalized {
+            total = 0.0;
+            for logit in logits {
+                total += exp(logit - top);
+            }
+        }
+        for (_, score) in &mut chosen {
+            *score /= total;
+        }
+    });
+    chosen
 }
 
 #[cfg(test)]

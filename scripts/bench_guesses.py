@@ -71,6 +71,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--runner", type=Path, default=ROOT / "target/release/runner")
     parser.add_argument("--table", type=Path, required=True, help="the guess table; it is learned if it is absent")
+    parser.add_argument("--drafts", type=Path, nargs="*", default=[], help="draft models for the greedy prompts")
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--only", nargs="*", default=["greedy", "sampled", "json"])
     args = parser.parse_args()
@@ -84,7 +85,9 @@ def main() -> None:
     with_table: dict[str, list[object]] = {"with the table": ["--guess-table", args.table, "--guess-table-ro"]}
     print("| Job | Times faster | Tokens a pass | Worst prompt |\n|---|---|---|---|")
     if "greedy" in args.only:
-        compare("Chat, greedy", [*chat, "-n", args.tokens, "--temp", 0], MEASURED, {"no table": [], **with_table})
+        ways: dict[str, list[object]] = {"no table": [], **with_table}
+        ways |= {draft.stem: ["--spec", "draft", "-md", draft] for draft in args.drafts}
+        compare("Chat, greedy", [*chat, "-n", args.tokens, "--temp", 0], MEASURED, ways)
     if "sampled" in args.only:
         compare("Chat, sampled", [*chat, "-n", args.tokens, "-s", 1], MEASURED[::2], with_table)
     if "json" in args.only:

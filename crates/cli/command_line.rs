@@ -9,7 +9,7 @@ use kernels::Isa;
 use crate::args::{RunArgs, compat};
 use crate::commands::{bench, check, completions, convert, diff, eval, generate, inspect, perplexity, serve, tokenize};
 use crate::exit::{self, Exit};
-use crate::{files, log};
+use crate::{log, stdout};
 
 const EXAMPLES: &str = "\
 Runs language models and encoder-decoders, with LoRA adapters, and gives the tokens that transformers gives.
@@ -86,7 +86,7 @@ fn parse(words: Vec<OsString>) -> Result<Parsed> {
     let words = compat::translate(&command, words)?;
     let mut matches = match command.try_get_matches_from(&words) {
         Err(help) if !help.use_stderr() => {
-            files::print(help.to_string())?;
+            stdout::print(help.to_string())?;
             return Err(Exit::Done.into());
         }
         parsed => parsed?,

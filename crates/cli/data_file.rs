@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use dataset::{Entry, Format, Preamble, Recipe};
 
-use crate::files;
+use crate::input;
 
 /// Rows whose keys are data would otherwise make a table as wide as it is long.
 const MAX_COLUMNS: usize = 16_384;
@@ -14,21 +14,27 @@ const MAX_COLUMNS: usize = 16_384;
 pub struct DataFile {
     path: PathBuf,
     needed_columns: Vec<String>,
+    /// Those of them that a template reads.
+    variables: Vec<String>,
 }
 
 impl DataFile {
     pub fn new(path: &Path, recipe: &Recipe) -> Self {
-        Self { path: path.into(), needed_columns: recipe.needed_columns() }
+        Self { path: path.into(), needed_columns: recipe.needed_columns(), variables: recipe.variables().into() }
     }
 
     /// Whether it can be read more than once, as a pipe cannot.
     pub fn is_file(&self) -> bool {
-        self.path != Path::new("-") && self.path.is_file()
+        self.path != Path::new("-") && (self.path.is_file() || self.path.is_dir())
     }
 
     /// Calls `take` with each row, while it returns true.
     pub fn read(&self, take: impl FnMut(Entry) -> bool) -> Result<Preamble> {
-        let rows = dataset::read(files::open(&self.path)?, Format::of(&self.path), &self.needed_columns, take);
+        if self.path.is_dir() {
+            let advice = "give a file of rows, such as one that a data set's to_json() writes";
+            bail!("{} is a folder; {advice}", self.path.display());
+        }
+        let rows = dataset::read(input::open(&self.path)?, Format::of(&self.path), &self.needed_columns, take);
         rows.with_context(|| format!("{} cannot be read", self.path.display()))
     }
 
@@ -52,10 +58,15 @@ impl DataFile {
                     keys.insert(key.clone(), ().into());
                 }
             }
+            entry.named_files().try_for_each(input::note)?;
             take(&entry)
         })?;
         for note in &preamble.notes {
             note!("note: {}: {note}", self.path.display());
+        }
+        let are_keys_known = preamble.columns.is_empty() && (1..MAX_COLUMNS).contains(&keys.len());
+        for name in self.variables.iter().filter(|name| are_keys_known && !keys.contains_key(*name)) {
+            note!("warning: the template has {name:?}, which no row of {} has", self.path.display());
         }
         Ok(if preamble.columns.is_empty() { keys.into_iter().map(|(key, _)| key).collect() } else { preamble.columns })
     }

@@ -10,13 +10,14 @@ mod commands;
 mod data_file;
 mod exit;
 mod explain;
-mod files;
 mod foreground;
+mod input;
 mod observer;
 mod rows;
 mod signals;
 mod sink;
 mod spelling;
+mod stdout;
 
 #[global_allocator]
 static ALLOCATOR: engine::TemplateAllocator = engine::TemplateAllocator;

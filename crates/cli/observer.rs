@@ -5,6 +5,7 @@ use std::sync::Arc;
 use engine::{Access, Observer, Progress, Task};
 use indicatif::ProgressBar;
 
+use crate::input::LEDGER;
 use crate::{log, signals};
 
 struct Terminal;
@@ -13,6 +14,7 @@ struct Terminal;
 pub fn access() -> Access {
     let mut access = Access::default();
     access.observer = Arc::new(Terminal);
+    access.ledger = LEDGER.clone();
     access
 }
 

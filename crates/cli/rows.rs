@@ -1,14 +1,15 @@
 //! From a batch row or a check case to the engine's row. This is where their names become files.
 
 use std::path::Path;
+use std::sync::Once;
 
 use anyhow::{Context, Result, anyhow, bail};
-use dataset::Entry;
+use dataset::{Entry, Made};
 use engine::{AdapterChoice, Engine, JsonRow, PartialSettings, Row, Setting};
-use serde_json::Value;
+use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::files;
+use crate::input;
 
 /// The seed for a row or a check case called `name`. Stored outputs depend on it, so it must not change.
 pub fn derive_seed(base: u32, name: &str) -> u32 {
@@ -28,6 +29,15 @@ pub fn identify(row: &mut Row, entry: &Entry, base_seed: u32) {
     // -s is the base of the rows' seeds, and not the seed of each.
     row.settings.seed.get_or_insert(-1);
     row.fallback_seed = Some(derive_seed(base_seed, &name));
+}
+
+/// Says once that a key with a setting's name is data.
+pub fn note_data_key(made: &Made) {
+    static NOTED: Once = Once::new();
+    if let Some(key) = &made.named_like_setting {
+        NOTED
+            .call_once(|| note!("note: the key {key:?} is data here; to make it a setting, put it under \"settings\""));
+    }
 }
 
 /// Reads the files of the row's settings from `folder`, and opens its adapters.
@@ -56,9 +66,9 @@ pub fn open(written: JsonRow, engine: &Engine, folder: &Path) -> Result<Row> {
 /// The value of `setting` that the file at `path` holds.
 pub fn read_setting(setting: Setting, path: &Path) -> Result<Value> {
     if setting == Setting::SystemPrompt {
-        return Ok(files::read_prompt(path)?.into());
+        return Ok(input::read_prompt(path)?.into());
     }
-    let text = files::read_text(path)?;
+    let text = input::read_text(path)?;
     if setting != Setting::JsonSchema {
         return Ok(text.into());
     }
@@ -73,4 +83,21 @@ pub fn json(text: &str) -> Result<Value, String> {
         Ok(Value::Null) => Err("null, not a JSON object".into()),
         parsed => parsed.map_err(|error| format!("not valid JSON: {error}")),
     }
+}
+
+/// What matters of an entry in a record's settings. Weights are known by their hashes, so files may have moved. So may
+/// the job, and each record says where it ran.
+pub fn comparable_setting(name: &str, value: &Value) -> Value {
+    let identity = |adapter: &Value| json!([adapter.get("hash").unwrap_or(&adapter["path"]), adapter["scale"]]);
+    match (name, value) {
+        ("model" | "device" | "n_gpu_layers" | "arithmetic", _) => Value::Null,
+        ("precise", Value::Null) => false.into(),
+        ("lora", Value::Array(adapters)) => adapters.iter().map(identity).collect(),
+        _ => value.clone(),
+    }
+}
+
+/// Whether a value in a `stored` record is the row's `own`. Release 0.1 rounded long integers.
+pub fn is_same_value(stored: &Value, own: &Value) -> bool {
+    stored == own || *stored == text::json::rounded(own.clone())
 }

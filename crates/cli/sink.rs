@@ -5,8 +5,15 @@ use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use dataset::Format;
+use files::{Kind, Output};
 
-use crate::files;
+use crate::stdout;
+
+/// What records are in a file of this name.
+pub fn kind_of(path: &Path) -> Kind {
+    if Format::of(path).is_table() { Kind::Table } else { Kind::Records }
+}
 
 pub struct Sink {
     /// `None` is stdout.
@@ -17,21 +24,11 @@ pub struct Sink {
 
 impl Sink {
     /// Opens without changing anything yet. If it has lines already, `refusal` says why that is an error.
-    pub fn open(path: Option<&Path>, refusal: Option<&str>) -> Result<Self> {
-        let Some(path) = path.filter(|path| *path != "-") else { return Ok(Self { file: None, length: 0 }) };
-        let is_plain = path.is_file() || !path.exists();
-        // Not for appending, because Windows cannot shorten a file that is open for that.
-        let file = File::options()
-            .read(is_plain)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)
-            .with_context(|| format!("{} cannot be written", path.display()))?;
-        if is_plain && matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-            bail!("another run is writing {}", path.display());
-        }
-        if let Some(advice) = refusal.filter(|_| is_plain)
+    pub fn open(output: Option<&Output>, refusal: Option<&str>) -> Result<Self> {
+        let Some(output) = output else { return Ok(Self { file: None, length: 0 }) };
+        let path = output.path();
+        let file = output.open()?;
+        if let Some(advice) = refusal.filter(|_| path.is_file())
             && file.metadata()?.len() > 0
         {
             bail!("{} exists; {advice}", path.display());
@@ -51,7 +48,7 @@ impl Sink {
     }
 
     pub fn write(&mut self, line: &[u8]) -> Result<()> {
-        let Some((file, path)) = &mut self.file else { return files::print(line) };
+        let Some((file, path)) = &mut self.file else { return stdout::print(line) };
         // A pipe has no end to go to.
         let _ = file.seek(SeekFrom::End(0));
         let written = file.write_all(line).with_context(|| format!("{} cannot be written", path.display()));

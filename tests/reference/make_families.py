@@ -127,8 +127,7 @@ def load_tokenizer(name: str, **options: Any) -> Any:
     return tf.AutoTokenizer.from_pretrained(HERE / "tiny" / tokenizer_folder(name), **options)
 
 
-def write_model(name: str, folder: Path) -> None:
-    kind, tokenizer_name, options = MODELS[name]
+def save_model(kind: str, tokenizer_name: str, options: Options, folder: Path) -> None:
     tokenizer = load_tokenizer(tokenizer_name)
     size = len(tokenizer) + len(getattr(tokenizer, "lang_token_to_id", []))
     ids = dict(vocab_size=size, eos_token_id=tokenizer.eos_token_id, pad_token_id=tokenizer.pad_token_id)
@@ -141,6 +140,11 @@ def write_model(name: str, folder: Path) -> None:
     if kind == "bart":
         model.generation_config.forced_bos_token_id = tokenizer.convert_tokens_to_ids("<|im_start|>")
     model.save_pretrained(folder)
+
+
+def write_model(name: str, folder: Path) -> None:
+    kind, tokenizer_name, options = MODELS[name]
+    save_model(kind, tokenizer_name, options, folder)
     write_recipe(folder, tokenizer_folder(tokenizer_name), ["config.json", "generation_config.json"], OUT, None, sizes)
 
 

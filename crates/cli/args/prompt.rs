@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::exit::usage;
-use crate::files;
+use crate::input;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prompt")]
@@ -30,7 +30,7 @@ impl PromptArgs {
     pub fn given(&self) -> Result<Option<String>> {
         match (&self.prompt, &self.file) {
             (Some(text), _) => self.unescaped(text).map(Some),
-            (None, file) => file.as_deref().map(files::read_prompt).transpose(),
+            (None, file) => file.as_deref().map(input::read_prompt).transpose(),
         }
     }
 
@@ -41,7 +41,7 @@ impl PromptArgs {
             None if std::io::stdin().is_terminal() => {
                 Err(usage("no prompt was given; use -p TEXT or -f FILE, or chat with -cnv"))
             }
-            None => files::read_prompt(Path::new("-")),
+            None => input::read_prompt(Path::new("-")),
         }
     }
 

@@ -49,7 +49,7 @@ impl RopeArgs {
             return Ok(());
         }
         let metadata = &mut file.gguf.metadata;
-        let architecture = metadata.require::<&str>("general.architecture")?.to_owned();
+        let architecture = metadata.architecture()?.to_owned();
         if Family::of_architecture(&architecture).is_some_and(|family| !family.has_rotary_positions()) {
             return Err(usage("this model has no rotary embeddings, so the --rope and --yarn flags do not apply"));
         }

@@ -39,6 +39,8 @@ pub(super) fn from_variable(name: &str, value: impl AsRef<OsStr>) -> bool {
     std::env::var_os(name).is_some_and(|set| set == value.as_ref())
 }
 
+type FromHub = fn(&str, Option<&str>, &Access) -> Result<ModelFile, engine::Error>;
+
 enum Source<'a> {
     /// The model that this adapter was trained on.
     BaseOf(&'a Path),
@@ -89,13 +91,18 @@ impl SourceArgs {
         })
     }
 
-    /// Opens the model, and applies `--override-kv`.
+    /// Opens a file that is only looked at, and applies `--override-kv`.
     pub fn open(&self) -> Result<ModelFile> {
-        self.open_or_base_of(None)
+        self.open_with(None, ModelFile::any_from_hub)
     }
 
-    /// The same. If no model is named, it is the one that `adapter` was trained on.
+    /// The same for a model that is to run. If none is named, it is the one that `adapter` was trained on.
     pub fn open_or_base_of(&self, adapter: Option<&Path>) -> Result<ModelFile> {
+        let renames = self.override_kv.iter().any(|entry| entry.contains("general.architecture="));
+        self.open_with(adapter, if renames { ModelFile::any_from_hub } else { ModelFile::from_hub })
+    }
+
+    fn open_with(&self, adapter: Option<&Path>, from_hub: FromHub) -> Result<ModelFile> {
         let source = match adapter {
             Some(adapter) if !self.is_named() => Source::BaseOf(adapter),
             _ => self.chosen()?,
@@ -108,7 +115,7 @@ impl SourceArgs {
             }
             Source::Path(path) => ModelFile::open(path, &self.access())?,
             Source::BaseOf(adapter) => ModelFile::base_of(adapter, &self.access())?,
-            Source::Hub(repo) => ModelFile::from_hub(repo, self.hf_file.as_deref(), &self.access())?,
+            Source::Hub(repo) => from_hub(repo, self.hf_file.as_deref(), &self.access())?,
         };
         for (key, value) in overrides.iter() {
             if key == "tokenizer.ggml.eos_token_id" {

@@ -8,7 +8,7 @@ use dataset::{Answers, Recipe};
 
 use super::prompt::PromptArgs;
 use crate::exit::usage;
-use crate::files;
+use crate::input;
 
 #[derive(Args, Clone)]
 pub struct TemplateArgs {
@@ -28,7 +28,7 @@ impl TemplateArgs {
     pub fn recipe(&self, prompt: &PromptArgs, answers: Answers) -> Result<Recipe> {
         let source = match (&self.template, &self.template_file) {
             (Some(text), _) => Some(prompt.unescaped(text)?),
-            (None, file) => file.as_deref().map(files::read_prompt).transpose()?,
+            (None, file) => file.as_deref().map(input::read_prompt).transpose()?,
         };
         let recipe = Recipe::new(source.as_deref(), answers).map_err(usage)?;
         if recipe.is_constant() {

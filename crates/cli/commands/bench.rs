@@ -6,7 +6,7 @@ use engine::{PassTime, Workload};
 use serde_json::json;
 
 use crate::args::ModelArgs;
-use crate::files::print_line;
+use crate::stdout::print_line;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -17,5 +17,5 @@ pub fn run(args: &Args, mut command: clap::Command) -> Result<()> {
         Ok(shell) => clap_complete::generate(shell, &mut command, "runner", &mut out),
         Err(_) => clap_mangen::Man::new(command.version(env!("CARGO_PKG_VERSION"))).render(&mut out)?,
     }
-    crate::files::print(out)
+    crate::stdout::print(out)
 }

@@ -11,7 +11,7 @@ use indicatif::HumanBytes;
 use super::{batch, chat};
 use crate::args::{RunArgs, Setup};
 use crate::exit::usage;
-use crate::files::{print, print_line};
+use crate::stdout::{print, print_line};
 use crate::{explain, foreground, spelling};
 
 pub fn run(args: &RunArgs, matches: &ArgMatches) -> Result<()> {

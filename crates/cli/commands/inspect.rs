@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::args::SourceArgs;
 use crate::exit::usage;
-use crate::files::print_line;
+use crate::stdout::print_line;
 
 /// Longer lists, such as a vocabulary, are given by their length.
 const LONGEST_LIST: usize = 64;

@@ -11,7 +11,7 @@ use text::Encoding;
 use crate::agreement::{Agreement, logprobs};
 use crate::args::{ModelArgs, variation};
 use crate::exit::usage;
-use crate::{files, log};
+use crate::{input, log, stdout};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,7 +50,7 @@ pub fn run(words: &[OsString], parse: Parser) -> Result<()> {
     let first: Vec<_> =
         first.iter().chain(changes.unwrap_or_default().iter().filter(is_of_the_text)).cloned().collect();
     let model = parse(first.clone())?.model;
-    let text = files::read_prompt(&args.file)?;
+    let text = input::read_prompt(&args.file)?;
     let engine = load(&model)?;
     let mut other = None;
     if let Some(changes) = changes {
@@ -154,7 +154,7 @@ impl Scores {
             lines += &format!("\nKL divergence from the first: mean {divergence:.6}, largest {largest:.6}");
             lines += &format!("\ntop-1 agreement: {:.1}%", 100.0 * agreed);
         }
-        files::print_line(if as_json { Value::to_string(&summary) } else { lines })
+        stdout::print_line(if as_json { Value::to_string(&summary) } else { lines })
     }
 }
 

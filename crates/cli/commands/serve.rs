@@ -12,7 +12,7 @@ use server::{Options, ServedAdapter, Server};
 
 use crate::args::{AdapterArgs, ScaledAdapter, Setup};
 use crate::exit::usage;
-use crate::{files, log, observer, signals};
+use crate::{input, log, observer, signals};
 
 /// A pass with more would hold up the streams that share it for longer, and gain little on a CPU.
 const PROMPT_TOKENS_PER_PASS: u32 = 128;
@@ -114,7 +114,7 @@ impl Args {
     fn keys(&self) -> Result<Vec<String>> {
         let mut keys: Vec<String> = self.api_key.iter().map(|key| key.trim().into()).collect();
         if let Some(path) = &self.api_key_file {
-            let text = files::read_text(path)?;
+            let text = input::read_text(path)?;
             let lines: Vec<_> =
                 text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
             if lines.is_empty() {

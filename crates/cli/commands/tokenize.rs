@@ -5,7 +5,7 @@ use text::{Encoding, Tokenizer};
 
 use crate::args::{PromptArgs, SourceArgs};
 use crate::explain::show_token;
-use crate::files::print;
+use crate::stdout::print;
 
 #[derive(clap::Args)]
 pub struct Args {

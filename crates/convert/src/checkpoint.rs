@@ -13,10 +13,6 @@ use crate::Error;
 use crate::json::Json;
 use crate::names::TextFilter;
 
-/// The names that the weights may have, in the order in which transformers and PEFT look for them.
-pub(crate) const MODEL: [&str; 2] = ["model.safetensors", "pytorch_model.bin"];
-pub(crate) const ADAPTER: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
-
 #[derive(Clone)]
 enum Place {
     Bytes {
@@ -76,11 +72,7 @@ impl Stored {
 }
 
 /// The tensors that `filter` keeps, of the first of `names` that is in `folder`, whole or as the shards that its index lists.
-pub(crate) fn open(
-    folder: &Path,
-    names: [&str; 2],
-    filter: &mut TextFilter,
-) -> Result<BTreeMap<String, Stored>, Error> {
+pub(crate) fn open(folder: &Path, names: &[&str], filter: &mut TextFilter) -> Result<BTreeMap<String, Stored>, Error> {
     for name in names {
         if folder.join(name).exists() {
             return open_file(&folder.join(name), filter);

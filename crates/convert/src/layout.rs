@@ -35,8 +35,10 @@ impl Layout<'_> {
     pub fn whole(&self, name: &str, mut tensor: Arranged) -> Result<Vec<Item>, Error> {
         let (module, ending) = split_ending(name);
         match tensor.shape[..] {
-            // A convolution of each channel by itself has one input channel.
-            [taps, 1, channels] if !module.ends_with("_exps") => tensor.shape = vec![taps, channels],
+            // A convolution of each channel by itself has one input channel, which MLX puts last.
+            [taps, 1, channels] | [1, taps, channels] if !module.ends_with("_exps") => {
+                tensor.shape = vec![taps, channels]
+            }
             [outputs, 1] if ending == ".bias" => tensor.shape = vec![outputs],
             _ => {}
         }

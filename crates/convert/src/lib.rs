@@ -6,10 +6,13 @@ mod adapter;
 mod arranged;
 mod checkpoint;
 mod config;
+mod folder;
 mod generation;
 mod json;
 mod layout;
+mod llama_cpp;
 mod mix;
+mod mlx;
 mod model;
 mod names;
 mod plan;
@@ -17,9 +20,10 @@ mod tokenizer;
 
 use std::path::PathBuf;
 
-pub use adapter::{Base, base_model_name, base_model_revision, plan_adapter};
+pub use adapter::{Base, base_model_name, base_model_revision, check_adapter_config, plan_adapter};
+pub use folder::{ADAPTER_WEIGHTS, MODEL_WEIGHTS, OLDER_TOKENIZER_FILES, SETTINGS_FILES, files_of};
 pub use mix::OutType;
-pub use model::{plan_merged, plan_model, plan_requantization};
+pub use model::{check_model_config, plan_merged, plan_model, plan_model_for_runner, plan_requantization};
 pub use plan::Plan;
 
 /// The key under which a converted model keeps its generation_config.json.

@@ -3,24 +3,45 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use gguf::names::{EMBEDDING, HEAD, block_of};
+use gguf::names::{EMBEDDING, GENERATION_CONFIG, HEAD, block_of};
 use gguf::{Gguf, Metadata, TensorType};
 use graph::{Checkpoint, Family, Merged, Treatment};
 
 use crate::arranged::Arranged;
+use crate::folder::MODEL_WEIGHTS;
 use crate::json::Json;
 use crate::layout::{self, Layout};
 use crate::names::{Located, TextFilter, locate_tensor};
 use crate::plan::{Item, Plan, Source};
-use crate::{Error, OutType, checkpoint, config, generation, tokenizer};
+use crate::{Error, OutType, checkpoint, config, generation, llama_cpp, mlx, tokenizer};
 
-/// Plans the conversion of a folder that transformers saved.
-pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
+/// Refuses a model for what its config.json says, so that its weights need not be fetched.
+pub fn check_model_config(folder: &Path) -> Result<(), Error> {
+    read_config(folder).map(drop)
+}
+
+fn read_config(folder: &Path) -> Result<(Json, &'static Family, Checkpoint), Error> {
     let json = Json::required(folder, "config.json")?;
     let (family, checkpoint) = config::read(&json)?;
+    if json.is_set("quantization") {
+        return Err(json.error("MLX has quantised it; convert the unquantised checkpoint instead"));
+    }
     if json.is_set("quantization_config") {
         return Err(json.error("it has a quantization_config; convert the unquantised checkpoint instead"));
     }
+    Ok((json, family, checkpoint))
+}
+
+/// Plans the conversion of a folder that transformers saved. llama.cpp computes the same from the file, or refuses it.
+pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
+    let mut plan = plan_model_for_runner(folder, name, out_type)?;
+    llama_cpp::adapt(&mut plan)?;
+    Ok(plan)
+}
+
+/// The same, for a file that no other program reads.
+pub fn plan_model_for_runner(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
+    let (json, family, checkpoint) = read_config(folder)?;
     let layout = Layout { family, settings: &checkpoint.metadata };
     let mut filter = TextFilter::default();
     let mut tensors = read_tensors(folder, &layout, &mut filter)?;
@@ -29,8 +50,12 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
     for (name, values) in &checkpoint.tensors {
         items.push(layout::vector((*name).into(), values.clone()));
     }
+    let are_norms_shifted = mlx::has_shifted_norms(&tensors);
     for (name, tensor) in tensors {
         items.extend(layout.whole(&name, tensor)?);
+    }
+    for item in items.iter_mut().filter(|item| are_norms_shifted && item.treatment == Treatment::PlusOne) {
+        item.treatment = Treatment::Plain;
     }
     choose_types(&mut items, out_type, layout.count("block_count")?);
     // In the order in which a pass reads them.
@@ -50,15 +75,18 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
     if let Some(start) = generation.get::<u32>("decoder_start_token_id")?.filter(|_| family.has_encoder()) {
         metadata.set(format!("{}.decoder_start_token_id", family.architecture()), start);
     }
-    Ok(Plan { metadata, items })
+    Ok(Plan::new(metadata, items))
 }
 
 /// The tensors under their names in GGUF, with each layer's experts stacked.
 fn read_tensors(folder: &Path, layout: &Layout, filter: &mut TextFilter) -> Result<BTreeMap<String, Arranged>, Error> {
     let mut tensors = BTreeMap::new();
     let mut stacks = BTreeMap::<String, Vec<_>>::new();
-    for (original, stored) in checkpoint::open(folder, checkpoint::MODEL, filter)? {
-        match locate_tensor(layout.family, &original) {
+    for (original, stored) in checkpoint::open(folder, MODEL_WEIGHTS, filter)? {
+        // A model that was saved without its head's wrapper has no `model.` in its names.
+        let located =
+            [original.clone(), format!("model.{original}")].iter().find_map(|name| locate_tensor(layout.family, name));
+        match located.or_else(|| mlx::locate_experts(&original)) {
             Some(Located { name, expert: Some(expert) }) => stacks.entry(name).or_default().push((expert, stored)),
             Some(Located { name, expert: None }) => _ = tensors.insert(name, stored.into()),
             None => {
@@ -142,7 +170,7 @@ fn plan_copy(mut metadata: Metadata, mut items: Vec<Item>, out_type: OutType) ->
         metadata.remove(key);
     }
     out_type.label(&mut metadata);
-    let architecture: &str = metadata.require("general.architecture")?;
+    let architecture = metadata.architecture()?;
     let family = Family::of_architecture(architecture);
     for item in &mut items {
         // The other treatments have been applied already.
@@ -151,5 +179,10 @@ fn plan_copy(mut metadata: Metadata, mut items: Vec<Item>, out_type: OutType) ->
         }
     }
     choose_types(&mut items, out_type, metadata.get(&format!("{architecture}.block_count"))?.unwrap_or(0));
-    Ok(Plan { metadata, items })
+    let is_from_runner = family.is_some() && metadata.get::<&str>(GENERATION_CONFIG)?.is_some();
+    let mut plan = Plan::new(metadata, items);
+    if is_from_runner {
+        llama_cpp::adapt(&mut plan)?;
+    }
+    Ok(plan)
 }

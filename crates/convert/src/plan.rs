@@ -29,17 +29,26 @@ pub(crate) struct Item {
 pub struct Plan {
     pub(crate) metadata: Metadata,
     pub(crate) items: Vec<Item>,
+    pub(crate) notes: Vec<String>,
 }
 
 impl Plan {
+    pub(crate) fn new(metadata: Metadata, items: Vec<Item>) -> Self {
+        Self { metadata, items, notes: Vec::new() }
+    }
+
     /// The size of the tensor data.
     pub fn bytes(&self) -> usize {
         self.items.iter().filter_map(|item| item.info.byte_size()).sum()
     }
 
-    /// What the file will lack of its source, such as `vision tower`.
-    pub fn omitted_parts(&self) -> Option<&str> {
-        self.metadata.get(gguf::names::OMITTED_PARTS).ok().flatten()
+    /// What its user should know about the file.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = self.notes.clone();
+        if let Ok(Some(parts)) = self.metadata.get::<&str>(gguf::names::OMITTED_PARTS) {
+            notes.push(format!("runner takes only text, so the tensors of the {parts} are left out"));
+        }
+        notes
     }
 
     /// Writes the file. `progress` hears of the bytes done, often, and stops the work by returning false.
@@ -72,6 +81,16 @@ impl Item {
             Source::Checkpoint(tensor) if !self.changes_values() => Some(tensor),
             _ => None,
         }
+    }
+
+    /// The values that would be written, for a vector, which is always F32.
+    pub fn vector(&self) -> Result<Vec<f32>, Error> {
+        Ok(bytemuck::pod_collect_to_vec(&self.encode(1, &|_| true)?))
+    }
+
+    /// Has it written from `source`, with no change.
+    pub fn replace_source(&mut self, source: Source) {
+        *self = Self::new(self.info.name.clone(), self.info.shape.clone(), self.info.kind, source);
     }
 
     fn changes_values(&self) -> bool {

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use engine::Setting;
 use serde_json::{Map, Value};
+
+use crate::row_settings::SETTINGS;
 
 pub(crate) const MAX_ROW_BYTES: usize = 16 << 20;
 
@@ -57,9 +60,33 @@ pub struct Entry {
     /// The line on which it begins. The items of a JSON array have none.
     pub(crate) line: Option<usize>,
     pub(crate) is_of_table: bool,
+    /// The cells of a table's row that cannot be read, as far as they can be told apart.
+    pub(crate) salvaged: Map<String, Value>,
 }
 
 impl Entry {
+    /// A row of a file that is no table.
+    pub(crate) fn new(ordinal: usize, line: Option<usize>, keys: Result<Map<String, Value>, String>) -> Self {
+        Self { ordinal, keys, line, is_of_table: false, salvaged: Map::new() }
+    }
+
+    /// Its keys or its cells, for an output that shows them whether or not the row could be read.
+    pub fn values(&self) -> &Map<String, Value> {
+        self.keys.as_ref().unwrap_or(&self.salvaged)
+    }
+
+    /// Its keys and values, with those in the objects that may hold settings.
+    pub(crate) fn possible_settings(&self) -> impl Iterator<Item = (&String, &Value)> {
+        let nested = [SETTINGS, "body"].into_iter().filter_map(|key| self.values().get(key)?.as_object());
+        [self.values()].into_iter().filter(|_| !self.is_of_table).chain(nested).flatten()
+    }
+
+    /// The files that its settings may be read from.
+    pub fn named_files(&self) -> impl Iterator<Item = &Path> {
+        let naming = self.possible_settings().filter(|(key, _)| Setting::from_file_key(key).is_some());
+        naming.filter_map(|(_, path)| path.as_str().map(Path::new))
+    }
+
     /// Where it is, for a message: `line 3`, or `row 3`.
     pub fn place(&self) -> String {
         match self.line {

@@ -2,16 +2,20 @@
 
 use std::cmp::Reverse;
 use std::io::Read;
+use std::ops::Range;
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
 use crate::Error;
 use crate::entry::find_column;
 use crate::error::refusal;
+use crate::quoting::is_well_quoted;
 
 /// Spreadsheets choose the delimiter by the computer's language, whatever the file is called.
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_ROWS_ABOVE: usize = 20;
+/// This many of the rows below a header show whether it fits them.
+const ROWS_TO_FIT: usize = 10;
 
 pub(crate) struct Header {
     pub delimiter: u8,
@@ -31,23 +35,56 @@ pub(crate) fn is_blank(cell: &[u8]) -> bool {
     cell.trim_ascii().is_empty()
 }
 
+/// The first rows with text, each with its place in `start`.
+fn first_rows(start: &[u8], delimiter: u8) -> Vec<(ByteRecord, Range<usize>)> {
+    let mut reader = reader(start, delimiter);
+    let mut rows = Vec::new();
+    let mut row = ByteRecord::new();
+    let mut previous_end = 0;
+    while rows.len() <= MAX_ROWS_ABOVE + ROWS_TO_FIT && reader.read_byte_record(&mut row).unwrap_or(false) {
+        let line_ends = start[previous_end..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+        let place = previous_end + line_ends..reader.position().byte() as usize;
+        previous_end = place.end;
+        if !row.iter().all(is_blank) {
+            rows.push((row.clone(), place));
+        }
+    }
+    rows
+}
+
 impl Header {
     /// `start` is the beginning of the file.
     pub fn find(start: &[u8], usual_delimiter: u8, needed: &[String]) -> Result<Self, Error> {
-        let mut candidates = Vec::new();
-        for delimiter in [usual_delimiter].into_iter().chain(DELIMITERS) {
-            let rows = reader(start, delimiter).into_byte_records().map_while(Result::ok);
-            let with_text = rows.filter(|row| !row.iter().all(is_blank)).take(MAX_ROWS_ABOVE + 1);
-            candidates.extend(with_text.enumerate().map(|(above, row)| Self::new(&row, delimiter, above)));
-        }
-        let rank = |header: &Self| {
-            let has = |name: &&String| find_column(&header.names, name) != Ok(None);
-            let found = needed.iter().filter(has).count();
-            // Without a name to go by, a row of data would look like a header too.
-            let width = if found > 0 { header.names.len() } else { header.names.len().min(2) };
-            (Reverse(found), Reverse(width), header.rows_above)
+        let delimiters =
+            [usual_delimiter].into_iter().chain(DELIMITERS.into_iter().filter(|&one| one != usual_delimiter));
+        let readings: Vec<_> = delimiters.map(|delimiter| (delimiter, first_rows(start, delimiter))).collect();
+        // With the wrong delimiter, the lines of a quoted cell look like rows.
+        let is_inside_a_cell = |offset: usize| {
+            readings.iter().any(|(delimiter, rows)| {
+                let around = rows.iter().find(|(_, place)| place.start < offset && offset < place.end);
+                around.is_some_and(|(_, place)| is_well_quoted(&start[place.clone()], *delimiter, false))
+            })
         };
-        let Some(mut header) = candidates.into_iter().min_by_key(rank) else { return refusal("the table is empty") };
+        let mut candidates = Vec::new();
+        for (delimiter, rows) in &readings {
+            for (above, (row, place)) in rows.iter().enumerate().take(MAX_ROWS_ABOVE + 1) {
+                let header = Self::new(row, *delimiter, above);
+                let has_no_delimiter = row.len() == 1 && *delimiter != usual_delimiter;
+                if !has_no_delimiter && !is_inside_a_cell(place.start) {
+                    let fits = header.fits(rows[above + 1..].iter().map(|(row, _)| row));
+                    candidates.push((header, fits));
+                }
+            }
+        }
+        let rank = |(header, fits): &(Self, bool)| {
+            let found = needed.iter().filter(|name| find_column(&header.names, name) != Ok(None)).count();
+            let width = header.names.len();
+            // A title has one cell, and does not fit. Of the rest, the first is the header and the others are data.
+            (Reverse(found), Reverse(*fits && found > 0), Reverse(width.min(2)), header.rows_above, Reverse(width))
+        };
+        let Some((mut header, _)) = candidates.into_iter().min_by_key(rank) else {
+            return refusal("the table is empty");
+        };
         header.check(needed)?;
         for (number, name) in (1..).zip(&mut header.names).filter(|(_, name)| name.is_empty()) {
             *name = format!("column_{number}");
@@ -61,6 +98,17 @@ impl Header {
         while names.pop_if(|name| name.is_empty()).is_some() {}
         let is_padded = cells.iter().zip(&names).any(|(cell, name)| cell != name);
         Self { delimiter, rows_above, names, is_padded }
+    }
+
+    /// Whether `row` has a cell for each name, and no further one with text.
+    pub fn suits(&self, row: &ByteRecord) -> bool {
+        row.len() >= self.names.len() && row.iter().skip(self.names.len()).all(is_blank)
+    }
+
+    fn fits<'a>(&self, below: impl Iterator<Item = &'a ByteRecord>) -> bool {
+        let verdicts: Vec<_> = below.take(ROWS_TO_FIT).map(|row| self.suits(row)).collect();
+        let suiting = verdicts.iter().filter(|&&suits| suits).count();
+        if verdicts.is_empty() { self.rows_above == 0 } else { 2 * suiting >= verdicts.len() }
     }
 
     fn check(&self, needed: &[String]) -> Result<(), Error> {

@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Read};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
+use text::json::Marking;
 
 use crate::entry::MAX_ROW_BYTES;
 use crate::error::refusal;
@@ -43,7 +44,7 @@ impl<'de> Visitor<'de> for Object {
 
 /// Parses one line of JSON Lines.
 pub(crate) fn parse_object(line: &str) -> Result<Map<String, Value>, Error> {
-    match serde_json::from_str::<Object>(line) {
+    match text::json::parse::<Object>(line.as_bytes()) {
         Ok(object) => object.keys.map_err(Error::Input),
         // The parser sees one line, so its own line number would mislead.
         Err(error) => refusal(format!("not a valid row: {error}").replace(" at line 1 column ", " at column ")),
@@ -87,7 +88,7 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
         {
             ordinal += 1;
             self.bytes_of_row.set(0);
-            self.has_enough = !(self.take)(Entry { ordinal, keys, line: None, is_of_table: false });
+            self.has_enough = !(self.take)(Entry::new(ordinal, None, keys));
         }
         Ok(())
     }
@@ -96,7 +97,8 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
 pub(crate) fn read_array(input: impl Read, take: &mut dyn FnMut(Entry) -> bool) -> Result<(), Error> {
     let bytes_of_row = &Cell::new(0);
     let mut items = Items { take, bytes_of_row, has_enough: false };
-    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(Metered { input, count: bytes_of_row }));
+    let marked = Marking::new(BufReader::new(Metered { input, count: bytes_of_row }));
+    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(marked));
     match parser.deserialize_seq(&mut items).and_then(|()| parser.end()) {
         Err(error) if !items.has_enough => refusal(format!("it is not a valid JSON array of rows: {error}")),
         _ => Ok(()),

@@ -11,6 +11,7 @@ mod json;
 mod quoting;
 mod read;
 mod recipe;
+mod row_settings;
 mod table;
 mod view;
 

@@ -8,8 +8,22 @@ use crate::entry::MAX_ROW_BYTES;
 use crate::error::refusal;
 use crate::{Entry, Error, Format, Preamble, json, table};
 
-/// How a workbook's file begins, in the new format and in the old.
-const WORKBOOK_STARTS: [&[u8]; 2] = [b"PK\x03", b"\xd0\xcf\x11"];
+const WORKBOOK: &str = "it is a workbook or an archive; save it as CSV in UTF-8";
+const COLUMNAR: &str = "it is Parquet or Arrow, which runner does not read; export it as JSON Lines or CSV";
+const COMPRESSED: &str = "it is compressed; unpack it first";
+
+/// How the files begin that hold rows and are no text.
+const OTHER_FORMATS: [(&[u8], &str); 9] = [
+    (b"PK\x03", WORKBOOK),
+    (b"\xd0\xcf\x11", WORKBOOK),
+    (b"PAR1\x15", COLUMNAR),
+    (b"ARROW1\0", COLUMNAR),
+    (b"\xff\xff\xff\xff", COLUMNAR),
+    (b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
+    (b"\x28\xb5\x2f\xfd", COMPRESSED),
+    (b"\xfd7zXZ", COMPRESSED),
+    (b"BZh91AY", COMPRESSED),
+];
 
 /// Calls `take` with each row of `input`, while it returns true. A table's header is the row that has the `needed` names.
 ///
@@ -22,8 +36,8 @@ pub fn read(
 ) -> Result<Preamble, Error> {
     let mut input = BufReader::new(text::decoded(input));
     let start = input.fill_buf()?;
-    if WORKBOOK_STARTS.iter().any(|known| start.starts_with(known)) {
-        return refusal("it is a workbook or an archive; save it as CSV in UTF-8");
+    if let Some((_, problem)) = OTHER_FORMATS.iter().find(|(known, _)| start.starts_with(known)) {
+        return refusal(*problem);
     }
     if let Some(delimiter) = format.delimiter() {
         return table::read(input, delimiter, needed, &mut take);
@@ -60,7 +74,7 @@ fn read_lines(mut input: impl BufRead, format: Format, take: &mut dyn FnMut(Entr
             Format::Text => Ok(Map::from_iter([("prompt".into(), line.into())])),
             _ => json::parse_object(line).map_err(|error| error.to_string()),
         });
-        if !take(Entry { ordinal, keys, line: Some(number), is_of_table: false }) {
+        if !take(Entry::new(ordinal, Some(number), keys)) {
             break;
         }
     }

@@ -6,9 +6,13 @@ use text::PromptTemplate;
 
 use crate::entry::{are_alike, find_column};
 use crate::error::refusal;
+use crate::row_settings::{self, SETTINGS};
 use crate::{Call, Entry, Error};
 
 type Keys = Map<String, Value>;
+
+/// These belong to a conversation, as data sets hold one.
+const OF_A_CONVERSATION: [Setting; 3] = [Setting::Tools, Setting::ChatTemplateKwargs, Setting::ContinueFinalMessage];
 
 /// Where each row has its right answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +42,8 @@ pub struct Made {
     pub answer: Option<String>,
     /// If the entry is a line of an OpenAI Batch file, what its output needs.
     pub call: Option<Call>,
+    /// A key that has a setting's name, and that is data because the recipe has a template or looks for answers.
+    pub named_like_setting: Option<String>,
 }
 
 impl Recipe {
@@ -57,7 +63,8 @@ impl Recipe {
         Self { template: None, answers, has_prompt: false }
     }
 
-    fn variables(&self) -> &[String] {
+    /// The names that its template reads.
+    pub fn variables(&self) -> &[String] {
         self.template.as_ref().map_or(&[], PromptTemplate::variables)
     }
 
@@ -67,6 +74,11 @@ impl Recipe {
             Answers::Under(key) => Some(key),
             Answers::AsInTraining => Some("completion"),
         }
+    }
+
+    /// Whether the template or the right answer is taken from `key`.
+    fn reads(&self, key: &str) -> bool {
+        self.variables().iter().map(String::as_str).chain(self.answer_key()).any(|name| are_alike(name, key))
     }
 
     /// Whether its template takes nothing from a row.
@@ -82,7 +94,7 @@ impl Recipe {
 
     /// The row of `entry`. Its `src_lang` and `tgt_lang` are settings only if the model `has_languages`.
     pub fn make(&self, entry: &Entry, has_languages: bool) -> Made {
-        let mut made = Made { row: refusal(""), answer: None, call: None };
+        let mut made = Made { row: refusal(""), answer: None, call: None, named_like_setting: None };
         made.row = match &entry.keys {
             Err(problem) => refusal(problem),
             Ok(keys) if entry.is_of_table => self.row_of_table(keys.clone(), &mut made),
@@ -108,7 +120,15 @@ impl Recipe {
         if let Some(name) = name_of("id")? {
             cells.shift_remove(name);
         }
-        let mut row = JsonRow::new(Keys::from_iter([("prompt".into(), prompt)]))?;
+        let mut keys = Keys::from_iter([("prompt".into(), prompt)]);
+        if let Some(name) = name_of(SETTINGS)?.filter(|name| !self.reads(name))
+            && let Ok(given) = text::json::parse(cells[name].as_str().unwrap_or_default().as_bytes())
+            && row_settings::holds_settings(&given, &cells)
+        {
+            cells.shift_remove(name);
+            row_settings::add(given, &mut keys)?;
+        }
+        let mut row = JsonRow::new(keys)?;
         row.meta = cells;
         Ok(row)
     }
@@ -122,13 +142,30 @@ impl Recipe {
         let data_keys = self.variables().iter().map(String::as_str).chain(self.answer_key());
         let mut data: Keys = data_keys.filter_map(|key| keys.shift_remove_entry(key)).collect();
         if keys.shift_remove("id").as_ref().or(data.get("id")).is_some_and(is_rounded) {
-            return refusal("the id is too large a number to come back unchanged; give it as a string");
+            return refusal("the id is too large a number for other programs to read unchanged; give it as a string");
         }
         if keys.get("prompt").and_then(|prompt| prompt.get(0)).is_some_and(Value::is_object) && !has(&keys, "messages")
         {
             let messages = keys.shift_remove("prompt").unwrap_or_default();
             keys.insert("messages".into(), messages);
         }
+        if repeats_a_message(&keys) {
+            data.extend(keys.shift_remove_entry("prompt"));
+        }
+        // Data sets for translation have these keys whatever model they are run on.
+        let mut languages = Keys::new();
+        for key in [Setting::SrcLang, Setting::TgtLang].map(Setting::name) {
+            languages.extend(keys.get(key).filter(|_| has_languages).map(|code| (key.into(), code.clone())));
+            data.extend(keys.shift_remove_entry(key));
+        }
+        let has_settings = keys.get(SETTINGS).is_some_and(|given| row_settings::holds_settings(given, &keys));
+        let settings = if has_settings { keys.shift_remove(SETTINGS) } else { None };
+        if made.call.is_none() && (self.template.is_some() || self.answers != Answers::None) {
+            made.named_like_setting = set_data_aside(&mut keys, &mut data);
+        }
+        row_settings::add(settings.unwrap_or_default(), &mut keys)?;
+        languages.retain(|key, _| !has(&keys, key));
+        keys.append(&mut languages);
         made.answer = self.take_answer(&data, &mut keys)?;
         if let Some(template) = &self.template {
             if has(&keys, "messages") {
@@ -140,11 +177,6 @@ impl Recipe {
             }
         }
         data.shift_remove("id");
-        // Data sets for translation have these keys whatever model they are run on.
-        for key in [Setting::SrcLang, Setting::TgtLang].map(Setting::name) {
-            let value = if has_languages { keys.get(key).cloned() } else { keys.shift_remove(key) };
-            data.extend(value.map(|value| (key.into(), value)));
-        }
         let mut row = JsonRow::new(keys)?;
         data.append(&mut row.meta);
         row.meta = order.iter().filter_map(|key| data.swap_remove_entry(key)).collect();
@@ -174,10 +206,39 @@ impl Recipe {
     }
 }
 
+/// Moves all but the prompt or the conversation from `keys` to `data`. Gives one that has a setting's name, if any.
+fn set_data_aside(keys: &mut Keys, data: &mut Keys) -> Option<String> {
+    let has_messages = has(keys, "messages");
+    let stays = |key: &str| {
+        ["prompt", "messages"].contains(&key) || has_messages && OF_A_CONVERSATION.iter().any(|one| one.name() == key)
+    };
+    let (staying, moving): (Keys, Keys) = std::mem::take(keys).into_iter().partition(|(key, _)| stays(key));
+    let like_setting = moving.iter().find(|(key, value)| !value.is_null() && JsonRow::is_setting_key(key));
+    let like_setting = like_setting.map(|(key, _)| key.clone());
+    *keys = staying;
+    data.extend(moving);
+    like_setting
+}
+
+/// Many data sets have a copy of the first message under `prompt`.
+fn repeats_a_message(keys: &Keys) -> bool {
+    let (Some(Value::String(prompt)), Some(Value::Array(messages))) = (keys.get("prompt"), keys.get("messages")) else {
+        return false;
+    };
+    messages.iter().filter_map(|message| message["content"].as_str()).any(|content| content.trim() == prompt.trim())
+}
+
 impl Entry {
+    /// Whether it has a setting's key, or `lora`, that `is_wanted`. It may be at the top, in `settings` or in `body`.
+    pub fn has_setting(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let cell = self.values().get(SETTINGS).and_then(|cell| serde_json::from_str::<Keys>(cell.as_str()?).ok());
+        let keys = self.possible_settings().map(|(key, _)| key).chain(cell.iter().flat_map(Keys::keys));
+        keys.into_iter().any(|key| is_wanted(key) && JsonRow::is_setting_key(key))
+    }
+
     /// The id that it gives itself.
     pub fn own_id(&self) -> Option<Value> {
-        let keys = self.keys.as_ref().ok()?;
+        let keys = self.values();
         if self.is_of_table {
             return Some(keys[find_column(keys.keys(), "id").ok()??].clone()).filter(|id| id != "");
         }
@@ -192,7 +253,7 @@ impl Entry {
 }
 
 fn is_rounded(id: &Value) -> bool {
-    id.is_f64() && id.as_f64().is_some_and(|id| id.abs() > 9e15)
+    text::json::long_integer(id).is_some() || id.is_f64() && id.as_f64().is_some_and(|id| id.abs() > 9e15)
 }
 
 fn has(keys: &Keys, key: &str) -> bool {
@@ -202,8 +263,7 @@ fn has(keys: &Keys, key: &str) -> bool {
 fn answer_text(value: &Value, key: &str) -> Result<String, Error> {
     match value {
         Value::String(text) if text.trim().is_empty() => refusal(format!("its right answer under {key:?} is empty")),
-        Value::String(text) => Ok(text.clone()),
-        other => Ok(other.to_string()),
+        other => Ok(text::json::to_text(other).into()),
     }
 }
 

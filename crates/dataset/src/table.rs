@@ -59,7 +59,8 @@ pub(crate) fn read(
             continue;
         }
         ordinal += 1;
-        if !take(Entry { ordinal, keys, line: Some(line), is_of_table: true }) {
+        let salvaged = if keys.is_err() { salvage(&row, &header) } else { Map::new() };
+        if !take(Entry { ordinal, keys, line: Some(line), is_of_table: true, salvaged }) {
             break;
         }
     }
@@ -71,7 +72,7 @@ pub(crate) fn read(
 
 fn cells(row: &ByteRecord, header: &Header) -> Result<Map<String, Value>, String> {
     let columns = header.names.len();
-    if row.len() < columns || !row.iter().skip(columns).all(is_blank) {
+    if !header.suits(row) {
         let delimiter = char::from(header.delimiter);
         let advice = if row.len() > columns {
             format!("; put a cell that has a {delimiter:?} in quotes")
@@ -90,4 +91,14 @@ fn cells(row: &ByteRecord, header: &Header) -> Result<Map<String, Value>, String
         keys.insert(name.clone(), text.replace("\r\n", "\n").into());
     }
     Ok(keys)
+}
+
+/// The last column takes any cells that are too many, so that none is lost.
+fn salvage(row: &ByteRecord, header: &Header) -> Map<String, Value> {
+    let mut cells: Vec<_> = row.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
+    if cells.len() > header.names.len() {
+        let rest = cells.split_off(header.names.len() - 1);
+        cells.push(rest.join(&char::from(header.delimiter).to_string()));
+    }
+    header.names.iter().cloned().zip(cells.into_iter().map(Value::from)).collect()
 }

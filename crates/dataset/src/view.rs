@@ -83,17 +83,13 @@ impl View {
         });
         match self.delimiter {
             Some(delimiter) => table_line(values.map(|(_, value)| cell(value)), delimiter),
-            None => format!("{}\n", Value::Object(values.collect())).into(),
+            None => (text::json::to_string(&Value::Object(values.collect())) + "\n").into(),
         }
     }
 }
 
 fn cell(value: Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text,
-        other => other.to_string(),
-    }
+    if value.is_null() { String::new() } else { text::json::to_text(&value).into() }
 }
 
 /// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.

@@ -1,12 +1,12 @@
 //! Scores several continuations of one prompt, and chooses the likeliest. What they begin alike is computed once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use graph::{Batch, Node, Ticket, Token};
 
 use crate::logprobs::{Logprobs, reads_per_pass};
 use crate::strategy::{Pass, Strategy};
-use crate::{Continuation, Error, Finish, Output};
+use crate::{Continuation, Error, Finish, Output, Score};
 
 struct Candidate {
     continuation: Continuation,
@@ -20,6 +20,21 @@ impl Candidate {
 
     fn total(&self) -> f64 {
         self.logprobs.own.iter().copied().map(f64::from).sum()
+    }
+
+    /// If it goes on from all of `shorter`, its next token and the probability of that.
+    fn step_beyond(&self, shorter: &Continuation) -> Option<(Token, f64)> {
+        let own = &self.continuation;
+        let rest = own.tokens.strip_prefix(&shorter.tokens[..]).filter(|_| own.replaced == shorter.replaced)?;
+        Some((*rest.first()?, libm::exp(self.logprobs.own[shorter.tokens.len()].into())))
+    }
+
+    fn score(&self, all: &[Self]) -> Score {
+        // Log-probabilities in F32 cannot show a smaller remainder.
+        const LEAST: f64 = 1e-7;
+        let steps: BTreeMap<_, _> = all.iter().filter_map(|other| other.step_beyond(&self.continuation)).collect();
+        let remainder = 1.0 - steps.values().sum::<f64>();
+        Score { logprob: self.total(), exclusive: self.total() + libm::log(remainder.max(LEAST)) }
     }
 }
 
@@ -108,8 +123,8 @@ impl Strategy for Chooser {
         self.done == self.candidates.len()
     }
 
-    fn continuation_logprobs(&self) -> Vec<Vec<f32>> {
-        self.candidates.iter().filter(|_| self.is_done()).map(|candidate| candidate.logprobs.own.clone()).collect()
+    fn scores(&self) -> Vec<Score> {
+        self.candidates.iter().filter(|_| self.is_done()).map(|candidate| candidate.score(&self.candidates)).collect()
     }
 
     fn finish(self: Box<Self>) -> (Vec<Output>, Option<Node>) {
@@ -117,8 +132,9 @@ impl Strategy for Chooser {
             return (vec![Output::of_tokens(Vec::new(), Finish::Error)], None);
         }
         // Of equals, the first wins.
-        let best = self.candidates.into_iter().min_by(|a, b| b.total().total_cmp(&a.total()));
-        let Candidate { continuation, logprobs } = best.expect("there is a continuation");
+        let scored = self.scores().into_iter().zip(self.candidates);
+        let best = scored.min_by(|(a, _), (b, _)| b.exclusive.total_cmp(&a.exclusive));
+        let (_, Candidate { continuation, logprobs }) = best.expect("there is a continuation");
         let has_end_token = continuation.tokens.last().is_some_and(|last| self.end_tokens.contains(last));
         let finish = if has_end_token { Finish::Eos } else { Finish::Stop };
         (vec![Output { text: continuation.text, ..logprobs.into_output(continuation.tokens, finish) }], None)

@@ -223,7 +223,7 @@ impl Job {
 
     /// Ends it, and leaves its tokens for requests to come.
     pub fn finish(mut self, session: &Session, Reuse { prefixes, prompt_cache, .. }: &mut Reuse) -> Completion {
-        let continuations = self.strategy.continuation_logprobs();
+        let continuations = self.strategy.scores();
         let (mut outputs, tip) = self.strategy.finish();
         if self.prompt_scorer.is_none() {
             let end = tip.unwrap_or(self.prompt_end.clone());

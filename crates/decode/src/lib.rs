@@ -24,5 +24,7 @@ pub use drafters::{Draft, Drafter, Speculation, Successors, Verdict};
 pub use error::Error;
 pub use logprobs::MAX_READS_PER_PASS;
 pub use prompt_cache::PromptCacheFile;
-pub use request::{Beams, Completion, Continuation, EarlyStopping, Finish, Output, Request, Scoring, Timings, Variant};
+pub use request::{
+    Beams, Completion, Continuation, EarlyStopping, Finish, Output, Request, Score, Scoring, Timings, Variant,
+};
 pub use scheduler::{Event, Limits, Scheduler};

@@ -81,6 +81,15 @@ pub struct Continuation {
     pub tokens: Vec<Token>,
 }
 
+/// How likely a continuation is.
+#[derive(Clone, Copy, Debug)]
+pub struct Score {
+    /// The sum of its tokens' log-probabilities.
+    pub logprob: f64,
+    /// The same, less the chance that the text goes on as a longer continuation. The highest is chosen.
+    pub exclusive: f64,
+}
+
 impl Request {
     /// Greedy decoding of up to `max_tokens` tokens, which stops at any of `end_tokens`.
     pub fn new(prompt: Vec<Token>, max_tokens: usize, end_tokens: &[Token]) -> Self {
@@ -216,8 +225,8 @@ pub struct Completion {
     pub prompt_logprobs: Option<Vec<f32>>,
     /// The likeliest tokens in those places, if both were asked for.
     pub prompt_top_logprobs: Option<Vec<Vec<(Token, f32)>>>,
-    /// The log-probabilities of the tokens of each continuation, in the request's order. Empty after an error.
-    pub continuations: Vec<Vec<f32>>,
+    /// The score of each continuation, in the request's order. Empty after an error.
+    pub continuations: Vec<Score>,
     /// Why it failed.
     pub error: Option<Error>,
     /// How long it took.

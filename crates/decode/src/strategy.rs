@@ -3,7 +3,7 @@ use std::time::Duration;
 use graph::{Batch, Node, Outputs, Token};
 use text::Tokenizer;
 
-use crate::{Error, Output};
+use crate::{Error, Output, Score};
 
 /// What a strategy may know of a pass that has run.
 pub(crate) struct Pass<'a> {
@@ -32,7 +32,7 @@ pub(crate) trait Strategy {
     }
 
     /// For a strategy that scores continuations, what it found for the tokens of each.
-    fn continuation_logprobs(&self) -> Vec<Vec<f32>> {
+    fn scores(&self) -> Vec<Score> {
         Vec::new()
     }
 

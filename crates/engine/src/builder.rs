@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use decode::{Limits, PromptCacheFile};
-use gguf::Gguf;
 use graph::{CacheType, Model, Options};
 use hub::Access;
 use serde_json::{Map, Value, json};
@@ -17,7 +16,7 @@ use crate::loaded::Loaded;
 use crate::saved::SavedWork;
 use crate::startup::{Compute, EngineThread, Models, Started};
 use crate::variant::{Variant, metadata_with};
-use crate::{Adapter, AdapterChoice, DeviceChoice, Engine, Error, ModelFile, SettingLayers, memory, sources};
+use crate::{Adapter, AdapterChoice, DeviceChoice, Engine, Error, ModelFile, SettingLayers, memory};
 
 enum Source {
     Path(PathBuf),
@@ -285,7 +284,7 @@ fn describe(file: &ModelFile, started: &Started) -> Map<String, Value> {
 }
 
 fn load_draft(path: &Path, main: &Variant, access: &Access) -> Result<Arc<Model>, Error> {
-    let draft = Variant::load(&Gguf::open(&sources::local_model(path, access)?)?)?;
+    let draft = Variant::load(&ModelFile::open_local(path, access)?)?;
     let size = draft.tokenizer.size().max(main.tokenizer.size()) as u32;
     if let Some(token) = (0..size).find(|&token| draft.tokenizer.bytes(token) != main.tokenizer.bytes(token)) {
         let [its, ours] = [&draft, main].map(|variant| variant.tokenizer.piece(token).unwrap_or("absent"));

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use graph::Family;
+
 use crate::{Message, Setting};
 
 /// Why a model, an adapter or a row cannot be used.
@@ -29,6 +31,10 @@ pub enum Error {
     DraftModel { path: PathBuf, cause: Box<Error> },
     #[error("the adapter {} cannot be used: {cause}", path.display())]
     Adapter { path: PathBuf, cause: Box<Error> },
+    #[error(
+        "the tokenizer cannot tell {0:?} from {1:?}, so neither can be chosen over the other; spell one differently"
+    )]
+    SameTokens(String, String),
     #[error("no adapter called {0:?} is loaded")]
     UnknownAdapter(String),
     #[error("the adapter takes {needed} bytes, and {left} are left of the budget for adapters; unload another")]
@@ -53,6 +59,8 @@ pub enum Error {
     #[error(transparent)]
     Hub(#[from] hub::Error),
     #[error(transparent)]
+    File(#[from] files::Error),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
@@ -60,6 +68,12 @@ impl Error {
     /// An [`Error::Setting`] from a [template](Message::new).
     pub(crate) fn setting(template: &str) -> Self {
         Self::Setting(Message::new(template))
+    }
+
+    pub(crate) fn unknown_architecture(name: String) -> Self {
+        let mut known: Vec<_> = Family::all().iter().map(Family::architecture).collect();
+        known.dedup();
+        Self::Input(format!("{}; runner runs {}", graph::Error::Architecture(name), known.join(", ")))
     }
 
     /// Its text, with each setting called what `spell` calls it.

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use decode::Successors;
+use files::Output;
 use hub::Observer;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
@@ -16,7 +17,8 @@ pub(crate) const VERSION: u32 = 1;
 #[derive(Clone)]
 pub(crate) struct GuessTableFile {
     pub path: PathBuf,
-    pub is_read_only: bool,
+    /// `None` if it is only read.
+    pub output: Option<Output>,
     /// The format's version, the model and the adapters.
     pub identity: Value,
 }
@@ -61,27 +63,24 @@ impl GuessTableFile {
     pub fn read(&mut self, vocabulary: usize, observer: &dyn Observer) -> Successors {
         let reason = match self.find(vocabulary) {
             Found::Table(table) => return table,
-            Found::Nothing if !self.is_read_only => return Successors::default(),
+            Found::Nothing if self.output.is_some() => return Successors::default(),
             Found::Nothing => "it is absent or empty".into(),
             Found::Damaged => "it is cut off or damaged".into(),
             Found::Other(reason) => {
-                self.is_read_only = true;
+                self.output = None;
                 reason
             }
         };
-        let fate = if self.is_read_only { "it is left as it is" } else { "it will be replaced" };
+        let fate = if self.output.is_none() { "it is left as it is" } else { "it will be replaced" };
         observer.note(&format!("note: the guess table {} is not used, because {reason}; {fate}", self.path.display()));
         Successors::default()
     }
 
     pub fn write(&self, table: &Successors, observer: &dyn Observer) {
-        if self.is_read_only {
-            return;
-        }
+        let Some(output) = &self.output else { return };
         let mut bytes = [self.heading(), table.to_bytes()].concat();
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
-        let failure = |cause| hub::Error::Write { path: self.path.clone(), cause };
-        if let Err(error) = hub::write_atomically(&self.path, |out| out.write_all(&bytes).map_err(failure)) {
+        if let Err(error) = output.begin().and_then(|file| file.fill(&bytes)) {
             observer.note(&format!("warning: the guess table is not saved: {error}"));
         }
     }

@@ -16,7 +16,8 @@ pub(crate) fn hash(file: &Gguf, metadata: &Metadata, threads: usize) -> Result<S
 
     let mut settings = Metadata::default();
     for (key, value) in metadata.iter() {
-        if !key.starts_with("general.") && !key.starts_with("split.") {
+        // That key changes only how a prompt is cut, which a record shows, and older conversions lack it.
+        if !key.starts_with("general.") && !key.starts_with("split.") && key != text::keys::NORMALIZED {
             settings.set(key, value.clone());
         }
     }

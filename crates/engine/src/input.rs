@@ -71,7 +71,10 @@ impl<'a> Input<'a> {
             Self::Tokens(_) => [prompt, &tokenizer.encode(text, BARE)?].concat(),
             Self::Chat(conversation) => match answered(conversation.tokens_with_answer(text)?, prompt, end_tokens) {
                 Some(tokens) => tokens,
-                None => [prompt, &tokenizer.encode(text, BARE)?, tokenizer.eos().as_slice()].concat(),
+                None => {
+                    let end = end_of_answer(conversation, end_tokens)?.or(tokenizer.eos());
+                    [prompt, &tokenizer.encode(text, BARE)?, end.as_slice()].concat()
+                }
             },
         };
         let shared = shared_length(prompt, &together).min(together.len().saturating_sub(1));
@@ -94,4 +97,12 @@ fn answered(mut whole: Vec<Token>, prompt: &[Token], end_tokens: &[Token]) -> Op
     }
     whole.truncate(shared + 1 + whole[shared..].iter().position(|token| end_tokens.contains(token))?);
     Some(whole)
+}
+
+/// The first end token in what the template writes after any answer.
+fn end_of_answer(conversation: &Conversation, end_tokens: &[Token]) -> Result<Option<Token>, Error> {
+    let [one, other] = [conversation.tokens_with_answer("a")?, conversation.tokens_with_answer("0")?];
+    let shared = one.iter().rev().zip(other.iter().rev()).take_while(|(a, b)| a == b).count();
+    let after_answer = if one == other { &[] } else { &one[one.len() - shared..] };
+    Ok(after_answer.iter().copied().find(|token| end_tokens.contains(token)))
 }

@@ -30,7 +30,11 @@ pub struct JsonRow {
 }
 
 /// What people may write for a key, and the key that they mean.
-const SYNONYMS: [(&str, &str); 10] = [
+const SYNONYMS: [(&str, &str); 14] = [
+    ("response_format", "response_format"),
+    ("min_tokens", "min_new_tokens"),
+    ("max_output_tokens", "max_tokens"),
+    ("num_predict", "n_predict"),
     ("repetition_penalty", "repetition_penalty"),
     ("do_sample", "do_sample"),
     ("stop_strings", "stop_strings"),
@@ -80,14 +84,21 @@ impl JsonRow {
         }
     }
 
+    /// Whether `key` gives a setting or the adapters, or looks as if it were meant to.
+    pub fn is_setting_key(key: &str) -> bool {
+        near_miss(key).is_some()
+    }
+
     /// Takes a key that is not the prompt or the adapters.
     fn add(&mut self, key: String, value: Value) -> Result<(), Error> {
         if let Some(setting) = Setting::from_key(&key) {
             let name = setting.name();
+            let is_for_template = matches!(setting, Setting::Tools | Setting::ChatTemplateKwargs);
+            let value = if is_for_template { value } else { text::json::rounded(value) };
             if !value.is_null() && self.settings.insert(name.into(), whole_if_it_is(value)).is_some() {
                 return refusal(format!("{name} is given twice, under two of its names; one is {key}"));
             }
-        } else if let Some(setting) = setting_of_file_key(&key) {
+        } else if let Some(setting) = Setting::from_file_key(&key) {
             if !value.is_null() {
                 self.files.push((setting, value));
             }
@@ -100,10 +111,6 @@ impl JsonRow {
         }
         Ok(())
     }
-}
-
-fn setting_of_file_key(key: &str) -> Option<Setting> {
-    Setting::FROM_FILES.into_iter().find(|setting| key.strip_suffix("_file") == Some(setting.name()))
 }
 
 /// pandas writes a column of whole numbers with gaps as 2.0.
@@ -138,9 +145,7 @@ fn adapter(value: &Value) -> Result<NamedAdapter, Error> {
 fn near_miss(key: &str) -> Option<String> {
     let key = key.trim().trim_start_matches('-').to_lowercase().replace(['-', ' '], "_");
     let file_keys = Setting::FROM_FILES.map(|setting| format!("{}_file", setting.name()));
-    // A key such as `continuation` came back under `meta` before there was a setting like it, and still does.
-    let released = Setting::keys().filter(|(_, setting)| !Setting::RECORDED_IF_SET.contains(setting));
-    let settings = released.map(|(spelling, setting)| (spelling, setting.name()));
+    let settings = Setting::keys().map(|(spelling, setting)| (spelling, setting.name()));
     let others = file_keys.iter().map(String::as_str).chain(["lora"]).map(|name| (name, name));
     let candidates = settings.chain(SYNONYMS).map(|(spelling, name)| (spelling as &str, name as &str)).chain(others);
     let slips = candidates.filter(|(spelling, _)| is_slip(&key, spelling));

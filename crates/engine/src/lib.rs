@@ -74,6 +74,6 @@ pub use settings::{
     Bias, Dola, Lookahead, Message, Origin, PartialSettings, Preset, Reasoning, Setting, SettingLayers, Settings, Spec,
     Spelled, Stages, Stopping,
 };
-pub use sources::{ModelFile, as_hub_id, checkpoints_in, write_plan};
+pub use sources::{Location, ModelFile, as_hub_id, checkpoints_in, files_at, write_plan};
 pub use stream::{Event, Listener, Running, Stream};
 pub use text::TemplateAllocator;

@@ -1,12 +1,14 @@
 //! Merging adapters into a model's file.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use convert::{OutType, Plan};
 use gguf::Gguf;
 use hub::Access;
 
-use crate::variant::{Variant, metadata_with};
+use crate::adapters::signature;
+use crate::variant::{Variant, carry_end_tokens, metadata_with};
 use crate::{Adapter, Error};
 
 /// Plans one model that computes what `base` computes with `adapters`, each of which is a GGUF file, a PEFT folder or a
@@ -14,7 +16,8 @@ use crate::{Adapter, Error};
 pub fn plan_merge(base: &Gguf, adapters: &[(PathBuf, f32)], out_type: OutType, access: &Access) -> Result<Plan, Error> {
     let opened: Vec<_> =
         adapters.iter().map(|(path, _)| Adapter::open(path, base, access)).collect::<Result<_, _>>()?;
-    let variant = Adapter::variant(&Vec::from_iter(&opened), &Variant::load(base)?.into(), base)?;
+    let plain = Arc::new(Variant::load(base)?);
+    let variant = Adapter::variant(&Vec::from_iter(&opened), &plain, base)?;
     let model = &variant.model;
     let mut bound = Vec::new();
     for (adapter, (_, scale)) in opened.iter().zip(adapters) {
@@ -22,6 +25,10 @@ pub fn plan_merge(base: &Gguf, adapters: &[(PathBuf, f32)], out_type: OutType, a
     }
     let files: Vec<_> = opened.iter().map(Adapter::file).collect();
     let mut metadata = metadata_with(&base.metadata, &files);
+    carry_end_tokens(&plain.tokenizer, &files, &mut metadata)?;
+    for (file, _) in files.iter().zip(adapters).filter(|(_, (_, scale))| *scale > 0.0) {
+        signature::store(file, &mut metadata);
+    }
     let merged = model.merge(base, &bound.into_iter().collect(), &mut metadata)?;
     Ok(convert::plan_merged(metadata, merged, out_type)?)
 }

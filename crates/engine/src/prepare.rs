@@ -1,5 +1,7 @@
 //! From a row to what runs: settings, template, tokens, limits and constraint.
 
+use std::collections::HashMap;
+
 use decode::Continuation;
 use graph::{Model, Token};
 use sampler::Forced;
@@ -178,7 +180,14 @@ fn continuations(
         })?;
         Ok(Continuation { text: text.clone(), replaced: 0, tokens })
     };
-    settings.continuations.iter().map(tokenized).collect()
+    let continuations: Vec<_> = settings.continuations.iter().map(tokenized).collect::<Result<_, _>>()?;
+    let mut texts = HashMap::new();
+    for Continuation { text, replaced, tokens } in &continuations {
+        if let Some(other) = texts.insert((replaced, tokens), text).filter(|other| *other != text) {
+            return Err(Error::SameTokens(other.clone(), text.clone()));
+        }
+    }
+    Ok(continuations)
 }
 
 /// The decoder starts from the prompt, or from one token if an encoder takes the prompt.

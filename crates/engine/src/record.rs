@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use decode::{Completion, Continuation, Finish};
+use decode::{Completion, Continuation, Finish, Score};
 use graph::Token;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -78,7 +78,7 @@ pub struct Continued {
     pub tokens: Vec<Token>,
     /// The sum of their log-probabilities.
     pub logprob: f32,
-    /// Its share among the row's continuations.
+    /// Its share among the row's continuations. One that begins another counts only where it does not go on as that.
     pub probability: f32,
 }
 
@@ -90,13 +90,12 @@ impl Continued {
     }
 }
 
-fn fill_in_scores(continuations: &mut [Continued], logprobs: &[Vec<f32>]) {
-    let totals: Vec<f64> = logprobs.iter().map(|tokens| tokens.iter().copied().map(f64::from).sum()).collect();
-    let best = totals.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    let mass: f64 = totals.iter().map(|total| libm::exp(total - best)).sum();
-    for (continuation, total) in continuations.iter_mut().zip(totals) {
-        continuation.logprob = total as f32;
-        continuation.probability = (libm::exp(total - best) / mass) as f32;
+fn fill_in_scores(continuations: &mut [Continued], scores: &[Score]) {
+    let best = scores.iter().map(|score| score.exclusive).fold(f64::NEG_INFINITY, f64::max);
+    let mass: f64 = scores.iter().map(|score| libm::exp(score.exclusive - best)).sum();
+    for (continuation, score) in continuations.iter_mut().zip(scores) {
+        continuation.logprob = score.logprob as f32;
+        continuation.probability = (libm::exp(score.exclusive - best) / mass) as f32;
     }
 }
 
@@ -223,12 +222,12 @@ impl Record {
 
     /// The record as one line of JSON, with its line end.
     pub fn to_line(&self) -> String {
-        serde_json::to_string(self).expect("a record has only string keys") + "\n"
+        text::json::to_string(self) + "\n"
     }
 
     /// The record as a JSON value, whose numbers have the digits that [`Record::to_line`] gives them.
     pub fn to_json(&self) -> Value {
-        serde_json::from_str(&self.to_line()).unwrap_or_else(|_| serde_json::json!(self))
+        text::json::parse(self.to_line().as_bytes()).unwrap_or_else(|_| serde_json::json!(self))
     }
 
     /// What a user should know about the row, or about how its output ended.

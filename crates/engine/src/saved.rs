@@ -1,9 +1,11 @@
 //! Opens the files that keep work from one process for the next.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
 use decode::PromptCacheFile;
+use files::{Kind, Output};
+use hub::Access;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,6 +22,12 @@ pub(crate) struct SavedWork {
     pub guess_table: Option<(PathBuf, bool)>,
 }
 
+/// Saved work changes no result, so a run goes on if it may not write it.
+fn claim(path: &Path, kind: Kind, title: &str, access: &Access) -> Option<Output> {
+    let claimed = access.ledger.claim_to_continue(path, kind);
+    claimed.inspect_err(|error| access.observer.note(&format!("note: the {title} is not written: {error}"))).ok()
+}
+
 impl SavedWork {
     /// Tells the engine's thread what to read now, and what to write when it stops.
     pub fn open(
@@ -32,7 +40,9 @@ impl SavedWork {
         let send = |command| commands.send(command).map_err(|_| Error::Stopped);
         let observer = loaded.access.observer.clone();
         match self.prompt_cache {
-            Some(file) if can_save => {
+            Some(mut file) if can_save => {
+                file.is_read_only =
+                    file.is_read_only || claim(&file.path, Kind::PromptCache, "prompt cache", &loaded.access).is_none();
                 let model = hash(&loaded.file, &loaded.file.metadata, threads)?;
                 let observer = observer.clone();
                 send(Command::Run(Box::new(move |scheduler, _| {
@@ -61,7 +71,8 @@ impl SavedWork {
             "weights": loaded.file.tensors().iter().map(|tensor| tensor.shape.iter().product::<usize>()).sum::<usize>(),
             "adapters": hash_of_adapters(adapters)?,
         });
-        let mut file = GuessTableFile { path, is_read_only, identity };
+        let output = if is_read_only { None } else { claim(&path, Kind::GuessTable, "guess table", &loaded.access) };
+        let mut file = GuessTableFile { path, output, identity };
         let table = file.read(model.vocabulary_size(), &*observer);
         send(Command::Run(Box::new(move |scheduler, _| scheduler.set_successors(&chosen.adapters, table))))?;
         send(Command::AtStop(Box::new(move |scheduler, _| {

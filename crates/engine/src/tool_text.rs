@@ -19,13 +19,13 @@ pub(crate) fn spell_out(messages: &[Value], tools: &[Value]) -> Vec<Value> {
         messages.split_at(usize::from(messages.first().is_some_and(|first| first["role"] == "system")));
     let mut lines: Vec<_> = system.iter().map(|message| text_of(message) + "\n").collect();
     lines.push(INTRODUCTION.into());
-    lines.extend(tools.iter().map(|tool| tool.get("function").unwrap_or(tool).to_string()));
+    lines.extend(tools.iter().map(|tool| text::json::to_string(tool.get("function").unwrap_or(tool))));
     lines.push(INSTRUCTION.into());
     let mut spelled = vec![json!({"role": "system", "content": lines.join("\n")})];
     for message in turns {
         let mut lines = Vec::from_iter(Some(text_of(message)).filter(|text| !text.is_empty()));
         let calls = message["tool_calls"].as_array().into_iter().flatten();
-        lines.extend(calls.map(|call| call.get("function").unwrap_or(call).to_string()));
+        lines.extend(calls.map(|call| text::json::to_string(call.get("function").unwrap_or(call))));
         let text = lines.join("\n");
         if message["role"] != "tool" {
             spelled.push(json!({"role": message["role"], "content": text}));

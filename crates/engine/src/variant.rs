@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gguf::{Gguf, Metadata};
-use graph::{AdapterFile, Family, Model};
+use graph::{AdapterFile, Model};
 use sampler::{Constraint, ConstraintCompiler, Grammar};
 use text::{ChatTemplate, Tokenizer};
 
@@ -67,15 +67,27 @@ pub(crate) fn metadata_with(model: &Metadata, adapters: &[&AdapterFile]) -> Meta
     metadata
 }
 
+/// Gives a tokenizer that an adapter has brought the end tokens of the `base`, where `generate()` stops whatever the
+/// tokenizer is, and its own EOS if that is a new one.
+pub(crate) fn carry_end_tokens(
+    base: &Tokenizer,
+    adapters: &[&AdapterFile],
+    metadata: &mut Metadata,
+) -> Result<(), Error> {
+    if adapters.iter().flat_map(|adapter| tokenizer_keys(adapter)).all(|(key, _)| key != TOKENS_KEY) {
+        return Ok(());
+    }
+    let new_eos = metadata.get("tokenizer.ggml.eos_token_id")?.filter(|&eos| Some(eos) != base.eos());
+    let ends: Vec<_> = base.end_tokens().iter().copied().chain(new_eos).map(|token| token as i32).collect();
+    metadata.set(text::keys::END_TOKENS, &ends[..]);
+    Ok(())
+}
+
 impl Variant {
     /// The model as its file has it.
     pub fn load(file: &Gguf) -> Result<Self, Error> {
         let model = Model::load(file, &[]).map_err(|error| match error {
-            graph::Error::Architecture(_) => {
-                let mut known: Vec<_> = Family::all().iter().map(Family::architecture).collect();
-                known.dedup();
-                Error::Input(format!("{error}; runner runs {}", known.join(", ")))
-            }
+            graph::Error::Architecture(name) => Error::unknown_architecture(name),
             other => other.into(),
         })?;
         Self::new(model.into(), Tokenizer::load(&file.metadata)?.into(), &file.metadata)
@@ -87,7 +99,8 @@ impl Variant {
         if adapters.iter().any(|adapter| adapter.replacements().next().is_some()) {
             model = self.model.variant(file, adapters)?.into();
         }
-        let metadata = metadata_with(&file.metadata, adapters);
+        let mut metadata = metadata_with(&file.metadata, adapters);
+        carry_end_tokens(&self.tokenizer, adapters, &mut metadata)?;
         let mut tokenizer = self.tokenizer.clone();
         if adapters.iter().flat_map(|adapter| tokenizer_keys(adapter)).any(|(key, _)| !key.contains("chat_template")) {
             tokenizer = Tokenizer::load(&metadata)?.into();

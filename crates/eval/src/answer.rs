@@ -2,6 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
+
+/// The form in which answers are compared: without white space at the ends, and with Unicode's composed characters.
+pub fn comparable(text: &str) -> String {
+    text.trim().nfc().collect()
+}
 
 /// What one set-up made of one row.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -63,7 +63,8 @@ impl Comparison {
         let broken = pairs().filter(|(before, after)| before.is_right && !after.is_right).count();
         let mut intervals = vec![(Metric::Accuracy, of_shares(fixed, broken, pairs().count()))];
         if baseline.confusion.is_none() {
-            let differences = pairs().map(|(before, after)| f64::from(after.rouge_l) - f64::from(before.rouge_l));
+            let differences =
+                pairs().filter_map(|(before, after)| Some(f64::from(after.rouge_l?) - f64::from(before.rouge_l?)));
             intervals.extend(of_mean(differences).map(|interval| (Metric::RougeL, interval)));
         }
         intervals.extend(of_losses(pairs()).map(|interval| (Metric::Loss, interval)));

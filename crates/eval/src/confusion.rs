@@ -19,7 +19,7 @@ pub(crate) struct Mistake<'a> {
 
 impl Confusion {
     pub fn new(labels: &[String]) -> Self {
-        let labels: Vec<String> = labels.iter().map(|label| label.trim().into()).collect();
+        let labels: Vec<String> = labels.iter().map(|label| crate::comparable(label)).collect();
         Self { counts: vec![vec![0; labels.len() + 1]; labels.len()], labels }
     }
 

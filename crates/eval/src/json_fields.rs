@@ -1,6 +1,7 @@
 //! For right answers that are JSON: how often the answer is JSON too, and how often each field is right.
 
 use serde_json::{Map, Value};
+use unicode_normalization::UnicodeNormalization;
 
 /// Right answers whose keys are data would otherwise have a field for every row.
 const MAX_FIELDS: usize = 200;
@@ -32,8 +33,10 @@ pub(crate) struct JsonFields {
 impl JsonFields {
     /// Counts a row if `expected` is a JSON object or array, and says whether `given` has the same value.
     pub fn add(&mut self, given: &str, expected: &str) -> bool {
-        let Ok(expected @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(expected) else { return false };
-        let given = serde_json::from_str::<Value>(given).ok();
+        let Ok(expected @ (Value::Object(_) | Value::Array(_))) = text::json::parse(expected.as_bytes()) else {
+            return false;
+        };
+        let given = text::json::parse::<Value>(given.as_bytes()).ok();
         self.valid.add(given.is_some());
         if let Value::Object(fields) = &expected {
             self.add_fields("", given.as_ref(), fields);
@@ -68,10 +71,15 @@ impl JsonFields {
     }
 }
 
-/// As `==`, but 2 is 2.0.
+/// As `==`, but 2 is 2.0, and a character may be composed or not.
 fn are_equal(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Number(a), Value::Number(b)) if a.is_f64() != b.is_f64() => a.as_f64() == b.as_f64(),
+        (Value::Number(float), Value::Number(whole)) | (Value::Number(whole), Value::Number(float))
+            if float.is_f64() && !whole.is_f64() =>
+        {
+            float.as_f64().is_some_and(|float| float.fract() == 0.0 && Some(float as i128) == whole.as_i128())
+        }
+        (Value::String(a), Value::String(b)) => a.nfc().eq(b.nfc()),
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| are_equal(a, b)),
         (Value::Object(a), Value::Object(b)) => {
             a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| are_equal(a, b)))

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use unicode_normalization::UnicodeNormalization;
 
+use crate::comparable;
+
 /// Collects labels, and notices two that are probably one.
 #[derive(Default)]
 pub struct Labels {
@@ -21,7 +23,7 @@ impl Labels {
         let folded = label.nfkc().collect::<String>().to_lowercase();
         let plainest = folded.trim_end_matches('.').split_whitespace().collect::<Vec<_>>().join(" ");
         let known = self.found.entry(plainest).or_insert_with(|| label.into());
-        if known != label {
+        if comparable(known) != comparable(label) {
             let [label, known] = [label, known].map(str::escape_default);
             return Err(format!(
                 "\"{label}\" and \"{known}\" could be one label or two; spell them alike, or list both"

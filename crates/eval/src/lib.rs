@@ -17,7 +17,7 @@ mod rouge;
 mod table;
 mod tally;
 
-pub use answer::{Answer, Loss};
+pub use answer::{Answer, Loss, comparable};
 pub use html::write_html;
 pub use labels::Labels;
 pub use metric::Metric;

@@ -14,7 +14,7 @@ pub enum Metric {
     ExactMatch,
     /// chrF over all rows, from 0 to 100, as sacrebleu has it.
     Chrf,
-    /// The mean of the rows' ROUGE-L F-measures, as rouge-score has it.
+    /// The mean of the rows' ROUGE-L F-measures, over the rows whose right answer has words.
     RougeL,
     /// Where the right answer is JSON, the share of answers that are JSON too.
     JsonValid,

@@ -1,15 +1,19 @@
-//! ROUGE-L (Lin, 2004), with rouge-score's defaults: no stemming, and words of ASCII letters and digits only.
+//! ROUGE-L (Lin, 2004), without stemming. On ASCII text it is rouge-score's, which drops every other letter.
 
+use unicode_normalization::char::is_combining_mark;
+use unicode_segmentation::UnicodeSegmentation;
+
+/// Runs of letters and digits. In a script without spaces, such as Chinese, each character is a word.
 fn words(text: &str) -> Vec<String> {
     let lowercase = text.to_lowercase();
-    let words = lowercase.split(|character: char| !character.is_ascii_alphanumeric());
-    words.filter(|word| !word.is_empty()).map(String::from).collect()
+    let runs = lowercase.split(|character: char| !character.is_alphanumeric() && !is_combining_mark(character));
+    runs.flat_map(str::unicode_words).map(String::from).collect()
 }
 
-/// The F-measure of the longest common subsequence of words.
-pub(crate) fn rouge_l(given: &str, expected: &str) -> f64 {
+/// The F-measure of the longest common subsequence of words. `None` if `expected` has no words.
+pub(crate) fn rouge_l(given: &str, expected: &str) -> Option<f64> {
     let given = words(given);
-    let expected = words(expected);
+    let expected = Some(words(expected)).filter(|words| !words.is_empty())?;
     // For each beginning of `expected`, the longest subsequence that it shares with the given words so far.
     let mut lengths = vec![0usize; expected.len() + 1];
     for word in &given {
@@ -20,5 +24,5 @@ pub(crate) fn rouge_l(given: &str, expected: &str) -> f64 {
             diagonal = above;
         }
     }
-    2.0 * lengths[expected.len()] as f64 / (given.len() + expected.len()).max(1) as f64
+    Some(2.0 * lengths[expected.len()] as f64 / (given.len() + expected.len()) as f64)
 }

@@ -8,7 +8,7 @@ use crate::chrf::Chrf;
 use crate::confusion::Confusion;
 use crate::json_fields::JsonFields;
 use crate::rouge::rouge_l;
-use crate::{Answer, Loss, Metric};
+use crate::{Answer, Loss, Metric, comparable};
 
 /// What a set-up is called.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct Name {
 #[derive(Clone, Copy)]
 pub(crate) struct Marks {
     pub is_right: bool,
-    pub rouge_l: f32,
+    pub rouge_l: Option<f32>,
     /// It has no tokens if the right answer was not scored.
     pub loss: Loss,
 }
@@ -68,9 +68,9 @@ impl Tally {
 
     /// Takes the next row's answer, and says whether it is right.
     pub fn add(&mut self, answer: &Answer) -> io::Result<bool> {
-        let given = if answer.error.is_some() { "" } else { answer.text.trim() };
-        let mut marks = Marks { is_right: false, rouge_l: 0.0, loss: answer.loss.unwrap_or_default() };
-        if let Some(expected) = answer.expected.as_deref().map(str::trim) {
+        let given = &comparable(if answer.error.is_some() { "" } else { &answer.text });
+        let mut marks = Marks { is_right: false, rouge_l: None, loss: answer.loss.unwrap_or_default() };
+        if let Some(expected) = &answer.expected.as_deref().map(comparable) {
             marks.is_right = given == expected;
             if let Some(confusion) = &mut self.confusion {
                 confusion.add(given, expected);
@@ -79,8 +79,8 @@ impl Tally {
                 marks.is_right |= self.json.add(given, expected);
                 self.chrf.add(given, expected);
                 let rouge = rouge_l(given, expected);
-                self.rouge_sum += rouge;
-                marks.rouge_l = rouge as f32;
+                self.rouge_sum += rouge.unwrap_or(0.0);
+                marks.rouge_l = rouge.map(|rouge| rouge as f32);
             }
         }
         self.marks.push(marks);
@@ -112,7 +112,10 @@ impl Tally {
             Metric::MacroF1 => self.confusion.as_ref()?.macro_f1(),
             Metric::ExactMatch => Some(self.exact_matches as f64 / rows),
             Metric::Chrf => Some(self.chrf.score()),
-            Metric::RougeL => Some(self.rouge_sum / rows),
+            Metric::RougeL => {
+                let rows = self.marks.iter().filter(|marks| marks.rouge_l.is_some()).count();
+                (rows > 0).then(|| self.rouge_sum / rows as f64)
+            }
             Metric::JsonValid => self.json.valid_share(),
             Metric::Loss => mean_loss(self.marks.iter().map(|marks| marks.loss)),
         }

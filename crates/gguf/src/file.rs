@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::{Error, Metadata, Tensor, map_file, parse::parse};
@@ -15,12 +15,14 @@ pub struct Gguf {
     tensors: Vec<Tensor>,
     by_name: HashMap<String, usize>,
     size: usize,
+    paths: Vec<PathBuf>,
 }
 
 impl Gguf {
     /// Opens `path`, and the other parts beside it if it is the first part of a split model.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let mut whole = Self::from_file(&File::open(path)?)?;
+        whole.paths.push(path.into());
         let parts = whole.metadata.get::<usize>("split.count")?.unwrap_or(1);
         if parts <= 1 {
             return Ok(whole);
@@ -44,8 +46,13 @@ impl Gguf {
         }
         let map = Arc::new(map_file(file)?);
         let header = parse(&map)?;
-        let mut gguf =
-            Self { metadata: header.metadata, tensors: Vec::new(), by_name: HashMap::new(), size: map.len() };
+        let mut gguf = Self {
+            metadata: header.metadata,
+            tensors: Vec::new(),
+            by_name: HashMap::new(),
+            size: map.len(),
+            paths: Vec::new(),
+        };
         for (info, range) in header.tensors {
             gguf.add(Tensor { info, map: map.clone(), range })?;
         }
@@ -58,6 +65,7 @@ impl Gguf {
             return Err(Error::Split(format!("its metadata says that it is not part {number}")));
         }
         self.size += part.size;
+        self.paths.push(path.into());
         part.tensors.into_iter().try_for_each(|tensor| self.add(tensor))
     }
 
@@ -77,6 +85,11 @@ impl Gguf {
     /// All tensors, in the order of their data.
     pub fn tensors(&self) -> &[Tensor] {
         &self.tensors
+    }
+
+    /// The files that [`Gguf::open`] has read.
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
     }
 
     /// Bytes on disk, over all parts.

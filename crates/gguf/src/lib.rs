@@ -13,7 +13,7 @@ pub use error::Error;
 pub use file::Gguf;
 pub use mapping::map_file;
 pub use metadata::{FromValue, Metadata, Scalar, Strings, Value};
-pub use parse::check_header;
+pub use parse::{architecture_in, check_header};
 pub use tensor::{Tensor, TensorInfo, TensorType};
 pub use write::Writer;
 

@@ -230,6 +230,11 @@ impl Metadata {
         self.get(key)?.ok_or_else(|| Error::MissingKey(key.into()))
     }
 
+    /// The architecture, which is also the prefix of its settings.
+    pub fn architecture(&self) -> Result<&str, Error> {
+        self.require("general.architecture").map(crate::names::plain_architecture)
+    }
+
     /// Sets `key`, and returns the value that it had.
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) -> Option<Value> {
         self.0.insert(key.into(), value.into())

@@ -11,6 +11,18 @@ pub const GENERATION_CONFIG: &str = "runner.generation_config";
 /// The metadata key that names what the converter left out of a checkpoint or an adapter, such as `vision tower`.
 pub const OMITTED_PARTS: &str = "runner.omitted_parts";
 
+/// What stands before the architecture of a model that other programs would get wrong, so that they refuse it.
+pub const ONLY_FOR_RUNNER: &str = "runner-";
+
+/// What stands before a vector's name in the metadata key that holds its values, if the tensor has been scaled for
+/// llama.cpp.
+pub const UNSCALED: &str = "runner.unscaled.";
+
+/// The architecture that a value of `general.architecture` stands for.
+pub fn plain_architecture(stored: &str) -> &str {
+    stored.strip_prefix(ONLY_FOR_RUNNER).unwrap_or(stored)
+}
+
 /// The number in a name such as `dec.blk.3.ffn_up.weight`.
 pub fn block_of(name: &str) -> Option<usize> {
     name.split('.').find_map(|part| part.parse().ok())

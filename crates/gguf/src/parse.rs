@@ -22,6 +22,18 @@ pub fn check_header(bytes: &[u8]) -> Result<(), Error> {
     parse(bytes).map(drop)
 }
 
+/// The architecture that a file names, if it does so in these first bytes.
+pub fn architecture_in(start: &[u8]) -> Option<String> {
+    const VERSION_AND_COUNTS: usize = 4 + 8 + 8;
+    let mut cursor = Cursor { bytes: start.strip_prefix(MAGIC)?.get(VERSION_AND_COUNTS..)?, at: 0 };
+    loop {
+        let key = cursor.string().ok()?;
+        if let ("general.architecture", Value::String(name)) = (key, cursor.value(key).ok()?) {
+            return Some(crate::names::plain_architecture(&name).into());
+        }
+    }
+}
+
 pub(crate) fn parse(bytes: &[u8]) -> Result<Header, Error> {
     if !bytes.starts_with(MAGIC) {
         return Err(Error::NotGguf(identify(bytes)));

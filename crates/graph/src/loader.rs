@@ -1,5 +1,6 @@
 //! Hands out a file's settings and tensors, checked, and notices the tensors that nobody asked for.
 
+use gguf::names::UNSCALED;
 use gguf::{FromValue, Gguf, Tensor, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -181,7 +182,14 @@ impl<'a> Loader<'a> {
     /// A small tensor as F32, if the file has it.
     pub fn floats(&mut self, name: &str, shape: [usize; 2]) -> Result<Option<Floats>, Error> {
         let Some(tensor) = self.find(name) else { return Ok(None) };
-        Ok(Some(Matrix::new(&tensor, shape)?.to_floats().into()))
+        let stored = Matrix::new(&tensor, shape)?.to_floats();
+        let key = format!("{UNSCALED}{name}");
+        match self.file.metadata.get::<Vec<f32>>(&key)?.filter(|_| !self.replacements.contains_key(name)) {
+            Some(unscaled) if unscaled.len() != stored.len() => {
+                Err(Error::Config(format!("{key} has another length than its tensor")))
+            }
+            unscaled => Ok(Some(unscaled.unwrap_or(stored).into())),
+        }
     }
 
     /// The same, for one that must be there.

@@ -38,7 +38,7 @@ impl Model {
         if file.metadata.get("general.type")? == Some("adapter") {
             return Err(Error::AdapterAsModel);
         }
-        let architecture = file.metadata.require("general.architecture")?;
+        let architecture = file.metadata.architecture()?;
         for adapter in adapters {
             adapter.check_architecture(architecture)?;
         }

@@ -21,4 +21,6 @@ pub enum Error {
     Choice(Vec<String>),
     #[error("{} cannot be written: {cause}", path.display())]
     Write { path: PathBuf, cause: std::io::Error },
+    #[error(transparent)]
+    File(#[from] files::Error),
 }

@@ -3,10 +3,13 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use ureq::Body;
+use ureq::http::Response;
+
+use crate::environment::Patience;
 use crate::{Error, Progress};
 
 const ATTEMPTS: u32 = 3;
-const DEFAULT_STALL_SECONDS: u64 = 20;
 
 /// Why one attempt failed. The server's own words are left out, because they may echo the token.
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +27,24 @@ pub(crate) enum Failure {
     #[error("the cache cannot be written: {0}")]
     Disk(std::io::Error),
     #[error(transparent)]
-    Store(#[from] Error),
+    Store(#[from] files::Error),
+    #[error("HF_OIDC_RESOURCE is set, and no token was given for it: {0}")]
+    SignIn(Box<Failure>),
+    #[error("set HF_OIDC_ID_TOKEN, or give a GitHub job the permission `id-token: write`")]
+    NoIdentity,
+}
+
+pub(crate) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// `response`, unless it is an error.
+pub(crate) fn checked(response: Response<Body>) -> Result<Response<Body>, Failure> {
+    if response.status().as_u16() < 400 {
+        return Ok(response);
+    }
+    let wait = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+    Err(Failure::Status { code: response.status().as_u16(), wait })
 }
 
 fn advice(code: u16) -> &'static str {
@@ -43,6 +63,7 @@ impl Failure {
         match self {
             Self::Status { code: 429, wait: Some(wait) } => Some(Duration::from_secs(5).min(*wait)),
             Self::Status { code: 429 | 500.., .. } | Self::Connection(_) => Some(Duration::from_millis(400) * attempt),
+            Self::SignIn(cause) => cause.pause_before_retry(attempt),
             _ => None,
         }
     }
@@ -69,10 +90,9 @@ impl Watch {
 /// Runs a request on a thread of its own, so that a stall can be given up on, and retries what may pass.
 pub(crate) fn run<T: Send + 'static>(
     progress: Box<dyn Progress>,
+    patience: Patience,
     request: impl Fn(&Watch) -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Error> {
-    let seconds = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
-    let seconds = seconds.unwrap_or(DEFAULT_STALL_SECONDS);
     let (alive, heartbeats) = mpsc::sync_channel(1);
     let watch = Watch { progress, alive };
     let worker = std::thread::spawn(move || {
@@ -88,12 +108,12 @@ pub(crate) fn run<T: Send + 'static>(
         result
     });
     loop {
-        match heartbeats.recv_timeout(Duration::from_secs(seconds)) {
+        match heartbeats.recv_timeout(patience.time) {
             Ok(()) => {}
             Err(RecvTimeoutError::Disconnected) => break,
             Err(RecvTimeoutError::Timeout) => {
-                let advice = "try again, or raise HF_HUB_DOWNLOAD_TIMEOUT";
-                return Err(Error::Request(format!("the hub sent nothing for {seconds} s; {advice}")));
+                let silence = format!("the hub sent nothing for {} s", patience.time.as_secs());
+                return Err(Error::Request(format!("{silence}; try again, or raise {}", patience.variable)));
             }
         }
     }

@@ -195,7 +195,7 @@ fn fit_to_templates(message: &mut Value) -> Result<(), Error> {
     }
     for call in fields.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
         if let Some(arguments) = call.pointer_mut("/function/arguments")
-            && let Some(Ok(parsed)) = arguments.as_str().map(serde_json::from_str)
+            && let Some(Ok(parsed)) = arguments.as_str().map(|text| text::json::parse(text.as_bytes()))
         {
             *arguments = parsed;
         }

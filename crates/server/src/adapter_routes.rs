@@ -47,7 +47,7 @@ pub(crate) fn serve(state: &State, adapter: ServedAdapter) -> Result<(), engine:
     Ok(())
 }
 
-/// Where `path` leads, if that and all that it holds is inside the folder for adapters.
+/// Where `path` leads, if that and every file that would be read from it is inside the folder for adapters.
 fn inside_folder(state: &State, path: &Path) -> Result<PathBuf, Refusal> {
     let Some(folder) = &state.options.adapter_folder else {
         return Err(Refusal::new(
@@ -58,8 +58,7 @@ fn inside_folder(state: &State, path: &Path) -> Result<PathBuf, Refusal> {
     let inside = |path: PathBuf| {
         path.canonicalize().ok().filter(|real| real.starts_with(folder) && (real.is_file() || real.is_dir()))
     };
-    let holds_no_way_out =
-        |real: &PathBuf| real.read_dir().into_iter().flatten().flatten().all(|entry| inside(entry.path()).is_some());
+    let holds_no_way_out = |real: &PathBuf| engine::files_at(real).into_iter().all(|file| inside(file).is_some());
     // One answer for both, so that it does not tell which files exist elsewhere.
     let outside = || {
         Refusal::new(

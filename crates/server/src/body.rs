@@ -26,7 +26,7 @@ pub(crate) struct Body {
 impl Body {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
         let bytes = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
-        serde_json::from_slice(bytes)
+        text::json::parse(bytes)
             .map_err(|error| Refusal::bad_request(format!("the body is not a valid request: {error}")))
     }
 

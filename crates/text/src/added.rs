@@ -1,5 +1,6 @@
 //! Added tokens, which are found in a text before the rest is handed to the tokenizer's model.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -26,15 +27,30 @@ pub(crate) struct Found {
 }
 
 impl AddedTokens {
+    /// All of them, as the vocabulary spells them.
     pub fn load(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
-        let is_added = |&token: &Token| {
-            matches!(vocabulary.kinds[token as usize], Kind::Control | Kind::UserDefined | Kind::Unknown)
-                && !vocabulary.piece(token).is_empty()
-        };
-        let tokens: Vec<_> = (0..vocabulary.kinds.len() as Token).filter(is_added).collect();
+        Self::spelled(metadata, vocabulary, |token| Ok(vocabulary.piece(token).into()))
+    }
+
+    /// Those for which `spelling` gives a text.
+    pub fn spelled<'a>(
+        metadata: &Metadata,
+        vocabulary: &Vocabulary,
+        spelling: impl Fn(Token) -> Result<Cow<'a, str>, Error>,
+    ) -> Result<Self, Error> {
+        let mut tokens = Vec::new();
+        let mut texts = Vec::new();
+        for (token, kind) in (0..).zip(&vocabulary.kinds) {
+            if matches!(kind, Kind::Control | Kind::UserDefined | Kind::Unknown)
+                && let Some(text) = Some(spelling(token)?).filter(|text| !text.is_empty())
+            {
+                tokens.push(token);
+                texts.push(text);
+            }
+        }
         let finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
-            .build(tokens.iter().map(|&token| vocabulary.piece(token)))
+            .build(texts.iter().map(|text| text.as_bytes()))
             .map_err(|error| Error::Vocabulary(error.to_string()))?;
         let mut strip_right: Vec<Token> = metadata.get(keys::STRIP_RIGHT)?.unwrap_or_default();
         let is_own_file = metadata.get::<Vec<Token>>(keys::END_TOKENS)?.is_some();

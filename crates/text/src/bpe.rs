@@ -1,5 +1,7 @@
 //! Byte-level BPE: GPT-2, Llama 3, SmolLM, Qwen.
 
+use std::borrow::Cow;
+
 use gguf::{Metadata, Strings};
 use tokenizers::NormalizedString;
 
@@ -58,10 +60,18 @@ impl Bpe {
         })
     }
 
+    pub fn normalize<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.compose && !text.is_ascii() {
+            NormalizedString::from(text).nfc().get().to_owned().into()
+        } else {
+            text.into()
+        }
+    }
+
+    /// `text` has been normalised.
     pub fn encode(&self, vocabulary: &Vocabulary, text: &str, out: &mut Vec<Token>) {
-        let composed = (self.compose && !text.is_ascii()).then(|| NormalizedString::from(text).nfc().get().to_owned());
         let mut key = String::new();
-        self.pre_tokenizer.split(composed.as_deref().unwrap_or(text), &mut |word| {
+        self.pre_tokenizer.split(text, &mut |word| {
             let mut spelled: String = word.bytes().map(character_for).collect();
             if let Some(token) = vocabulary.ordinary(&spelled).filter(|_| self.ignores_merges) {
                 return out.push(token);

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use minijinja::machinery::{self, Token as Lexeme};
-use minijinja::{Environment, ErrorKind};
+use minijinja::{Environment, ErrorKind, Value};
 use serde_json::{Map, Value as Json};
 
 use crate::{Error, python, sandbox};
@@ -58,9 +58,18 @@ impl Jinja {
         sandbox::run(move || {
             let mut out = Bounded(Vec::new());
             let template = environment.get_template(NAME).map_err(explain)?;
-            template.render_captured_to(&variables, &mut out).map_err(explain)?;
+            template.render_captured_to(value_of(&variables.into()), &mut out).map_err(explain)?;
             Ok(String::from_utf8(out.0).expect("templates write strings"))
         })
+    }
+}
+
+fn value_of(json: &Json) -> Value {
+    match (json, crate::json::long_integer(json)) {
+        (Json::Array(items), _) => items.iter().map(value_of).collect(),
+        (Json::Object(fields), _) => fields.iter().map(|(key, field)| (key.as_str(), value_of(field))).collect(),
+        (_, Some(digits)) => digits.parse::<i128>().map_or_else(|_| digits.into(), Value::from),
+        (scalar, None) => Value::from_serialize(scalar),
     }
 }
 

@@ -4,6 +4,7 @@ mod added;
 mod bpe;
 mod chat;
 mod jinja;
+pub mod json;
 mod languages;
 mod literal;
 mod mapped;

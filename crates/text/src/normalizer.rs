@@ -53,13 +53,17 @@ impl Normalizer {
         let normalize = || self.map.as_ref().map_or_else(|| text.into(), |map| map.normalize_string(text));
         let mut text = std::panic::catch_unwind(normalize).map_err(|_| damaged())?;
         match self.spaces {
-            Spaces::Keep => return Ok(text),
-            Spaces::Split => return Ok(text.split_whitespace().collect::<Vec<_>>().join(" ")),
+            Spaces::Keep | Spaces::Split => return Ok(text),
             Spaces::SqueezeAndTrim => text.truncate(text.trim_end().len()),
             Spaces::Squeeze => {}
         }
         let mut previous = None;
         text.retain(|character| previous.replace(character) != Some(' ') || character != ' ');
         Ok(text)
+    }
+
+    /// The parts of a normalised text between its spaces. All but the first follow one.
+    pub fn words<'a>(&self, text: &'a str) -> Vec<&'a str> {
+        if self.spaces == Spaces::Split { text.split_whitespace().collect() } else { text.split(' ').collect() }
     }
 }

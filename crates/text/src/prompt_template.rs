@@ -1,12 +1,12 @@
 //! Templates that make a prompt from a row of data.
 
-use minijinja::{Environment, UndefinedBehavior};
+use minijinja::{Environment, UndefinedBehavior, Value};
 use serde_json::{Map, Value as Json};
 
 use crate::Error;
 use crate::jinja::Jinja;
 
-/// A compiled Jinja template, in which a name without a value is an error. Values are only ever inserted as text.
+/// A compiled Jinja template, in which a name without a value is false, and an error to print. Values are only ever inserted as text.
 pub struct PromptTemplate {
     jinja: Jinja,
     variables: Vec<String>,
@@ -23,7 +23,8 @@ impl PromptTemplate {
     /// Compiles `source`.
     pub fn new(source: &str) -> Result<Self, Error> {
         let mut environment = Environment::new();
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        environment.add_test("none", |value: Value| value.is_none() || value.is_undefined());
         environment.set_keep_trailing_newline(true);
         let jinja = Jinja::new(source, environment).map_err(renamed)?;
         Ok(Self { variables: jinja.variables().map_err(renamed)?, jinja })
@@ -40,9 +41,8 @@ impl PromptTemplate {
         values.retain(|_, value| !value.is_null());
         let missing = self.variables.iter().find(|name| !values.contains_key(*name));
         // A spreadsheet's row of units or of totals looks like this.
-        let is_blank =
-            |name: &String| values.get(name).and_then(Json::as_str).is_some_and(|text| text.trim().is_empty());
-        if !self.variables.is_empty() && self.variables.iter().all(is_blank) {
+        let mut present = self.variables.iter().filter_map(|name| values.get(name)).peekable();
+        if present.peek().is_some() && present.all(|value| value.as_str().is_some_and(|text| text.trim().is_empty())) {
             return Err(Error::PromptTemplate(format!("the row has no text under {}", self.variables.join(" or "))));
         }
         self.jinja.render(values).map_err(|error| match (error, missing) {

@@ -47,7 +47,7 @@ pub(crate) fn rank_of_score(score: f32) -> i32 {
 pub(crate) struct SentencePiece {
     ranks: Ranks,
     /// Only NLLB's has one. It also merges each word by itself.
-    normalizer: Option<Normalizer>,
+    pub normalizer: Option<Normalizer>,
     prefix: Prefix,
     unknown: Option<Token>,
 }
@@ -74,17 +74,9 @@ impl SentencePiece {
         !matches!(self.prefix, Prefix::Never)
     }
 
-    pub fn encode(
-        &self,
-        vocabulary: &Vocabulary,
-        text: &str,
-        follows: Follows,
-        out: &mut Vec<Token>,
-    ) -> Result<(), Error> {
-        let mut spelled = match &self.normalizer {
-            Some(normalizer) => normalizer.apply(text)?.replace(' ', SPACE),
-            None => text.replace(' ', SPACE),
-        };
+    /// `text` has been normalised.
+    pub fn encode(&self, vocabulary: &Vocabulary, text: &str, follows: Follows, out: &mut Vec<Token>) {
+        let mut spelled = text.replace(' ', SPACE);
         let needs_space = match self.prefix {
             Prefix::Never => false,
             Prefix::Always => follows != Follows::SpacedToken,
@@ -101,7 +93,6 @@ impl SentencePiece {
             start = space;
         }
         self.encode_spelled(vocabulary, &spelled[start..], out);
-        Ok(())
     }
 
     fn encode_spelled(&self, vocabulary: &Vocabulary, spelled: &str, out: &mut Vec<Token>) {

@@ -1,5 +1,6 @@
 //! Finds added tokens, hands the text between them to the model, and frames the result.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use gguf::{Metadata, Strings};
@@ -17,6 +18,42 @@ enum Model {
     SentencePiece(SentencePiece),
     Unigram(Unigram),
     Mapped(Mapped),
+}
+
+impl Model {
+    fn normalize<'a>(&self, text: &'a str) -> Result<Cow<'a, str>, Error> {
+        Ok(match self {
+            Self::Bpe(model) => model.normalize(text),
+            Self::Unigram(Unigram { normalizer, .. })
+            | Self::SentencePiece(SentencePiece { normalizer: Some(normalizer), .. }) => normalizer.apply(text)?.into(),
+            Self::SentencePiece(_) | Self::Mapped(_) => text.into(),
+        })
+    }
+}
+
+/// The added tokens of a tokenizer that finds some of them only once the text has been normalised.
+struct Stages {
+    before_normalizing: AddedTokens,
+    after_normalizing: AddedTokens,
+}
+
+impl Stages {
+    fn load(metadata: &Metadata, vocabulary: &Vocabulary, model: &Model) -> Result<Option<Self>, Error> {
+        let mut normalized: Vec<Token> = metadata.get(keys::NORMALIZED)?.unwrap_or_default();
+        if normalized.is_empty() {
+            return Ok(None);
+        }
+        normalized.sort_unstable();
+        let piece_if = |token, is_normalized| {
+            if normalized.binary_search(&token).is_ok() == is_normalized { vocabulary.piece(token) } else { "" }
+        };
+        Ok(Some(Self {
+            before_normalizing: AddedTokens::spelled(metadata, vocabulary, |token| Ok(piece_if(token, false).into()))?,
+            after_normalizing: AddedTokens::spelled(metadata, vocabulary, |token| {
+                model.normalize(piece_if(token, true))
+            })?,
+        }))
+    }
 }
 
 /// How to encode.
@@ -40,6 +77,7 @@ pub struct Tokenizer {
     vocabulary: Vocabulary,
     model: Model,
     pub(crate) added: AddedTokens,
+    stages: Option<Stages>,
     unembedded: Strings,
     bos: Option<Token>,
     eos: Option<Token>,
@@ -103,6 +141,7 @@ impl Tokenizer {
         };
         Ok(Self {
             added: AddedTokens::load(metadata, &vocabulary)?,
+            stages: Stages::load(metadata, &vocabulary, &model)?,
             unembedded: metadata.get::<&Strings>(keys::UNEMBEDDED)?.cloned().unwrap_or_default(),
             prefix: frame(keys::PREFIX, wants_bos, bos)?,
             suffix: frame(keys::SUFFIX, wants_eos, eos)?,
@@ -135,23 +174,37 @@ impl Tokenizer {
         }
         let is_wanted =
             |token, span: &Range<usize>| (encoding.parse_special || !self.is_special(token)) && !stays_text(span);
+        // Places in the text are lost in normalising it, so if any must stay text, all tokens are found before.
+        let stages = self.stages.as_ref().filter(|_| self.added.spellings(text).all(|(_, span)| !stays_text(&span)));
         let mut tokens = Vec::new();
+        let encode_stretch = |stretch: &str, mut follows: Follows, tokens: &mut Vec<Token>| {
+            let stretch = self.model.normalize(stretch)?;
+            let is_wanted = |token, _: &Range<usize>| encoding.parse_special || !self.is_special(token);
+            let mut start = 0;
+            for found in stages.map_or(Vec::new(), |stages| stages.after_normalizing.find(&stretch, is_wanted)) {
+                self.encode_plain(&stretch[start..found.span.start], follows, side, tokens)?;
+                tokens.push(found.token);
+                start = found.span.end;
+                follows = Follows::Token;
+            }
+            self.encode_plain(&stretch[start..], follows, side, tokens)
+        };
         let mut start = 0;
         let mut follows = Follows::Nothing;
-        for found in self.added.find(text, is_wanted) {
+        for found in stages.map_or(&self.added, |stages| &stages.before_normalizing).find(text, is_wanted) {
             let before = &text[start..found.span.start];
             // The token took the text's own space, and the one that is put in front is still there.
             let leaves_a_space =
                 found.continues_word && follows != Follows::SpacedToken && text[start..].starts_with(' ');
             if before.is_empty() && leaves_a_space {
-                self.encode_plain(" ", Follows::SpacedToken, side, &mut tokens)?;
+                encode_stretch(" ", Follows::SpacedToken, &mut tokens)?;
             }
-            self.encode_plain(before, follows, side, &mut tokens)?;
+            encode_stretch(before, follows, &mut tokens)?;
             tokens.push(found.token);
             start = found.span.end;
             follows = if found.continues_word { Follows::SpacedToken } else { Follows::Token };
         }
-        self.encode_plain(&text[start..], follows, side, &mut tokens)?;
+        encode_stretch(&text[start..], follows, &mut tokens)?;
         if encoding.bos && !tokens.starts_with(&self.prefix) {
             tokens.splice(..0, self.prefix.iter().copied());
         }
@@ -161,13 +214,14 @@ impl Tokenizer {
         Ok(tokens)
     }
 
+    /// `text` has been normalised, and holds no added token.
     fn encode_plain(&self, text: &str, follows: Follows, side: Side, out: &mut Vec<Token>) -> Result<(), Error> {
         match &self.model {
             _ if text.is_empty() => {}
             Model::Bpe(model) => model.encode(&self.vocabulary, text, out),
-            Model::SentencePiece(model) => model.encode(&self.vocabulary, text, follows, out)?,
+            Model::SentencePiece(model) => model.encode(&self.vocabulary, text, follows, out),
             Model::Mapped(model) => model.encode(&self.vocabulary, text, side, out)?,
-            Model::Unigram(model) => model.encode(&self.vocabulary, text, follows, out)?,
+            Model::Unigram(model) => model.encode(&self.vocabulary, text, follows, out),
         }
         Ok(())
     }

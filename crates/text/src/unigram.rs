@@ -52,7 +52,7 @@ impl Lattice {
 pub(crate) struct Unigram {
     scores: Vec<f32>,
     lattice: Lattice,
-    normalizer: Normalizer,
+    pub normalizer: Normalizer,
     pub adds_space: bool,
     spaces_only_the_start: bool,
     byte_fallback: bool,
@@ -80,22 +80,16 @@ impl Unigram {
         })
     }
 
-    pub fn encode(
-        &self,
-        vocabulary: &Vocabulary,
-        text: &str,
-        follows: Follows,
-        out: &mut Vec<Token>,
-    ) -> Result<(), Error> {
+    /// `text` has been normalised.
+    pub fn encode(&self, vocabulary: &Vocabulary, text: &str, follows: Follows, out: &mut Vec<Token>) {
         let adds_space = self.adds_space && (follows == Follows::Nothing || !self.spaces_only_the_start);
-        for (index, word) in self.normalizer.apply(text)?.split(' ').enumerate() {
+        for (index, word) in self.normalizer.words(text).into_iter().enumerate() {
             if word.is_empty() && index == 0 {
                 continue;
             }
             let prefix = if index > 0 || adds_space && !word.starts_with(SPACE) { SPACE } else { "" };
             self.encode_word(vocabulary, &[prefix, word].concat(), out);
         }
-        Ok(())
     }
 
     fn encode_word(&self, vocabulary: &Vocabulary, word: &str, out: &mut Vec<Token>) {

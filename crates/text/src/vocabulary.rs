@@ -23,6 +23,10 @@ pub mod keys {
     pub const NFC: &str = "tokenizer.runner.nfc";
     /// Added tokens that count only after a space, or at the start, and take that space with them.
     pub const AFTER_SPACE: &str = "tokenizer.runner.after_space_token_ids";
+    /// Added tokens that are looked for, in their normalised spelling, once the text has been normalised.
+    pub const NORMALIZED: &str = "tokenizer.runner.normalized_token_ids";
+    /// Special tokens that the file calls user-defined, for llama.cpp's sake.
+    pub const SPECIAL: &str = "tokenizer.runner.special_token_ids";
     /// Whether Unigram spells an unknown character as its bytes.
     pub const BYTE_FALLBACK: &str = "tokenizer.runner.byte_fallback";
     /// `squeeze` or `squeeze-and-trim`: Unigram only shortens runs of spaces, and perhaps trims the end. With `split`
@@ -102,6 +106,10 @@ impl Vocabulary {
             |number: u32| [Unused, Normal, Unknown, Control, UserDefined, Unused, Byte].get(number as usize).copied();
         let kinds = kinds.into_iter().map(kind).collect::<Option<Vec<_>>>().filter(|kinds| kinds.len() == pieces.len());
         let mut kinds = kinds.ok_or_else(|| Error::Vocabulary("its token types do not match its tokens".into()))?;
+        for token in metadata.get::<Vec<Token>>(keys::SPECIAL)?.unwrap_or_default() {
+            let beyond = || Error::Vocabulary(format!("{} has {token}, which is no token", keys::SPECIAL));
+            *kinds.get_mut(token as usize).ok_or_else(beyond)? = Control;
+        }
         let is_t5 = metadata.get("tokenizer.ggml.model")? == Some("t5");
         let restored_sentinels = if is_t5 { restore_sentinels(&mut pieces, &mut kinds) } else { 0 };
         Ok(Self { pieces: Index::new(pieces), kinds, restored_sentinels })

@@ -18,14 +18,14 @@ use indicatif::ProgressBar;
 use text::Tokenizer;
 
 use self::input::Input;
-use self::output::Output;
+use self::output::{Claims, Output};
 use self::reader::{Reader, Readiness};
 use self::resume::Resumption;
 use crate::args::RunArgs;
 use crate::data_file::DataFile;
 use crate::exit::Exit;
 use crate::log::Warnings;
-use crate::{explain, files, log, rows, signals, spelling};
+use crate::{explain, log, rows, signals, spelling};
 
 /// How many finished records may wait behind a slow row, for each row that runs.
 const WAITING_PER_ROW: usize = 16;
@@ -70,9 +70,8 @@ struct Batch<'a> {
 
 pub fn run(args: &RunArgs, path: &Path, settings: SettingLayers) -> Result<()> {
     let flags = &args.batch;
-    if let Some(output) = &args.output {
-        files::protect(output, &Vec::from_iter([path].into_iter().chain(flags.template.template_file.as_deref())))?;
-    }
+    crate::input::note(path)?;
+    let claims = Claims::new(args)?;
     let recipe = flags.template.recipe(&args.setup.prompt, Answers::None)?;
     let file = DataFile::new(path, &recipe);
     let mut total = None;
@@ -84,7 +83,7 @@ pub fn run(args: &RunArgs, path: &Path, settings: SettingLayers) -> Result<()> {
             Ok(())
         })?);
     }
-    let mut output = Output::open(args, columns.as_deref())?;
+    let mut output = Output::open(args, &claims, columns.as_deref())?;
     let engine =
         args.setup.model.builder()?.settings(settings).parallel(flags.parallel.into()).record_hashes().load()?;
     let seed = rows::base_seed(args.setup.settings.seed);

@@ -6,15 +6,37 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use dataset::{Entry, Format, View};
 use engine::Record;
+use files::Kind;
 use serde_json::Value;
 
 use crate::args::RunArgs;
 use crate::exit::usage;
-use crate::files;
-use crate::sink::Sink;
+use crate::input::{self, LEDGER};
+use crate::sink::{self, Sink};
 
 /// What a table has beside the input's columns.
 const ADDED_COLUMNS: [&str; 3] = ["text", "finish_reason", "error"];
+
+/// The files that a batch may write.
+#[derive(Default)]
+pub struct Claims {
+    /// `None` is stdout.
+    records: Option<files::Output>,
+    journal: Option<files::Output>,
+}
+
+impl Claims {
+    pub fn new(args: &RunArgs) -> Result<Self> {
+        let Some(path) = args.output.as_deref().filter(|path| *path != "-") else { return Ok(Self::default()) };
+        let kind = sink::kind_of(path);
+        let records = if args.batch.resume { LEDGER.claim_to_continue(path, kind) } else { LEDGER.claim(path, kind) }?;
+        let has_view = kind == Kind::Table || !args.batch.fields.is_empty();
+        let can_be_resumed = path.is_file() || !path.exists();
+        let journal =
+            (has_view && can_be_resumed).then(|| LEDGER.claim(&path.with_added_extension("partial"), Kind::Journal));
+        Ok(Self { records: Some(records), journal: journal.transpose()? })
+    }
+}
 
 pub struct Output {
     sink: Sink,
@@ -47,20 +69,20 @@ fn view(args: &RunArgs, columns: Option<&[String]>) -> Result<Option<View>> {
 
 impl Output {
     /// Opens without changing anything yet. `columns` are the input's, if they are known.
-    pub fn open(args: &RunArgs, columns: Option<&[String]>) -> Result<Self> {
+    pub fn open(args: &RunArgs, claims: &Claims, columns: Option<&[String]>) -> Result<Self> {
         let flags = &args.batch;
         let view = view(args, columns)?;
         let advice = "give --resume to go on with it, or --overwrite to replace it";
-        let sink = Sink::open(args.output.as_deref(), (!flags.resume && !flags.overwrite).then_some(advice))?;
+        let sink = Sink::open(claims.records.as_ref(), (!flags.resume && !flags.overwrite).then_some(advice))?;
         let mut journal = None;
-        if let Some((file, path)) = sink.stored().filter(|_| view.is_some()) {
-            let journal_path = path.with_added_extension("partial");
+        if let (Some((file, path)), Some(claim)) = (sink.stored(), &claims.journal) {
+            let journal_path = claim.path();
             let is_empty = file.metadata()?.len() == 0;
             if flags.resume && !is_empty && !journal_path.exists() {
-                let [path, journal_path] = [path, &journal_path].map(|path| path.display());
+                let [path, journal_path] = [path, journal_path].map(|path| path.display());
                 bail!("{path} cannot be resumed: it is complete, or {journal_path} has been removed");
             }
-            let opened = journal.insert(Sink::open(Some(&journal_path), None)?);
+            let opened = journal.insert(Sink::open(Some(claim), None)?);
             if is_empty {
                 opened.truncate()?;
             }
@@ -79,11 +101,14 @@ impl Output {
         self.journal.as_mut().unwrap_or(&mut self.sink).length += bytes as u64;
         if let (Some(view), Some((file, path))) = (&self.view, self.sink.stored()) {
             let header = if self.written == 0 { view.header() } else { Vec::new() };
-            let expected = [header, view.line(record, entry.keys.as_ref().ok())].concat();
-            if !files::read_at(file, self.sink.length, expected.len()).is_ok_and(|found| found == expected) {
+            let is_stored =
+                |line: &Vec<u8>| input::read_at(file, self.sink.length, line.len()).is_ok_and(|found| found == *line);
+            // In an output of release 0.1, a row that could not be read has no cells.
+            let lines = [Some(entry.values()), entry.keys.as_ref().ok()].map(|cells| view.line(record, cells));
+            let Some(stored) = lines.into_iter().map(|line| [header.clone(), line].concat()).find(is_stored) else {
                 bail!("{} has been changed, or was written with other --fields", path.display());
-            }
-            self.sink.length += expected.len() as u64;
+            };
+            self.sink.length += stored.len() as u64;
         }
         self.count(!record["error"].is_null());
         Ok(())
@@ -101,8 +126,8 @@ impl Output {
     /// `for_openai` is the line that takes the place of a whole record, if the row was a request of OpenAI's.
     pub fn write(&mut self, record: &Record, entry: &Entry, for_openai: Option<Value>) -> Result<()> {
         let line = match (&self.view, for_openai) {
-            (Some(view), _) => view.line(&record.to_json(), entry.keys.as_ref().ok()),
-            (None, Some(line)) => format!("{line}\n").into(),
+            (Some(view), _) => view.line(&record.to_json(), Some(entry.values())),
+            (None, Some(line)) => (text::json::to_string(&line) + "\n").into(),
             (None, None) => record.to_line().into(),
         };
         let mut written = self.sink.write(&line);

@@ -34,6 +34,7 @@ impl Reader {
     /// Also gives the entry's request, if it is a line of an OpenAI Batch file.
     pub fn read(&self, engine: &Engine, entry: &Entry) -> (Readiness, Option<Call>) {
         let made = self.recipe.make(entry, engine.tokenizer().has_languages());
+        rows::note_data_key(&made);
         let meta = made.row.as_ref().map_or_else(|_| Map::new(), |row| row.meta.clone());
         let row = made.row.map_err(anyhow::Error::from);
         let readiness =

@@ -12,6 +12,7 @@ use super::output::Output;
 use super::reader::{Reader, Readiness};
 use crate::exit::Exit;
 use crate::explain::other_arithmetic;
+use crate::rows::{comparable_setting, is_same_value};
 use crate::signals;
 
 pub struct Resumption<'a> {
@@ -35,8 +36,7 @@ impl Resumption<'_> {
             if !line.ends_with(b"\n") {
                 return check_half_record(&line).with_context(refusal);
             }
-            let line_as_json: Value =
-                serde_json::from_slice(&line).context("that is not a record").with_context(refusal)?;
+            let line_as_json: Value = text::json::parse(&line).context("that is not a record").with_context(refusal)?;
             // A line for OpenAI's format has the record inside.
             let stored = line_as_json.get("record").unwrap_or(&line_as_json);
             let row = self.input.next(true)?;
@@ -56,7 +56,8 @@ impl Resumption<'_> {
 
     fn check(&mut self, stored: &Value, row: &Entry) -> Result<()> {
         let id = row.id();
-        if stored["id"] != id {
+        // In an output of release 0.1, a row that could not be read has its ordinal for an id.
+        if stored["id"] != id && !(row.keys.is_err() && stored["id"] == row.ordinal) {
             bail!("it was made from other input: its id is {}, and the row's is {id}", stored["id"]);
         }
         // A row that could not even start stays a failure, and is not tried again: that may be what ended the run.
@@ -92,21 +93,12 @@ fn check_half_record(line: &[u8]) -> Result<()> {
 }
 
 fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()> {
-    // Weights are known by their hashes, so files may have moved. So may the job, and each record says where it ran.
-    let comparable = |name: &str, value: &Value| match (name, value) {
-        ("model" | "device" | "n_gpu_layers" | "arithmetic", _) => Value::Null,
-        ("precise", Value::Null) => false.into(),
-        ("lora", Value::Array(adapters)) => {
-            adapters.iter().map(|adapter| serde_json::json!([adapter["hash"], adapter["scale"]])).collect()
-        }
-        _ => value.clone(),
-    };
     // A setting that a later release adds is absent from older records, and is not held against them.
     let listed = stored["settings"].as_object().context("that is not a record")?.keys().map(String::as_str);
     for name in listed.chain(Setting::RECORDED_IF_SET.iter().map(|setting| setting.name())).chain(["precise"]) {
         let value = &stored["settings"][name];
         match &expected["settings"][name] {
-            now if comparable(name, now) == comparable(name, value) => {}
+            now if is_same_value(&comparable_setting(name, value), &comparable_setting(name, now)) => {}
             _ if !expected["error"].is_null() => bail!("its row now fails: {}", expected["error"]),
             now if name == "model_hash" => {
                 bail!("it was made with other weights: their hash was {value}, and is now {now}")
@@ -114,7 +106,9 @@ fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()>
             now => bail!("it was made with other settings: {name} was {value}, and is now {now}"),
         }
     }
-    if let Some(field) = ["prompt_tokens", "meta"].into_iter().find(|&field| stored[field] != expected[field]) {
+    if let Some(field) =
+        ["prompt_tokens", "meta"].into_iter().find(|&field| !is_same_value(&stored[field], &expected[field]))
+    {
         bail!("it was made from other input: its {field} differ from the row's");
     }
     if stored["error"].is_null() && stored["logprobs"].is_null() == wants_logprobs {

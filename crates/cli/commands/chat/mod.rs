@@ -12,7 +12,7 @@ use text::Encoding;
 use self::input::Input;
 use crate::args::RunArgs;
 use crate::exit::{self, Exit};
-use crate::files::print;
+use crate::stdout::print;
 use crate::{explain, foreground, log, signals, spelling};
 
 const HELP: &str = "\

@@ -10,12 +10,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 use engine::{Engine, Record};
+use files::{Audience, Kind, WholeFile};
 
 use self::outcome::{Outcome, Verdict};
 use self::suite::{Case, Suite};
 use crate::args::ModelArgs;
 use crate::exit::Exit;
-use crate::{files, foreground, rows, signals, spelling};
+use crate::input::LEDGER;
+use crate::{foreground, rows, signals, spelling, stdout};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,11 +72,9 @@ impl Runner<'_> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if let Some(junit) = &args.junit {
-        files::protect(junit, &[&args.suite])?;
-    }
     let mut suite = Suite::read(&args.suite)?;
-    let mut runner = Runner { flags: &args.model, folder: hub::folder_of(&args.suite), loaded: None };
+    let junit = args.junit.as_deref().map(|path| LEDGER.claim(path, Kind::JUnit)).transpose()?;
+    let mut runner = Runner { flags: &args.model, folder: files::folder_of(&args.suite), loaded: None };
     let before = suite.to_text();
     let mut outcomes = Vec::new();
     for index in 0..suite.cases.len() {
@@ -96,17 +96,21 @@ pub fn run(args: &Args) -> Result<()> {
         let name = suite.cases[index].name.clone();
         let lines = changes.iter().chain([&details]).flat_map(|paragraph| paragraph.lines());
         let indented: String = lines.map(|line| format!("\n       {line}")).collect();
-        files::report(format!("{label:<7}{name}{indented}"))?;
+        stdout::report(format!("{label:<7}{name}{indented}"))?;
         outcomes.push(Outcome { name, verdict, details, seconds: began.elapsed().as_secs_f64() });
     }
+    let signals = signals::defer();
     if suite.to_text() != before {
-        files::write_whole(&args.suite, |out| out.write_all(suite.to_text().as_bytes()))?;
+        WholeFile::begin(&args.suite, Audience::OWNER)?.fill(suite.to_text().as_bytes())?;
         note!("updated {}", args.suite.display());
     }
-    if let Some(path) = &args.junit {
-        files::write_whole(path, |out| junit::write(out, &args.suite.to_string_lossy(), &outcomes))?;
+    if let Some(output) = junit {
+        let mut xml = Vec::new();
+        junit::write(&mut xml, &args.suite.to_string_lossy(), &outcomes)?;
+        output.begin()?.fill(&xml)?;
     }
+    drop(signals);
     let failed = outcomes.iter().filter(|outcome| outcome.verdict != Verdict::Passed).count();
-    files::report(format!("{} passed, {failed} failed", outcomes.len() - failed))?;
+    stdout::report(format!("{} passed, {failed} failed", outcomes.len() - failed))?;
     if failed > 0 { Err(Exit::Failed(format!("{failed} of {} cases failed", outcomes.len())).into()) } else { Ok(()) }
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use toml_edit::{Array, DocumentMut, Item};
 
 use super::expect::Expect;
-use crate::files;
+use crate::input;
 
 const VERSION: i64 = 1;
 
@@ -57,7 +57,7 @@ pub struct Suite {
 
 impl Suite {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = files::read_text(path)?;
+        let text = input::read_text(path)?;
         let folder = path.parent().unwrap_or(path);
         // A checkout with CRLF must have the same prompts as one with LF.
         let crlf = text.contains("\r\n");
@@ -142,7 +142,7 @@ impl File {
             bail!("give exactly one of model and hf, for the case or the suite");
         }
         if let Some(path) = &entry.prompt_file {
-            let prompt = files::read_prompt(&folder.join(path))?;
+            let prompt = input::read_prompt(&folder.join(path))?;
             if entry.row.insert("prompt".into(), prompt.into()).is_some() {
                 bail!("give only one of prompt and prompt_file");
             }

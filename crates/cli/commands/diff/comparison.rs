@@ -10,7 +10,7 @@ use super::side::{Observed, TOLERANCE};
 use crate::agreement::{Agreement, logprobs};
 use crate::exit::Exit;
 use crate::explain::show_token;
-use crate::files::report;
+use crate::stdout::report;
 
 /// All of A's log-probabilities at this many tokens are in memory at once.
 const MAX_COMPARED: usize = 512;

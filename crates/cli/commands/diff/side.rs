@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::agreement::logprobs;
-use crate::{files, foreground};
+use crate::{foreground, input};
 
 /// Log-probabilities this close count as the same.
 pub const TOLERANCE: f32 = 0.002;
@@ -46,7 +46,7 @@ fn candidates<'de, D: Deserializer<'de>>(parser: D) -> Result<Option<Vec<Candida
 impl Observed {
     pub fn read(path: &Path) -> Result<Self> {
         let refusal = || format!("{} is not one result record", path.display());
-        let observed: Self = serde_json::from_str(&files::read_text(path)?).with_context(refusal)?;
+        let observed: Self = serde_json::from_str(&input::read_text(path)?).with_context(refusal)?;
         if observed.logprobs.as_ref().is_some_and(|logprobs| logprobs.len() != observed.tokens.len()) {
             bail!("{}: its logprobs are not as many as its tokens", refusal());
         }

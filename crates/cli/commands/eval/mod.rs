@@ -15,6 +15,7 @@ use anyhow::Result;
 use dataset::{Entry, Format, View};
 use engine::{AdapterChoice, Engine, Record};
 use eval::{Answer, Name, Report, Tally};
+use files::{Kind, Output};
 use serde_json::Value;
 
 pub use self::args::Args;
@@ -25,9 +26,10 @@ use self::stored::Stored;
 use self::survey::Survey;
 use crate::args::ScaledAdapter;
 use crate::exit::{Exit, usage};
-use crate::log::Warnings;
-use crate::sink::Sink;
-use crate::{files, log};
+use crate::input::{self, LEDGER};
+use crate::log::{self, Warnings};
+use crate::sink::{self, Sink};
+use crate::{signals, stdout};
 
 /// What a table has beside the input's columns.
 const ADDED_COLUMNS: [&str; 6] = ["setup", "text", "correct", "loss", "finish_reason", "error"];
@@ -51,7 +53,8 @@ struct Evaluation<'a> {
 pub fn run(words: &[OsString], parse: Parser) -> Result<()> {
     let groups = setups::groups(words, parse)?;
     let args = &groups[0].args;
-    check_outputs(&groups)?;
+    check_bounds(args)?;
+    let claims = Claims::new(args)?;
     let survey = Survey::new(args)?;
     // Every set-up is loaded before any runs, so that a mistyped name costs no time.
     let mut sources = Vec::new();
@@ -61,39 +64,50 @@ pub fn run(words: &[OsString], parse: Parser) -> Result<()> {
             None => Source::Records(Stored::open(&group.args.records)?),
         });
     }
-    let mut evaluation = Evaluation::new(args, &survey)?;
+    let mut evaluation = Evaluation::new(args, &survey, claims.records.as_ref())?;
     for (group, source) in groups.iter().zip(sources) {
         evaluation.add_group(group, source)?;
     }
 
     let report = Report::new(evaluation.tallies)?;
-    files::report(if args.json { report.to_json().to_string() } else { eval::table(&report) })?;
-    if let Some(path) = &args.report {
-        files::write_whole(path, |out| eval::write_html(out, &report, &args.data.to_string_lossy()))?;
-        note!("wrote {}", path.display());
+    stdout::report(if args.json { report.to_json().to_string() } else { eval::table(&report) })?;
+    if let Some(output) = claims.report {
+        let mut page = Vec::new();
+        eval::write_html(&mut page, &report, &args.data.to_string_lossy())?;
+        let _signals = signals::defer();
+        output.begin()?.fill(&page)?;
+        note!("wrote {}", output.path().display());
     }
     let shortfalls: Vec<_> = report.tallies().iter().flat_map(|tally| shortfalls(args, tally)).collect();
     if shortfalls.is_empty() { Ok(()) } else { Err(Exit::Failed(shortfalls.join("\n")).into()) }
 }
 
-fn check_outputs(groups: &[Group]) -> Result<()> {
-    let args = &groups[0].args;
+fn check_bounds(args: &Args) -> Result<()> {
     let has_labels = args.labels.is_some();
     if let Some(bound) = args.min.iter().chain(&args.max).find(|bound| !bound.metric.applies(has_labels)) {
         let kind = if has_labels { "labels" } else { "generated answers" };
         return Err(usage(format!("there is no {} for {kind}", bound.metric.key())));
     }
-    if args.output.as_ref().is_some_and(|output| output == Path::new("-") || Some(output) == args.report.as_ref()) {
-        return Err(usage("-o needs a file of its own"));
+    Ok(())
+}
+
+/// The files that an evaluation writes.
+struct Claims {
+    records: Option<Output>,
+    report: Option<Output>,
+}
+
+impl Claims {
+    fn new(args: &Args) -> Result<Self> {
+        if args.output.as_ref().is_some_and(|output| output == Path::new("-") || Some(output) == args.report.as_ref()) {
+            return Err(usage("-o needs a file of its own"));
+        }
+        input::note(&args.data)?;
+        Ok(Self {
+            records: args.output.as_deref().map(|path| LEDGER.claim(path, sink::kind_of(path))).transpose()?,
+            report: args.report.as_deref().map(|path| LEDGER.claim(path, Kind::Report)).transpose()?,
+        })
     }
-    let mut inputs = vec![args.data.as_path()];
-    for Group { args, .. } in groups {
-        inputs.extend(args.records.iter().chain(&args.template.template_file).map(|path| path.as_path()));
-    }
-    if let Some(folder) = args.report.as_deref().map(hub::folder_of).filter(|folder| !folder.is_dir()) {
-        anyhow::bail!("the report cannot be written, because there is no folder {}", folder.display());
-    }
-    args.output.iter().chain(&args.report).try_for_each(|output| files::protect(output, &inputs))
 }
 
 fn shortfalls(args: &Args, tally: &Tally) -> Vec<String> {
@@ -116,10 +130,10 @@ fn shortfalls(args: &Args, tally: &Tally) -> Vec<String> {
 }
 
 impl<'a> Evaluation<'a> {
-    fn new(args: &Args, survey: &'a Survey) -> Result<Self> {
+    fn new(args: &Args, survey: &'a Survey, output: Option<&Output>) -> Result<Self> {
         let mut evaluation = Self { survey, sink: None, view: None, tallies: Vec::new() };
-        let Some(path) = &args.output else { return Ok(evaluation) };
-        let format = Format::of(path);
+        let Some(output) = output else { return Ok(evaluation) };
+        let format = Format::of(output.path());
         if !args.fields.is_empty() {
             let blank = extended(Outcome::failed(Answer::default(), String::new()), "", false);
             let view = View::of_fields(format, &args.fields, &blank, Some(&survey.columns));
@@ -127,7 +141,7 @@ impl<'a> Evaluation<'a> {
         } else if format.is_table() {
             evaluation.view = Some(View::beside_input(format, &survey.columns, &ADDED_COLUMNS));
         }
-        let sink = Sink::open(Some(path), (!args.overwrite).then_some("give --overwrite to replace it"))?;
+        let sink = Sink::open(Some(output), (!args.overwrite).then_some("give --overwrite to replace it"))?;
         sink.truncate()?;
         evaluation.sink.insert(sink).write(&evaluation.view.as_ref().map_or(Vec::new(), View::header))?;
         Ok(evaluation)
@@ -179,8 +193,8 @@ impl<'a> Evaluation<'a> {
         let Some(sink) = &mut self.sink else { return Ok(()) };
         let record = extended(outcome, setup, is_right);
         match &self.view {
-            Some(view) => sink.write(&view.line(&record, entry.keys.as_ref().ok())),
-            None => sink.write(format!("{record}\n").as_bytes()),
+            Some(view) => sink.write(&view.line(&record, Some(entry.values()))),
+            None => sink.write((text::json::to_string(&record) + "\n").as_bytes()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use engine::Prompt;
-use eval::{Answer, Loss};
+use eval::{Answer, Loss, comparable};
 use serde_json::Value;
 
 pub struct Outcome {
@@ -25,8 +25,8 @@ impl Outcome {
         answer.error = record["error"].as_str().or(scored["error"].as_str()).map(String::from);
         answer.is_cut_off = matches!(record["finish_reason"].as_str(), Some("length" | "context"));
         answer.tokens = count(&record["prompt_tokens"]) + count(&record["tokens"]);
-        let expected = answer.expected.as_deref().map(str::trim);
-        let is_right = |continuation: &&Value| continuation["text"].as_str().map(str::trim) == expected;
+        let expected = answer.expected.as_deref().map(comparable);
+        let is_right = |continuation: &&Value| continuation["text"].as_str().map(comparable) == expected;
         if let Some(right) = scored["continuations"].as_array().into_iter().flatten().find(is_right)
             && let (Some(logprob), None) = (right["logprob"].as_f64(), &answer.error)
         {
@@ -38,7 +38,8 @@ impl Outcome {
 
 /// Refuses a right answer that no set-up could give.
 pub fn check_label(expected: &str, labels: Option<&[String]>) -> Result<()> {
-    if labels.is_some_and(|labels| labels.iter().all(|label| label.trim() != expected.trim())) {
+    let wanted = comparable(expected);
+    if labels.is_some_and(|labels| labels.iter().all(|label| comparable(label) != wanted)) {
         bail!("its right answer {expected:?} is not one of --labels");
     }
     Ok(())

@@ -49,6 +49,7 @@ impl Runner<'_> {
 
     fn start(&self, entry: Entry, recipe: &Recipe) -> Pending {
         let made = recipe.make(&entry, self.engine.tokenizer().has_languages());
+        rows::note_data_key(&made);
         let prompt = made.row.as_ref().map_or(String::new(), |row| excerpt(&row.prompt));
         let answer = Answer { id: entry.id(), prompt, expected: made.answer, ..Answer::default() };
         let expected = answer.expected.as_deref().unwrap_or_default();
@@ -99,6 +100,8 @@ impl Pending {
     /// Waits for the row's end.
     fn finish(self, take: &mut dyn FnMut(&Entry, Outcome) -> Result<()>) -> Result<()> {
         let mut outcome = match self.streams {
+            // That is the labels' fault, and no row's.
+            Err(error) if matches!(error.downcast_ref(), Some(engine::Error::SameTokens(..))) => return Err(error),
             Err(error) => Outcome::failed(self.answer, spelling::describe(&error, spelling::as_key_and_flag)),
             Ok(streams) => {
                 let mut records = streams.into_iter().map(record_of).collect::<Result<Vec<_>>>()?;

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dataset::Entry;
 use eval::Answer;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::args::Args;
 use super::outcome::{Outcome, check_label};
 use crate::data_file::DataFile;
+use crate::rows;
 
 /// Where a record is.
 struct Place {
@@ -28,6 +29,8 @@ pub struct Stored {
     places: HashMap<u128, Place>,
     /// What the first record says of the model.
     model_hash: Value,
+    /// The adapters and the settings of the first records whose rows give none of their own.
+    shared: Map<String, Value>,
 }
 
 /// A table has every id as text, so 1 and "1" are the same.
@@ -36,7 +39,7 @@ fn key_of(id: &Value) -> u128 {
 }
 
 fn parse(line: &[u8]) -> Result<Value> {
-    let mut record: Value = serde_json::from_slice(line).context("that is not a record in JSON Lines")?;
+    let mut record: Value = text::json::parse(line).context("that is not a record in JSON Lines")?;
     // A line for OpenAI's format has the record inside.
     if let Some(inner) = record.get_mut("record") {
         record = inner.take();
@@ -47,7 +50,8 @@ fn parse(line: &[u8]) -> Result<Value> {
 
 impl Stored {
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        let mut stored = Self { files: Vec::new(), places: HashMap::new(), model_hash: Value::Null };
+        let mut stored =
+            Self { files: Vec::new(), places: HashMap::new(), model_hash: Value::Null, shared: Map::new() };
         for path in paths {
             stored.add_file(path)?;
         }
@@ -55,6 +59,7 @@ impl Stored {
     }
 
     fn add_file(&mut self, path: &Path) -> Result<()> {
+        crate::input::note(path)?;
         let file = File::open(path).with_context(|| format!("{} cannot be opened", path.display()))?;
         let mut offset = 0;
         for (number, line) in (1..).zip(BufReader::new(&file).split(b'\n')) {
@@ -97,7 +102,10 @@ impl Stored {
             let expected = recipe.make(&entry, false).answer;
             let answer = Answer { id: entry.id(), expected, ..Answer::default() };
             match self.record_for(&entry, &answer, labels) {
-                Ok(record) => take(&entry, Outcome::new(answer, record, None)),
+                Ok(record) => {
+                    self.check_is_of_one_run(&entry, &record)?;
+                    take(&entry, Outcome::new(answer, record, None))
+                }
                 Err(error) => take(&entry, Outcome::failed(answer, format!("{}: {error:#}", entry.place()))),
             }
         })?;
@@ -107,15 +115,31 @@ impl Stored {
         Ok(())
     }
 
+    /// Records that were made in different ways have no score in common.
+    fn check_is_of_one_run(&mut self, entry: &Entry, record: &Value) -> Result<()> {
+        let has_own_adapters = entry.has_setting(|key| key == "lora");
+        let has_own_settings = entry.has_setting(|_| true);
+        for (name, value) in record["settings"].as_object().into_iter().flatten() {
+            let is_own = if name == "lora" { has_own_adapters } else { has_own_settings || name == "seed" };
+            let value = rows::comparable_setting(name, value);
+            if !is_own && *self.shared.entry(name).or_insert(value.clone()) != value {
+                let [this, others] = [&value, &self.shared[name]].map(|value| format!("{:.200}", value.to_string()));
+                let difference = format!("{name} is {this} for {}, and {others} before it", entry.place());
+                bail!("the records were not all made alike: {difference}; compare such runs with --vs");
+            }
+        }
+        Ok(())
+    }
+
     fn record_for(&mut self, entry: &Entry, answer: &Answer, labels: Option<&[String]>) -> Result<Value> {
         let place = self.places.remove(&key_of(&answer.id));
         let keys = entry.keys.as_ref().map_err(|problem| anyhow!("{problem}"))?;
         check_label(answer.expected.as_deref().context("it has no right answer")?, labels)?;
         let Place { file, offset, length } = place.with_context(|| format!("no record has its id, {}", answer.id))?;
-        let record = parse(&crate::files::read_at(&self.files[file], offset, length)?)?;
+        let record = parse(&crate::input::read_at(&self.files[file], offset, length)?)?;
         for (key, value) in record["meta"].as_object().into_iter().flatten() {
             ensure!(
-                keys.get(key).is_none_or(|own| own == value),
+                keys.get(key).is_none_or(|own| rows::is_same_value(value, own)),
                 "its record was made from a row with another {key:?}"
             );
         }

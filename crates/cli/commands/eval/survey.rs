@@ -65,7 +65,8 @@ fn listed_labels(text: &str) -> Result<Vec<String>> {
     // In `a, b` the space belongs to the comma, and in ` a, b` to the labels.
     let tidy = |label: &str| if text.starts_with(' ') { label } else { label.trim() }.to_owned();
     let labels: Vec<String> = serde_json::from_str(text).unwrap_or_else(|_| text.split(',').map(tidy).collect());
-    let mut distinct: Vec<_> = labels.iter().map(|label| label.trim()).filter(|label| !label.is_empty()).collect();
+    let mut distinct: Vec<_> =
+        labels.iter().map(|label| eval::comparable(label)).filter(|label| !label.is_empty()).collect();
     distinct.sort_unstable();
     distinct.dedup();
     if distinct.len() != labels.len() || !(2..=Labels::MAX).contains(&labels.len()) {

@@ -6,23 +6,25 @@ use ggml::Codec;
 use gguf::names::{EMBEDDING, HEAD};
 use gguf::{Gguf, Metadata};
 use graph::Family;
+use text::Tokenizer;
 
 use crate::arranged::Arranged;
 use crate::json::Json;
 use crate::layout::Layout;
-use crate::{Error, config};
+use crate::{Error, config, generation, tokenizer};
 
 /// The model that an adapter is for.
+#[derive(Clone, Copy)]
 pub enum Base<'a> {
     /// Its GGUF file.
     Gguf(&'a Gguf),
-    /// A folder with its config.json.
+    /// A folder with its config.json, and its tokenizer if it has one.
     Folder(&'a Path),
 }
 
 /// What is known of that model.
 pub(super) struct BaseModel<'a> {
-    pub file: Option<&'a Gguf>,
+    source: Base<'a>,
     settings: Metadata,
     pub family: &'static Family,
     pub vocabulary: Option<usize>,
@@ -33,10 +35,10 @@ impl<'a> BaseModel<'a> {
     pub fn new(base: Base<'a>) -> Result<Self, Error> {
         match base {
             Base::Gguf(file) => {
-                let architecture: &str = file.metadata.require("general.architecture")?;
+                let architecture = file.metadata.architecture()?;
                 let unknown = || Error::Architecture(architecture.into());
                 Ok(Self {
-                    file: Some(file),
+                    source: base,
                     settings: file.metadata.clone(),
                     family: Family::of_architecture(architecture).ok_or_else(unknown)?,
                     vocabulary: file.tensor(EMBEDDING).and_then(|table| table.shape.get(1).copied()),
@@ -46,13 +48,25 @@ impl<'a> BaseModel<'a> {
             Base::Folder(folder) => {
                 let (family, checkpoint) = config::read(&Json::required(folder, "config.json")?)?;
                 Ok(Self {
-                    file: None,
+                    source: base,
                     settings: checkpoint.metadata,
                     family,
                     vocabulary: Some(checkpoint.vocabulary),
                     is_tied: checkpoint.is_tied,
                 })
             }
+        }
+    }
+
+    /// `None` for a folder without one.
+    pub fn tokenizer(&self) -> Result<Option<Tokenizer>, Error> {
+        match (self.source, self.vocabulary) {
+            (Base::Gguf(file), _) => Ok(Some(Tokenizer::load(&file.metadata)?)),
+            (Base::Folder(folder), Some(size)) if tokenizer::is_in(folder) => {
+                let model = config::with_text_config(Json::required(folder, "config.json")?)?;
+                Ok(Some(tokenizer::convert(folder, &model, &generation::read(folder)?, size)?.tokenizer))
+            }
+            _ => Ok(None),
         }
     }
 
@@ -63,7 +77,8 @@ impl<'a> BaseModel<'a> {
     /// PEFT saves the frozen embeddings beside any adapter on them. A copy that changes nothing is left out.
     pub fn already_has(&self, name: &str, stored: &Arranged) -> Result<bool, Error> {
         let may_be_shared = name == HEAD || name.ends_with(EMBEDDING);
-        let tensor = self.file.and_then(|file| file.tensor(name).or(file.tensor(EMBEDDING).filter(|_| may_be_shared)));
+        let Base::Gguf(file) = self.source else { return Ok(false) };
+        let tensor = file.tensor(name).or(file.tensor(EMBEDDING).filter(|_| may_be_shared));
         let Some(tensor) = tensor.filter(|tensor| tensor.shape == stored.shape) else { return Ok(false) };
         let (Some(our_codec), Some(their_codec)) = (Codec::of(tensor.kind), Codec::of(stored.kind)) else {
             return Ok(false);

@@ -9,7 +9,6 @@ use std::path::Path;
 
 use gguf::names::EMBEDDING;
 use gguf::{Metadata, Strings};
-use text::Tokenizer;
 
 pub use self::base::Base;
 use self::base::BaseModel;
@@ -20,6 +19,11 @@ use crate::json::Json;
 use crate::names::TextFilter;
 use crate::plan::{Item, Plan};
 use crate::{Error, OutType, tokenizer};
+
+/// Refuses an adapter for what its adapter_config.json says, so that no weights need be fetched.
+pub fn check_adapter_config(folder: &Path) -> Result<(), Error> {
+    PeftConfig::read(folder).map(drop)
+}
 
 /// Plans the conversion of a folder that PEFT saved.
 pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan, Error> {
@@ -59,7 +63,7 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
     // llama.cpp refuses any other type, which is better than applying a part of the adapter.
     metadata.set("adapter.type", if is_beyond_llama_cpp { "lora-extended" } else { "lora" });
     metadata.set("adapter.lora.alpha", config.plain_alpha().unwrap_or(0.0));
-    Ok(Plan { metadata, items })
+    Ok(Plan::new(metadata, items))
 }
 
 /// Checks that the tensors are those that the configuration calls for.
@@ -131,18 +135,12 @@ fn own_tokenizer(folder: &Path, base: &BaseModel, items: &[Item]) -> Result<Meta
         let mut model = Json::default();
         model.fields.insert("model_type".into(), base.family.model_types()[0].into());
         let own = tokenizer::convert(folder, &model, &Json::default(), size)?;
-        let original = base.file.map(|file| Tokenizer::load(&file.metadata)).transpose()?;
-        let has_other_tokens = match &original {
-            Some(original) => {
-                own.tokenizer.eos() != original.eos()
-                    || (0..size as u32).any(|token| own.tokenizer.bytes(token) != original.bytes(token))
-            }
-            None => resized.is_some(),
+        let has_same_tokens = |original: &text::Tokenizer| {
+            own.tokenizer.eos() == original.eos()
+                && (0..size as u32).all(|token| own.tokenizer.bytes(token) == original.bytes(token))
         };
-        if has_other_tokens {
-            return own.verified();
-        }
-        if !original.is_some_and(|original| own.encodes_like(&original)) {
+        let Some(original) = base.tokenizer()?.filter(has_same_tokens) else { return own.verified() };
+        if !own.encodes_like(&original) {
             metadata = own.verified_steps()?;
         }
     }

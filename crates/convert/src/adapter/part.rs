@@ -9,10 +9,11 @@ use graph::Treatment;
 use super::base::BaseModel;
 use super::peft::PeftConfig;
 use crate::arranged::Arranged;
+use crate::folder::ADAPTER_WEIGHTS;
 use crate::layout::{self, Axes};
 use crate::names::{Located, TextFilter, locate, locate_tensor, split_ending};
 use crate::plan::Item;
-use crate::{Error, checkpoint};
+use crate::{Error, checkpoint, mlx};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
@@ -41,6 +42,12 @@ const ROLES: [(&str, Role); 8] = [
 /// The parameters that hold a layer's experts, in the order in which PEFT wraps their module.
 const STACKS: [&str; 2] = ["gate_up_proj", "down_proj"];
 
+/// The tensors of VeLoRA and MonteCLoRA, which inference leaves out.
+const ONLY_FOR_TRAINING: [&str; 2] = [".lora_velora_embed", ".lora_monteclora_sampler"];
+
+/// Where the embeddings were resized, PEFT saves the untrained module beside the trained copy that is used.
+const ORIGINAL: &str = ".original_module";
+
 #[derive(Clone)]
 pub(super) struct Part {
     /// The module or the parameter, as adapter_config.json knows it.
@@ -61,9 +68,18 @@ pub(super) fn read(
 ) -> Result<Vec<Part>, Error> {
     let mut parts = Vec::new();
     let mut stacks = BTreeMap::<(String, Role), (Part, Vec<_>)>::new();
-    for (original, stored) in checkpoint::open(folder, checkpoint::ADAPTER, filter)? {
-        let (part, expert) = Part::new(&original, stored.clone().into(), config, base)?;
+    let mut originals = Vec::new();
+    for (name, stored) in checkpoint::open(folder, ADAPTER_WEIGHTS, filter)? {
+        if ONLY_FOR_TRAINING.iter().any(|word| name.contains(word)) {
+            continue;
+        }
+        let (name, tensor) = mlx::as_peft_tensor(name, stored.clone().into())?;
+        let (part, expert) = Part::new(&name, tensor, config, base)?;
         if part.is_dead(config, base)? {
+            continue;
+        }
+        if name.contains(ORIGINAL) {
+            originals.push(part);
             continue;
         }
         let Some(expert) = expert else {
@@ -76,6 +92,8 @@ pub(super) fn read(
         }
         experts.push((expert, stored));
     }
+    originals.retain(|original| !parts.iter().any(|part| part.takes_place_of(original)));
+    parts.extend(originals);
     for (first, experts) in stacks.into_values() {
         let tensor = Arranged::stack(&first.path, experts, base.layout().count("expert_count")?)?;
         parts.push(Part { tensor, ..first });
@@ -92,7 +110,7 @@ impl Part {
         base: &BaseModel,
     ) -> Result<(Self, Option<usize>), Error> {
         let mut path = original.strip_prefix("base_model.model.").unwrap_or(original).to_owned();
-        for wrapper in [".default", ".modules_to_save", ".token_adapter"] {
+        for wrapper in [".default", ".modules_to_save", ".token_adapter", ORIGINAL] {
             path = path.replace(wrapper, "");
         }
         let inner_wrappers = path.matches(".base_layer").count();
@@ -125,10 +143,16 @@ impl Part {
     /// PEFT joins the factors of all experts along the rank. This gives them an axis of their own.
     fn by_expert(self, config: &PeftConfig, base: &BaseModel) -> Result<Self, Error> {
         let experts = base.layout().count("expert_count")?;
+        let parameter = self.path.rsplit('.').next().unwrap_or_default();
+        let is_grouped = config.groups_by_expert(parameter, base.family.architecture())?;
         let mut tensor = self.tensor;
         match (self.role, &tensor.shape[..]) {
             (Role::A, &[inputs, ranks]) if experts > 0 && ranks % experts == 0 => {
                 tensor.shape = vec![inputs, ranks / experts, experts];
+            }
+            (Role::B, &[ranks, outputs]) if experts > 0 && ranks % experts == 0 && is_grouped => {
+                tensor.shape = vec![ranks / experts, experts, outputs];
+                tensor = tensor.swap(1);
             }
             (Role::B, &[ranks, outputs]) if experts > 0 && ranks % experts == 0 => {
                 tensor.shape = vec![experts, ranks / experts, outputs];
@@ -141,6 +165,10 @@ impl Part {
         }
         let role = if self.role == Role::A { Role::B } else { Role::A };
         Ok(Self { tensor: tensor.swap(0), role, ..self })
+    }
+
+    fn takes_place_of(&self, other: &Self) -> bool {
+        (&self.name, &self.ending, self.role) == (&other.name, &other.ending, other.role)
     }
 
     pub fn is_on_embeddings(&self) -> bool {

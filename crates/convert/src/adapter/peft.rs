@@ -5,26 +5,43 @@ use std::path::Path;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use crate::Error;
 use crate::json::Json;
+use crate::{Error, mlx};
 
 const FILE: &str = "adapter_config.json";
 
-/// Settings that are applied, or that only matter in training or show in the tensors. Any other must be unset.
-const UNDERSTOOD: &str = "peft_type r lora_alpha use_rslora use_dora rank_pattern alpha_pattern init_lora_weights bias \
+/// The settings that are applied, or that show in the tensors.
+const FOLLOWED: &str = "peft_type r lora_alpha use_rslora use_dora rank_pattern alpha_pattern init_lora_weights bias \
     lora_bias trainable_token_indices ensure_weight_tying modules_to_tie target_modules_to_tie modules_to_save \
-    target_modules exclude_modules layers_to_transform layers_pattern lora_dropout task_type revision \
-    base_model_name_or_path inference_mode auto_mapping peft_version megatron_core qalora_group_size eva_config \
-    runtime_config target_parameters fan_in_fan_out";
+    target_modules exclude_modules layers_to_transform layers_pattern target_parameters fan_in_fan_out lora_B_layout";
+
+/// PEFT's settings that change nothing at inference. An initialisation's own settings matter only if it is chosen.
+const HARMLESS: &str = "task_type revision base_model_name_or_path inference_mode auto_mapping peft_version lora_dropout \
+    runtime_config megatron_config megatron_core qalora_group_size velora_config monteclora_config eva_config \
+    loftq_config corda_config astra_config lora_ga_config";
+
+/// The same from PEFT's first releases and from ms-swift. All of Unsloth's begin with its name.
+const HARMLESS_FROM_ELSEWHERE: &str = "merge_weights enable_lora lora_dtype lorap_lr_ratio lorap_emb_lr";
+
+/// The others also change the base's weights.
+const PLAIN_INITIALISATIONS: [&str; 5] = ["gaussian", "eva", "orthogonal", "nora", "mica"];
+
+/// The architectures whose experts Unsloth computed itself before it began to say how.
+const REGROUPED_BY_UNSLOTH: [&str; 4] = ["gemma4", "llama", "qwen3moe", "qwen35moe"];
+
+fn read_json(folder: &Path) -> Result<Json, Error> {
+    let json = Json::required(folder, FILE)?;
+    if mlx::is_adapter_config(&json) { mlx::as_peft_config(&json) } else { Ok(json) }
+}
 
 /// The hub id or path of the model that the adapter in `folder` says it was trained on.
 pub fn base_model_name(folder: &Path) -> Result<Option<String>, Error> {
-    Json::required(folder, FILE)?.get("base_model_name_or_path")
+    read_json(folder)?.get("base_model_name_or_path")
 }
 
 /// The revision of that model on the hub, if the adapter names one.
 pub fn base_model_revision(folder: &Path) -> Result<Option<String>, Error> {
-    Json::required(folder, FILE)?.get("revision")
+    read_json(folder)?.get("revision")
 }
 
 /// A number that `rank_pattern` or `alpha_pattern` changes for some modules.
@@ -58,16 +75,18 @@ pub(crate) struct PeftConfig {
 
 impl PeftConfig {
     pub fn read(folder: &Path) -> Result<Self, Error> {
-        let json = Json::required(folder, FILE)?;
+        let json = read_json(folder)?;
         if json.require::<&str>("peft_type")? != "LORA" {
             return Err(json.unsupported("peft_type"));
         }
-        // The other initialisations also change the base weights.
         let initialisation = json.fields.get("init_lora_weights").and_then(Value::as_str);
-        if !matches!(initialisation, None | Some("gaussian" | "eva" | "orthogonal")) {
+        if initialisation.is_some_and(|name| !PLAIN_INITIALISATIONS.contains(&name.to_lowercase().as_str())) {
             return Err(json.unsupported("init_lora_weights"));
         }
-        let is_understood = |key: &str| UNDERSTOOD.split_whitespace().any(|known| known == key);
+        let is_understood = |key: &str| {
+            let mut known = [FOLLOWED, HARMLESS, HARMLESS_FROM_ELSEWHERE].into_iter().flat_map(str::split_whitespace);
+            key.starts_with("unsloth_") || known.any(|known| known == key)
+        };
         if let Some(key) = json.fields.keys().find(|key| json.is_set(key) && !is_understood(key)) {
             return Err(json.unsupported(key));
         }
@@ -123,6 +142,23 @@ impl PeftConfig {
         let version = self.json.fields.get("peft_version").and_then(Value::as_str).unwrap_or("0");
         let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
         numbers < vec![0, 19, 1]
+    }
+
+    /// Whether B has each expert's columns together for the stacked `parameter`. In PEFT's, the experts take turns.
+    pub fn groups_by_expert(&self, parameter: &str, architecture: &str) -> Result<bool, Error> {
+        const KEY: &str = "lora_B_layout";
+        let mapping = self.json.section("auto_mapping")?;
+        for place in [&self.json, &mapping] {
+            let own = place.section("unsloth_fused_expert_lora")?.section("parameters")?.section(parameter)?;
+            let marker = if own.is_set(KEY) { &own } else { place };
+            match marker.get(KEY)? {
+                Some("grouped_by_expert") => return Ok(true),
+                Some("rank_major") => return Ok(false),
+                Some(_) => return Err(marker.unsupported(KEY)),
+                None => {}
+            }
+        }
+        Ok(mapping.is_set("unsloth_fixed") && REGROUPED_BY_UNSLOTH.contains(&architecture))
     }
 
     pub fn saves_module(&self, module: &str) -> Result<bool, Error> {

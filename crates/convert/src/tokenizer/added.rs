@@ -65,6 +65,11 @@ pub(super) fn convert(
     let prepends_space = metadata.get("tokenizer.ggml.model")? == Some("llama")
         && metadata.get("tokenizer.ggml.add_space_prefix")? == Some(true)
         && metadata.get::<&str>(keys::PREPEND_SCHEME)?.is_none();
+    let is_cut_by_tokenizers = pipeline.is_some();
+    let has_character_map = metadata.get::<&[u8]>("tokenizer.ggml.precompiled_charsmap")?.is_some();
+    let changes_spaces = metadata.get::<&str>(keys::SPACES)?.is_some();
+    let composes = metadata.get(keys::NFC)? == Some(true);
+    let may_be_changed = |token: &Added| has_character_map || changes_spaces || composes && !token.content.is_ascii();
     let mut list = |key: &str, belongs: &dyn Fn(&Added) -> bool| {
         let ids: Vec<_> = added.values().filter(|token| belongs(token)).map(|token| token.id as i32).collect();
         if !ids.is_empty() {
@@ -74,6 +79,7 @@ pub(super) fn convert(
     list(keys::STRIP_LEFT, &|token| token.lstrip);
     list(keys::STRIP_RIGHT, &|token| token.rstrip);
     list(keys::AFTER_SPACE, &|token| token.normalized && prepends_space);
+    list(keys::NORMALIZED, &|token| token.normalized && is_cut_by_tokenizers && may_be_changed(token));
     Ok(added.into_values().collect())
 }
 

@@ -95,7 +95,7 @@ impl Converted {
         let mut steps = Metadata::default();
         steps.set(keys::PREPEND_SCHEME, "every");
         steps.set(keys::SPACES, "split");
-        for key in [keys::STRIP_LEFT, keys::STRIP_RIGHT, keys::AFTER_SPACE] {
+        for key in [keys::STRIP_LEFT, keys::STRIP_RIGHT, keys::AFTER_SPACE, keys::NORMALIZED] {
             steps.set(key, &[0i32; 0][..]);
         }
         for (key, value) in self.verified()?.iter() {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
+use files::Audience;
 use graph::Token;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -159,7 +160,8 @@ pub(super) fn open(path: &Path, for_writing: bool) -> Result<Option<File>, Probl
         Err(error) if error.kind() == io::ErrorKind::NotFound && !for_writing => return Ok(None),
         _ => {}
     }
-    let file = File::options().read(true).write(for_writing).create(for_writing).truncate(false).open(path)?;
+    let file =
+        Audience::OWNER.options().read(true).write(for_writing).create(for_writing).truncate(false).open(path)?;
     if for_writing { file.lock() } else { file.lock_shared() }?;
     Ok(Some(file))
 }

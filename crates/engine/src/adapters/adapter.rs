@@ -10,6 +10,7 @@ use gguf::names::OMITTED_PARTS;
 use graph::{AdapterFile, Model};
 use hub::{Access, Observer};
 
+use super::signature;
 use crate::hash::hash;
 use crate::variant::{Variant, lock};
 use crate::{Error, sources};
@@ -28,6 +29,8 @@ struct Shared {
     id: u64,
     path: PathBuf,
     file: AdapterFile,
+    /// Whether the model that it was opened for has it merged in.
+    is_merged: bool,
     hash: OnceLock<String>,
     /// Oldest first.
     bindings: Mutex<Vec<Binding>>,
@@ -50,20 +53,25 @@ fn keep_newest<T>(list: &mut Vec<T>, item: T) {
 
 impl Adapter {
     pub(crate) fn open(path: &Path, base: &Gguf, access: &Access) -> Result<Self, Error> {
-        Self::new(path, sources::open_adapter(path, base, access))
+        Self::new(path, base, sources::open_adapter(path, base, access))
     }
 
     /// The same, but nothing that happens to its file later can change it.
     pub(crate) fn open_copy(path: &Path, base: &Gguf, access: &Access) -> Result<Self, Error> {
-        if path.is_file() { Self::new(path, sources::copy_adapter(path)) } else { Self::open(path, base, access) }
+        if path.is_file() {
+            Self::new(path, base, sources::copy_adapter(path, access))
+        } else {
+            Self::open(path, base, access)
+        }
     }
 
-    fn new(path: &Path, file: Result<AdapterFile, Error>) -> Result<Self, Error> {
+    fn new(path: &Path, base: &Gguf, file: Result<AdapterFile, Error>) -> Result<Self, Error> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
         let file = file.map_err(|error| Error::Adapter { path: path.into(), cause: error.into() })?;
         let shared = Shared {
             id: OPENED.fetch_add(1, Ordering::Relaxed),
             path: path.into(),
+            is_merged: signature::is_merged(&file, &base.metadata),
             file,
             hash: OnceLock::new(),
             bindings: Mutex::default(),
@@ -108,6 +116,11 @@ impl Adapter {
     ) -> Result<Arc<graph::Adapter>, Error> {
         if !scale.is_finite() {
             return Err(self.failure(Error::Argument(format!("its scale is {scale}"))));
+        }
+        if self.shared.is_merged && scale > 0.0 {
+            let problem =
+                "it is merged into this model already, and would be applied twice; leave it out, or use the base";
+            return Err(self.failure(Error::Input(problem.into())));
         }
         let mut bindings = lock(&self.shared.bindings);
         if let Some(known) = bindings.iter().find(|known| Arc::ptr_eq(&known.model, model) && known.scale == scale) {

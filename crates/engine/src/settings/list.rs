@@ -5,7 +5,9 @@ use serde_json::Value;
 
 use super::define::define_settings;
 use super::rules::GenerateRules;
-use super::values::{Bias, Dola, Lookahead, Preset, Reasoning, Spec, Stages, Stopping, biases, one_or_many, schema};
+use super::values::{
+    Bias, Dola, Lookahead, Preset, Reasoning, Spec, Stages, Stopping, biases, json_or_its_text, one_or_many, schema,
+};
 
 define_settings! {
     /// Wrap the prompt in the model's chat template.
@@ -15,13 +17,13 @@ define_settings! {
     /// A Jinja template to use in place of the model's, or chatml.
     ChatTemplate chat_template: Option<String> = None;
     /// Variables for the template, such as `{"enable_thinking": false}`.
-    ChatTemplateKwargs chat_template_kwargs: Option<Value> = None;
+    ChatTemplateKwargs chat_template_kwargs: Option<Value> = None, from json_or_its_text;
     /// Set the template's enable_thinking.
     Reasoning reasoning: Reasoning = Reasoning::Auto;
     /// Read the template's turn markers inside messages as tokens, as transformers does.
     ParseTurnMarkers parse_turn_markers: bool = false;
     /// Descriptions of functions for the template, as OpenAI's API takes them; they turn `chat` on.
-    Tools tools: Vec<Value> = Vec::new();
+    Tools tools: Vec<Value> = Vec::new(), from json_or_its_text;
     /// Go on with the conversation's last message, instead of beginning the assistant's next.
     ContinueFinalMessage continue_final_message: bool = false;
 
@@ -169,6 +171,11 @@ impl Setting {
     /// Every key that a row may use for a setting, with that setting.
     pub(crate) fn keys() -> impl Iterator<Item = (&'static str, Self)> {
         Self::ALL.iter().map(|&setting| (setting.name(), setting)).chain(ALIASES)
+    }
+
+    /// The setting whose file a row's `key` names.
+    pub fn from_file_key(key: &str) -> Option<Self> {
+        Self::FROM_FILES.into_iter().find(|setting| key.strip_suffix("_file") == Some(setting.name()))
     }
 
     /// The setting that a row's `key` stands for.

@@ -197,6 +197,15 @@ pub(super) fn schema(value: &Value) -> Result<Option<Value>, serde_json::Error> 
     }
 }
 
+/// Data sets hold JSON as text where its shape differs from row to row, and an empty text where there is none.
+pub(super) fn json_or_its_text<T: DeserializeOwned + Default>(value: &Value) -> Result<T, serde_json::Error> {
+    match value {
+        Value::String(text) if text.trim().is_empty() => Ok(T::default()),
+        Value::String(text) => text::json::parse(text.as_bytes()).map(Option::unwrap_or_default),
+        other => T::deserialize(other),
+    }
+}
+
 /// A list, or its only item.
 pub(super) fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {
     match Value::deserialize(deserializer)? {

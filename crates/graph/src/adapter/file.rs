@@ -45,7 +45,7 @@ impl AdapterFile {
     }
 
     pub(crate) fn check_architecture(&self, model: &str) -> Result<(), Error> {
-        match self.file.metadata.require::<&str>("general.architecture")? {
+        match self.file.metadata.architecture()? {
             own if own == model => Ok(()),
             own => Err(Error::Adapter(format!("the adapter is for a {own} model, and this is a {model} model"))),
         }

@@ -1,6 +1,6 @@
 //! Folds adapters into a model's tensors, so that the result computes what the model computes with them.
 
-use gguf::names::{EMBEDDING, HEAD};
+use gguf::names::{EMBEDDING, HEAD, UNSCALED};
 use gguf::{Gguf, Metadata, Tensor};
 
 use super::changes::{Adapters, Update};
@@ -43,6 +43,9 @@ impl Model {
         }
         for (key, value) in &self.inferred_flags {
             metadata.set(format!("{}.{key}", self.architecture()), *value);
+        }
+        for replacement in &self.replacements {
+            metadata.remove(&format!("{UNSCALED}{}", replacement.name));
         }
         let plain = |name: &str, source: &Tensor| MergedTensor {
             name: name.into(),

@@ -80,10 +80,13 @@ pub(super) fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Res
 /// The first checkpoints have keys for these heads, and later ones list them for each block.
 fn global_heads(json: &ConfigJson, are_sliding: &[bool]) -> Result<GlobalHeads, Error> {
     const KEY: &str = "per_layer_config";
-    let Some(listed) = json.get::<BTreeMap<usize, GlobalHeads>>(KEY)? else {
+    let Some(listed) = json.get::<BTreeMap<String, GlobalHeads>>(KEY)? else {
         let key_heads = json.get("num_global_key_value_heads")?.filter(|_| json.is_set("attention_k_eq_v"));
         return Ok(GlobalHeads { head_dim: json.get("global_head_dim")?, num_key_value_heads: key_heads });
     };
+    // With more than ten blocks, their numbers have zeros in front.
+    let numbered = listed.into_iter().map(|(number, heads)| Some((number.parse::<usize>().ok()?, heads)));
+    let listed: BTreeMap<_, _> = numbered.collect::<Option<_>>().ok_or_else(|| json.unsupported(KEY))?;
     let of_block = |index: usize| listed.get(&index).copied().unwrap_or_default();
     let global = of_block(are_sliding.len().saturating_sub(1));
     for (index, &is_sliding) in are_sliding.iter().enumerate() {

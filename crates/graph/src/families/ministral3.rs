@@ -29,7 +29,8 @@ fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Err
     let config = RopeConfig { takes_mscale: true, ..RopeConfig::new(json)? };
     config.store(checkpoint, head_size)?;
     checkpoint.set("attention.temperature_scale", config.section.require::<f32>("llama_4_scaling_beta")?);
-    checkpoint.copy(&config.section, &[("rope.scaling.original_context_length", "original_max_position_embeddings")])
+    checkpoint.set("rope.scaling.original_context_length", config.trained_context()?);
+    Ok(())
 }
 
 fn build(loader: &mut Loader) -> Result<Network, Error> {

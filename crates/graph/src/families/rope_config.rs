@@ -17,6 +17,8 @@ pub(super) struct RopeConfig<'a> {
     pub may_be_partial: bool,
     /// Whether YaRN may have `mscale` and `mscale_all_dim`.
     pub takes_mscale: bool,
+    /// Whether the family has such settings for each kind of layer.
+    pub is_by_layer: bool,
 }
 
 impl<'a> RopeConfig<'a> {
@@ -28,12 +30,19 @@ impl<'a> RopeConfig<'a> {
             let problem = "rope_scaling differs from rope_parameters; move its settings there, and delete it";
             return Err(Error::Config(problem.into()));
         }
-        Ok(Self { json: *json, section: json.section(key)?, key, may_be_partial: false, takes_mscale: false })
+        Ok(Self {
+            json: *json,
+            section: json.section(key)?,
+            key,
+            may_be_partial: false,
+            takes_mscale: false,
+            is_by_layer: false,
+        })
     }
 
     /// For a family in which transformers 5 has a section for each `kind` of layer.
     pub fn for_layers(json: &ConfigJson<'a>, kind: &str) -> Result<Self, Error> {
-        let mut config = Self::new(json)?;
+        let mut config = Self { is_by_layer: true, ..Self::new(json)? };
         if config.key == "rope_parameters" {
             config.section = config.section.section(kind)?;
         }
@@ -50,6 +59,13 @@ impl<'a> RopeConfig<'a> {
 
     fn base(&self) -> Result<f32, Error> {
         self.number("rope_theta", 10_000.0)
+    }
+
+    /// The context before it was stretched. transformers prefers the one beside the section to the one inside it.
+    pub fn trained_context(&self) -> Result<u32, Error> {
+        const KEY: &str = "original_max_position_embeddings";
+        let outer = if self.is_by_layer { None } else { self.json.get(KEY)? };
+        outer.or(self.section.get(KEY)?).map_or_else(|| self.json.require("max_position_embeddings"), Ok)
     }
 
     /// Stores the base frequency and how much of a head is rotated, and gives the latter.
@@ -83,7 +99,9 @@ impl<'a> RopeConfig<'a> {
             "yarn" if (self.takes_mscale || !rope.is_set("mscale")) && rope.get("truncate")? != Some(false) => {
                 self.store_yarn(checkpoint)?;
             }
-            "llama3" => checkpoint.tensors.push((DIVISORS, llama3_divisors(rope, self.base()?, size)?)),
+            "llama3" => {
+                checkpoint.tensors.push((DIVISORS, llama3_divisors(rope, self.base()?, self.trained_context()?, size)?))
+            }
             "proportional" => checkpoint.tensors.push((DIVISORS, self.proportional_divisors(size)?)),
             _ => return Err(self.json.unsupported(self.key)),
         }
@@ -95,9 +113,7 @@ impl<'a> RopeConfig<'a> {
         let factor: f32 = rope.require("factor")?;
         checkpoint.set("rope.scaling.type", "yarn");
         checkpoint.set("rope.scaling.factor", factor);
-        let trained = rope.get("original_max_position_embeddings")?;
-        let trained: u32 = trained.unwrap_or(self.json.require("max_position_embeddings")?);
-        checkpoint.set("rope.scaling.original_context_length", trained);
+        checkpoint.set("rope.scaling.original_context_length", self.trained_context()?);
         let nonzero = |key| Ok::<_, Error>(rope.get::<f32>(key)?.filter(|&scale| scale != 0.0));
         if let (Some(added), Some(taken_back)) = (nonzero("mscale")?, nonzero("mscale_all_dim")?) {
             let growth = 0.1 * libm::logf(factor.max(1.0));
@@ -123,13 +139,12 @@ impl<'a> RopeConfig<'a> {
 }
 
 /// Pairs that turn often within the trained context keep their speed, and slow ones slow down fully.
-fn llama3_divisors(rope: &ConfigJson, base: f32, head_size: u32) -> Result<Vec<f32>, Error> {
+fn llama3_divisors(rope: &ConfigJson, base: f32, trained: u32, head_size: u32) -> Result<Vec<f32>, Error> {
     let factor: f32 = rope.require("factor")?;
     let low: f32 = rope.require("low_freq_factor")?;
     let high: f32 = rope.require("high_freq_factor")?;
-    let trained: f32 = rope.require("original_max_position_embeddings")?;
     let divisor = |pair: u32| {
-        let turns = trained / (TAU * kernels::maths::pow(base, (2 * pair) as f32 / head_size as f32));
+        let turns = trained as f32 / (TAU * kernels::maths::pow(base, (2 * pair) as f32 / head_size as f32));
         let kept = if turns >= high { 1.0 } else { ((turns - low) / (high - low)).max(0.0) };
         1.0 / (kept + (1.0 - kept) / factor)
     };

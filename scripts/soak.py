@@ -1,25 +1,35 @@
 #!/usr/bin/env python3
-"""Load `runner serve` with good requests among disconnects, bad bodies and adapter reloads, and then with a crowd.
+"""Load `runner serve` in three ways, with 3 GB of address space.
 
-Usage: soak.py RUNNER MODEL ADAPTER [REQUESTS]. Standard library only, and Linux. It exits 1 if a good request fails or
-changes its answer, if memory grows, or if the idle server uses the CPU.
+First come good requests among disconnects, bad bodies and adapter reloads, then a crowd, and then the largest requests
+that the limits allow, with small ones beside them.
+
+Usage: soak.py RUNNER MODEL ADAPTER [REQUESTS [SEED]]. Standard library only, and Linux. It exits 1 if a good request
+fails or changes its answer, if memory grows, if a small request waits for two seconds, or if the idle server uses the CPU.
 """
 
 import http.client
 import json
 import os
 import random
+import resource
 import socket
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from soak_largest import largest_request
+
 CLIENTS, CROWD, STAGES = 16, 500, 5
+ADDRESS_SPACE = 3_000_000_000
+LARGEST_REQUESTS = 200
+SMALL_REQUEST_SECONDS = 2
 BAD_BODIES = ["{", "[]", '{"prompt": 1}', '{"prompt": "a", "top_p": 9}', '{"prompt": "a", "regex": "("}']
 
 
@@ -79,6 +89,50 @@ class Soak:
             print(f"/health answered within {1000 * slowest:.0f} ms")
             return Counter(outcomes)
 
+    def send_largest(self, route: str, body: bytes) -> str:
+        """Sends one of them, and leaves if it has not been answered after a while."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=8)
+        leaves_at = time.monotonic() + 8
+        try:
+            connection.request("POST", route, body)
+            response = connection.getresponse()
+            while response.read(1 << 16):
+                if time.monotonic() > leaves_at:
+                    return "left"
+            return "FAILED" if response.status == 500 else str(response.status)
+        except TimeoutError:
+            return "left"
+        except (OSError, http.client.HTTPException):
+            return "FAILED"
+        finally:
+            connection.close()
+
+    def largest(self, seed: int) -> Counter[str]:
+        requests = [largest_request(seed * LARGEST_REQUESTS + number) for number in range(LARGEST_REQUESTS)]
+        small: Counter[str] = Counter()
+        slowest = 0.0
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            sent = [pool.submit(self.send_largest, *request) for request in requests]
+            while not all(future.done() for future in sent):
+                began = time.perf_counter()
+                response, _ = self.ask("/v1/completions", json.dumps({"prompt": "hi there", "max_tokens": 2}))
+                seconds = time.perf_counter() - began
+                slowest = max(slowest, seconds)
+                small["small" if response.status == 200 and seconds < SMALL_REQUEST_SECONDS else "FAILED"] += 1
+                time.sleep(0.1)
+        print(f"small requests were answered within {slowest:.2f} s")
+        return Counter(future.result() for future in sent) + small
+
+
+def limit_memory() -> None:
+    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
+
+
+def peaks(pid: int) -> str:
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    resident, reserved = (int(status[name].split()[0]) // 1024 for name in ("VmHWM", "VmPeak"))
+    return f"at most {resident} MiB in use, and {reserved} MiB of address space"
+
 
 def usage(pid: int) -> tuple[float, int]:
     """Resident MiB, and clock ticks of CPU time."""
@@ -86,14 +140,21 @@ def usage(pid: int) -> tuple[float, int]:
     return int(fields[21]) * os.sysconf("SC_PAGE_SIZE") / 2**20, int(fields[11]) + int(fields[12])
 
 
+def show_faults(log: Iterable[str]) -> None:
+    for line in log:
+        if not line.startswith(("GET ", "POST ", "note: ", "finishing")):
+            print(line, end="")
+
+
 def main() -> int:
     runner, model, adapter = sys.argv[1], sys.argv[2], Path(sys.argv[3]).resolve()
     each = int(sys.argv[4] if len(sys.argv) > 4 else 10_000) // STAGES
     flags = ["--alias", "base", "--lora-modules", f"tuned={adapter}", "--lora-dir", str(adapter.parent), "--port", "0"]
-    with subprocess.Popen([runner, "serve", "-m", model, *flags], stderr=subprocess.PIPE, text=True) as server:
+    command = [runner, "serve", "-m", model, "--chat-template", "chatml", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=limit_memory) as server:
         log = server.stderr or sys.exit("there is no log")
         soak = Soak(int(next(line for line in log if line.startswith("listening on")).rsplit(":")[-1]), adapter)
-        threading.Thread(target=lambda: sum(1 for _ in log), daemon=True).start()
+        threading.Thread(target=show_faults, args=[log], daemon=True).start()
         try:
             outcomes: Counter[str] = Counter()
             memory = []
@@ -104,14 +165,18 @@ def main() -> int:
                     print(f"{dict(outcomes)}: {memory[-1]:.0f} MiB", flush=True)
             crowd = soak.crowd()
             print(f"{CROWD} at once: {dict(crowd)}")
-            time.sleep(1)
+            outcomes += crowd
+            largest = soak.largest(int(sys.argv[5]) if len(sys.argv) > 5 else 0)
+            print(f"{LARGEST_REQUESTS} of the largest: {dict(largest)}; {peaks(server.pid)}")
+            outcomes += largest
+            time.sleep(5)
             before = usage(server.pid)[1]
             time.sleep(5)
             ticks = usage(server.pid)[1] - before
             print(f"idle for 5 s: {ticks} clock ticks")
         finally:
             server.terminate()
-    return int(outcomes["FAILED"] + crowd["FAILED"] > 0 or memory[-1] > 1.15 * max(memory[:2]) or ticks > 1)
+    return int(outcomes["FAILED"] > 0 or memory[-1] > 1.15 * max(memory[:2]) or ticks > 1)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ const TRIALS: &str = "
     --records absent.jsonl
     --min accuracy=1
     --max loss=0
-    --report out.xml
+    --report out.html
     --output old.jsonl
     --model-draft absent.gguf
     --device CPU | --n-gpu-layers 1
@@ -213,7 +213,7 @@ fn outcome(folder: &Path, words: &str) -> String {
     let records = std::fs::read_to_string(folder.join("out.jsonl")).unwrap_or_default();
     let stdout = [stdout, records.lines().map(without_echo).collect()].concat();
     let _ = std::fs::remove_file(folder.join("out.jsonl"));
-    let written = ["out.gguf", "out.xml"].map(|name| {
+    let written = ["out.gguf", "out.xml", "out.html"].map(|name| {
         let size = folder.join(name).metadata().map(|about| about.len());
         std::fs::remove_file(folder.join(name)).and(size).ok()
     });

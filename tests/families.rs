@@ -23,12 +23,17 @@ fn plain_with_an_adapter_and_with_beams() {
 }
 
 #[test]
+fn with_as_many_layers_as_the_real_models_have() {
+    hold("deep/cases.jsonl", "", 25, "");
+}
+
+#[test]
 fn every_family_has_a_recorded_case() {
     let mut recorded: Vec<_> = models();
     recorded.extend(["llama", "qwen2", "qwen3", "t5"].map(String::from));
     let architecture_of = |name: &String| {
         let file = gguf::Gguf::open(&tiny::model(name)).unwrap();
-        file.metadata.require::<&str>("general.architecture").unwrap().to_owned()
+        file.metadata.architecture().unwrap().to_owned()
     };
     let architectures: Vec<_> = recorded.iter().map(architecture_of).collect();
     for family in graph::Family::all() {

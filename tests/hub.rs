@@ -18,6 +18,8 @@ enum Fault {
     CutOff,
     /// With no length, so that the end of the connection looks like the end of the body.
     CutOffQuietly,
+    /// To the same path, as a whole URL.
+    Redirect,
 }
 
 #[derive(Default)]
@@ -56,10 +58,17 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
         .find(|(name, _)| first.contains(&format!("/resolve/main/{name} ")))
         .map(|(_, data)| data.clone());
     drop(state);
+    if fault == Some(Fault::Redirect) {
+        let location = format!("http://{}{}", stream.local_addr()?, first.split(' ').nth(1).unwrap());
+        return write!(
+            stream,
+            "HTTP/1.1 307 X\r\nLocation: {location}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+        );
+    }
     let (status, mut body) = match (fault, file) {
         (Some(Fault::Status(status)), _) => (status, json!({"error": format!("bad token {TOKEN}")}).to_string().into()),
         (_, Some(file)) => (200, file),
-        _ if first.contains("/api/models/o/r") => (200, listing),
+        _ if first.contains("/api/models/o/r") || first.contains("/api/models/ownerless") => (200, listing),
         _ => (404, Vec::new()),
     };
     let length =
@@ -220,4 +229,45 @@ fn a_new_commit_is_followed_and_the_old_one_serves_until_it_has_come() {
     hub.state.lock().unwrap().fault = None;
     assert_eq!(bits(&hub.run("-hf o/r:f32").record()), bits(&local("qwen3")));
     assert_eq!(bits(&hub.run("-hf o/r:f32 --offline").record()), bits(&local("qwen3")));
+}
+
+#[test]
+fn a_redirect_to_a_whole_url_is_followed() {
+    for requests in ["/api/", "HEAD /o/r/resolve", "GET /o/r/resolve"] {
+        let hub = Hub::with_gguf(&[("m.gguf", "qwen2")]);
+        hub.state.lock().unwrap().fault = Some((requests, Fault::Redirect, 1));
+        assert_eq!(bits(&hub.run("-hf o/r").record()), bits(&local("qwen2")));
+    }
+}
+
+#[test]
+fn side_files_are_not_taken_for_the_model() {
+    for side in ["a.imatrix.gguf", "mmproj-m-Q8_0.gguf", "mtp-m-Q8_0.gguf"] {
+        let hub = Hub::with_gguf(&[(side, "qwen3"), ("m-IQ4_XS.gguf", "qwen2")]);
+        assert_eq!(bits(&hub.run("-hf o/r").record()), bits(&local("qwen2")), "{side}");
+    }
+}
+
+#[test]
+fn an_adapter_may_name_its_base_without_an_owner() {
+    let hub = Hub::with_folder(&tiny::folder("llama"));
+    let adapter = tiny::edited("llama-lora", "adapter_config.json", json!({"base_model_name_or_path": "ownerless"}));
+    let expected = hub.run("").flag("-m", tiny::model("llama")).flag("--lora", adapter.path()).record();
+    assert_eq!(bits(&hub.run("").flag("--lora", adapter.path()).record()), bits(&expected));
+}
+
+#[test]
+fn an_unknown_architecture_is_refused_before_its_weights_are_fetched() {
+    let hub = Hub::with_folder(tiny::edited("qwen2", "config.json", json!({"model_type": "dinov2"})).path());
+    hub.run("-hf o/r").fails(1, "dinov2");
+    assert!(hub.requests().iter().all(|request| !request.contains("safetensors")));
+}
+
+#[test]
+fn the_caches_variables_are_expanded_as_python_expands_them() {
+    for (name, value) in [("HF_HOME", "~/hf"), ("HF_HUB_CACHE", "$HOME/hf"), ("HF_HUB_CACHE", "${HOME}/hf")] {
+        let hub = Hub::with_gguf(&[("m.gguf", "qwen2")]);
+        hub.run("-hf o/r").env("HOME", hub.home.path()).env(name, value).succeeds();
+        assert!(hub.home.path().join("hf").is_dir(), "{name}={value}");
+    }
 }

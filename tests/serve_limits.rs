@@ -142,3 +142,86 @@ fn a_long_prompt_holds_up_no_short_one() {
     server.post(TEXT, json!({"prompt": "a short one", "max_tokens": 3})).json();
     assert!(server.get("/metrics", "").body.contains("runner_queued_rows 1"));
 }
+
+#[test]
+fn what_would_take_too_much_is_refused_before_it_runs() {
+    let server = serve("-c 200001");
+    let stops: Vec<_> = (0..257).map(|number| format!("stop {number}")).collect();
+    let refusals = [
+        (
+            json!({"prompt": vec![5; 100_000], "echo": true, "logprobs": 64, "max_tokens": 1, "n": 128}),
+            400,
+            "of memory",
+        ),
+        (json!({"prompt": vec![5; 1_100_000]}), 413, "JSON values"),
+        (json!({"prompt": "a", "stop": stops}), 400, "limit of 256"),
+        (json!({"prompt": "a", "spec": "lookahead", "lookahead": "64,16,64"}), 400, "guesses"),
+        (json!({"prompt": "a", "regex": "(ab)?".repeat(6000)}), 400, "optional parts"),
+        (json!({"prompt": "a".repeat(100_000), "continuations": vec!["b"; 1000]}), 400, "number of continuations"),
+    ];
+    for (body, status, cause) in refusals {
+        server.post(TEXT, body).refuses(status, cause);
+    }
+    assert!(!server.get("/metrics", "").body.contains("generated_tokens_total{"));
+}
+
+#[test]
+fn one_request_with_many_choices_leaves_a_place_to_the_next() {
+    let server = serve("-np 2 -c 20000");
+    let _endless = server.begin("POST /v1/completions", "", r#"{"prompt": "a", "ignore_eos": true, "n": 8}"#);
+    server.await_metric("runner_running_rows 2");
+    server.post(TEXT, json!({"prompt": "a", "max_tokens": 100})).json();
+    assert!(server.get("/metrics", "").body.contains("runner_queued_rows 6"));
+}
+
+#[test]
+fn a_short_request_passes_long_ones_that_have_every_place() {
+    let server = serve("-np 4 -c 200001");
+    let begin = || server.begin("POST /v1/completions", "", &ENDLESS.replace("STREAM", "false"));
+    let _endless = [(); 5].map(|()| begin());
+    server.await_metric("runner_running_rows 4");
+    server.post(TEXT, json!({"prompt": "a", "max_tokens": 2})).json();
+    server.await_metric("runner_queued_rows 1");
+}
+
+#[test]
+fn a_long_source_is_encoded_beside_the_passes_with_the_same_bits() {
+    let model = tiny::model("t5");
+    let adapter = tiny::folder("t5-lora");
+    let server = Served::start(runner("serve -ub 100").flag("-m", &model).flag("--lora", &adapter));
+    let endless = json!({"prompt": vec![70; 100_000], "max_tokens": 1});
+    let endless = server.begin("POST /v1/completions", "", &endless.to_string());
+    server.await_metric("runner_queued_rows 1");
+    let body = json!({"prompt": article(), "max_tokens": 6, "seed": 1, "logprobs": 0, "n": 2});
+    let choice = server.post(TEXT, body).json()["choices"][1].take();
+    assert!(server.get("/metrics", "").body.contains("runner_queued_rows 1"));
+    let alone = on(&model, "-n 6 -s 2").flag("--lora", adapter).flag("-p", article()).record();
+    assert_eq!((&choice["token_ids"], &choice["logprobs"]["token_logprobs"]), (&alone["tokens"], &alone["logprobs"]));
+    drop(endless);
+    server.await_metric("runner_queued_rows 0");
+}
+
+#[test]
+fn the_choices_of_a_request_have_one_version_of_an_adapter() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["llama-lora", "llama-dora"] {
+        tiny::write(name, &folder.path().join(name));
+    }
+    let server = Served::start(runner("serve").flag("-m", tiny::model("llama")).flag("--lora-dir", folder.path()));
+    let load = |path: &str| server.post("/v1/load_lora_adapter", json!({"lora_name": "hot", "lora_path": path})).json();
+    load("llama-lora");
+    let body =
+        json!({"model": "hot", "prompt": vec!["the cat"; 8], "n": 8, "temperature": 0, "max_tokens": 1, "logprobs": 0});
+    std::thread::scope(|scope| {
+        let asking = scope.spawn(|| {
+            for _ in 0..30 {
+                let choices = server.post(TEXT, body.clone()).json()["choices"].take();
+                let is_alike = |choice: &Value| choice["logprobs"] == choices[0]["logprobs"];
+                assert!(choices.as_array().unwrap().iter().all(is_alike));
+            }
+        });
+        for path in ["llama-dora", "llama-lora"].iter().cycle().take_while(|_| !asking.is_finished()) {
+            load(path);
+        }
+    });
+}

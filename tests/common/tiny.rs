@@ -1,4 +1,4 @@
-//! Tiny random models and adapters, from the recipes that reference/make_tiny.py, make_tiny5.py and make_families.py wrote.
+//! Tiny random models and adapters, from the recipes that reference/make_*.py wrote.
 
 use std::path::{Path, PathBuf};
 
@@ -25,13 +25,24 @@ fn recipe(name: &str) -> Value {
     let folder = match name.split_once('-') {
         Some(("v5", _)) => "tiny5",
         Some(("family", _)) => "families",
+        Some(("deep", _)) => "deep",
         _ => "tiny",
     };
     serde_json::from_slice(&std::fs::read(reference(&format!("{folder}/{name}.json"))).unwrap()).unwrap()
 }
 
+/// A tensor's name, its shape, and the centre and spread of its values.
+type Entry = (String, Vec<usize>, f64, f64);
+
+/// In a deep model's recipe, an entry ends with the layers whose numbers take the place of `#` in its name.
+fn for_each_layer(entry: &Value) -> Vec<Entry> {
+    let (name, shape, centre, spread): Entry = serde_json::from_value(entry.as_array().unwrap()[..4].into()).unwrap();
+    let layers: Vec<usize> = serde_json::from_value(entry[4].clone()).unwrap_or(vec![0]);
+    layers.iter().map(|layer| (name.replace('#', &layer.to_string()), shape.clone(), centre, spread)).collect()
+}
+
 pub fn tensors(name: &str) -> Tensors {
-    let listed: Vec<(String, Vec<usize>, f64, f64)> = serde_json::from_value(recipe(name)["tensors"].take()).unwrap();
+    let listed: Vec<_> = recipe(name)["tensors"].as_array().unwrap().iter().flat_map(for_each_layer).collect();
     let drawn = |(seed, (name, shape, centre, spread)): (u64, (_, Vec<usize>, _, _))| {
         let data = draw(seed, shape.iter().product(), centre, spread);
         (name, shape, data)

@@ -99,9 +99,11 @@ def main(scratch: Path) -> None:
     with (OUT / "cases.jsonl").open("w") as out:
         for name, depth in DEPTHS.items():
             kind, tokenizer, options = ALL_MODELS[name]
-            deepened = {key: value for key, value in (options.get("text_config", options) | depth).items() if value is not None or key not in depth}
+            changed = options.get("text_config", options) | depth
+            deepened = {key: value for key, value in changed.items() if value is not None or key not in depth}
+            deep_options = options | dict(text_config=deepened) if "text_config" in options else deepened
             folder = scratch / f"deep-{name}"
-            save_model(kind, tokenizer, options | dict(text_config=deepened) if "text_config" in options else deepened, folder)
+            save_model(kind, tokenizer, deep_options, folder)
             write_recipe(folder, tokenizer)
             case = dict(name=name, model=folder.name, adapter=None, prompt=PROMPT[:120], args=flags(PLAIN))
             print(json.dumps(case | record(load(folder), load_tokenizer(tokenizer), PROMPT[:120], PLAIN)), file=out)

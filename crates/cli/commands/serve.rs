@@ -152,7 +152,8 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<()> {
     let failure = || format!("the server cannot listen on {} port {}", args.host, args.port);
     let listener = TcpListener::bind((args.host.as_str(), args.port)).with_context(failure)?;
     // A signal lets the running requests finish, so it must not interrupt the engine.
-    let engine = model.builder()?.settings(settings).parallel(args.parallel.into()).interrupt(Arc::default()).load()?;
+    let builder = model.builder()?.interrupt(Arc::default());
+    let engine = builder.settings(settings).parallel(args.parallel.into()).shared().load()?;
     let is_open = options.keys.is_empty();
     let server = Server::new(listener, engine, options, observer::access().observer)?;
     let address = server.address()?;

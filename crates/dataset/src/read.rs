@@ -34,11 +34,12 @@ pub fn read(
     needed: &[String],
     mut take: impl FnMut(Entry) -> bool,
 ) -> Result<Preamble, Error> {
-    let mut input = BufReader::new(text::decoded(input));
+    let mut input = BufReader::new(input);
     let start = input.fill_buf()?;
     if let Some((_, problem)) = OTHER_FORMATS.iter().find(|(known, _)| start.starts_with(known)) {
         return refusal(*problem);
     }
+    let input = BufReader::new(text::decoded(input));
     if let Some(delimiter) = format.delimiter() {
         return table::read(input, delimiter, needed, &mut take);
     }

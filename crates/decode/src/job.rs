@@ -12,6 +12,7 @@ use text::{TextStream, Tokenizer};
 use crate::beam::BeamSearch;
 use crate::choosing::Chooser;
 use crate::drafters::Experiences;
+use crate::fairness::{Claim, Priority};
 use crate::logprobs::Logprobs;
 use crate::prefixes::PrefixTree;
 use crate::prompt_cache::{self, Fork, PromptCache};
@@ -73,7 +74,14 @@ pub(crate) struct Job {
     fork: Option<Fork>,
     /// Whether it generates nothing, and has yet to compute its prompt for the prompt cache.
     pub is_priming: bool,
-    pub reserved_bytes: usize,
+    pub claim: Claim,
+    /// How many requests came before it.
+    pub arrival: u64,
+    /// `None` while others have all the places in a pass.
+    pub place: Option<Priority>,
+    /// The number of the last pass that it was in, and how long it took there outside the model.
+    pub last_pass: u64,
+    pub own_time: Duration,
     /// The bytes of its text that have been given out.
     pub released: usize,
     /// The tokens of its prompt that passes have taken so far.
@@ -182,7 +190,11 @@ impl Job {
             prompt,
             prompt_scorer,
             prompt_end,
-            reserved_bytes: request.reserved_bytes,
+            claim: request.claim,
+            arrival: 0,
+            place: None,
+            last_pass: 0,
+            own_time: Duration::ZERO,
             released: 0,
             prefilled: 0,
             timings: Timings { cached_tokens, ..Timings::default() },
@@ -201,6 +213,15 @@ impl Job {
     /// Whether the strategy's first logits come next, for which the prompt must be computed.
     pub fn is_at_first_token(&self) -> bool {
         self.timings.forward_passes == 0 && !self.is_scoring_prompt()
+    }
+
+    /// About how many tokens its next ones attend to.
+    pub fn depth(&self) -> usize {
+        match &self.prompt_scorer {
+            Some(scorer) if !scorer.is_done() => scorer.logprobs.own.len(),
+            _ if self.is_at_first_token() => self.timings.cached_tokens + self.prefilled,
+            _ => self.prompt_end.tokens_held() + self.strategy.final_tokens().len().max(self.timings.forward_passes),
+        }
     }
 
     /// Asks for the logits of the next step. `others` more requests share the pass.

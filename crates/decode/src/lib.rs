@@ -8,11 +8,13 @@ mod choosing;
 mod distinct;
 mod drafters;
 mod error;
+mod fairness;
 mod job;
 mod logprobs;
 mod prefixes;
 mod prompt_cache;
 mod prompt_scoring;
+mod queue;
 mod request;
 mod sampling;
 mod scheduler;
@@ -22,9 +24,11 @@ mod strategy;
 
 pub use drafters::{Draft, Drafter, Speculation, Successors, Verdict};
 pub use error::Error;
+pub use fairness::{Claim, ordinary_share};
 pub use logprobs::MAX_READS_PER_PASS;
 pub use prompt_cache::PromptCacheFile;
+pub use queue::Limits;
 pub use request::{
     Beams, Completion, Continuation, EarlyStopping, Finish, Output, Request, Score, Scoring, Timings, Variant,
 };
-pub use scheduler::{Event, Limits, Scheduler};
+pub use scheduler::{BOOKKEEPING_BYTES_PER_TOKEN, Event, Scheduler};

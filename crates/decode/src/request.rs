@@ -8,7 +8,7 @@ use sampler::Constraint;
 use serde::{Deserialize, Serialize};
 use text::{TextOptions, Tokenizer};
 
-use crate::{Error, Speculation};
+use crate::{Claim, Error, Speculation};
 
 /// One generation.
 #[non_exhaustive]
@@ -47,8 +47,8 @@ pub struct Request {
     pub variant: Option<Variant>,
     /// Scores these tokens after the prompt, instead of generating.
     pub scoring: Option<Scoring>,
-    /// The most memory that it can come to hold, which counts against [`Limits::memory`](crate::Limits::memory).
-    pub reserved_bytes: usize,
+    /// What decides when it runs.
+    pub claim: Claim,
 }
 
 /// The scheduler's model and tokenizer, as some adapters change them.
@@ -113,7 +113,7 @@ impl Request {
             speculation: Speculation::Auto,
             variant: None,
             scoring: None,
-            reserved_bytes: 0,
+            claim: Claim::default(),
         }
     }
 }

@@ -1,20 +1,28 @@
 //! Continuous batching: requests wait for room, and then every running one adds its rows to one pass.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use graph::{Adapter, Adapters, Batch, Session, Token};
+use graph::{Adapter, Adapters, Batch, Session, SideEncoding, Token};
 use text::Tokenizer;
 
 use crate::drafters::SharedExperience;
 use crate::error::catching_panics;
+use crate::fairness::{Allowance, PASSES_PER_SLOW_STEP, Priority, SLOW_STEP};
 use crate::job::{self, Job, Reuse};
 use crate::prompt_cache::PromptCache;
-use crate::{Completion, Error, Finish, Output, PromptCacheFile, Request, Successors, Timings, Variant};
+use crate::queue::{Queue, Waiting};
+use crate::{
+    Completion, Error, Finish, Limits, Output, PromptCacheFile, Request, Speculation, Successors, Timings, Variant,
+};
+
+/// What a token takes beside its keys and values: its node, and its place in the histories and the text of a request.
+pub const BOOKKEEPING_BYTES_PER_TOKEN: usize = 256;
+/// How long a step waits when every request waits for its source.
+const ENCODING_POLL: Duration = Duration::from_millis(1);
 
 /// What happened to the request with this id.
 #[derive(Debug)]
@@ -25,34 +33,18 @@ pub enum Event {
     Done(usize, Completion),
 }
 
-/// How much may run at once. No limit changes a result.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Limits {
-    /// Further requests wait, in the order of their coming.
-    pub requests: usize,
-    /// Bytes for the running requests' reservations. The prefix tree gets what is left. One request always runs.
-    pub memory: usize,
-    /// The most tokens of prompts in one pass. A longer prompt is computed in pieces, while other requests decode.
-    pub prompt_tokens_per_pass: usize,
-    /// How many finished sequences the prefix tree keeps.
-    pub kept_sequences: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { requests: usize::MAX, memory: usize::MAX, prompt_tokens_per_pass: usize::MAX, kept_sequences: 8 }
-    }
-}
-
 /// Runs any number of requests on one session.
 pub struct Scheduler {
     session: Session,
     draft_session: Option<Rc<RefCell<Session>>>,
     tokenizer: Arc<Tokenizer>,
     limits: Limits,
-    waiting: VecDeque<(usize, Request)>,
+    queue: Queue,
     jobs: Vec<Job>,
+    encodings: Vec<SideEncoding>,
+    /// The number of passes so far, and that of the last one with a slow request.
+    passes: u64,
+    last_slow_pass: u64,
     reuse: Reuse,
     /// Holding it keeps it from being forgotten.
     lasting_experience: Option<SharedExperience>,
@@ -66,8 +58,11 @@ impl Scheduler {
             draft_session: None,
             tokenizer,
             limits: Limits::default(),
-            waiting: VecDeque::new(),
+            queue: Queue::default(),
             jobs: Vec::new(),
+            encodings: Vec::new(),
+            passes: 0,
+            last_slow_pass: 0,
             reuse: Reuse::default(),
             lasting_experience: None,
         }
@@ -120,7 +115,7 @@ impl Scheduler {
 
     /// Whether a request is waiting that only memory keeps from running.
     pub fn is_short_of_memory(&self) -> bool {
-        self.jobs.len() < self.limits.requests && self.waiting.front().is_some_and(|(_, next)| !self.has_room_for(next))
+        self.queue.is_short_of_memory
     }
 
     /// Each running request's id, with the tokens that it has generated for good.
@@ -148,11 +143,9 @@ impl Scheduler {
     /// Adds a request to the passes to come. Its result is the same whatever else is running.
     pub fn submit(&mut self, id: usize, request: Request) -> Result<(), Error> {
         job::check(&request, &self.variant_for(&request).model)?;
-        if self.waiting.is_empty() && self.has_room_for(&request) {
-            return self.start(id, request);
-        }
-        self.waiting.push_back((id, request));
-        Ok(())
+        self.queue.push(id, request);
+        // Only this request is new, so no other can start now.
+        self.admit().pop().map_or(Ok(()), |(_, error)| Err(error))
     }
 
     fn variant_for(&self, request: &Request) -> Variant {
@@ -160,30 +153,65 @@ impl Scheduler {
         request.variant.clone().unwrap_or_else(own)
     }
 
-    fn spare_memory(&self) -> usize {
-        self.jobs.iter().fold(self.limits.memory, |spare, job| spare.saturating_sub(job.reserved_bytes))
-    }
-
-    fn has_room_for(&self, request: &Request) -> bool {
-        self.jobs.is_empty() || self.jobs.len() < self.limits.requests && request.reserved_bytes <= self.spare_memory()
-    }
-
-    fn start(&mut self, id: usize, request: Request) -> Result<(), Error> {
+    fn start(&mut self, Waiting { id, arrival, mut request }: Waiting, priority: Priority) -> Result<(), Error> {
         let variant = self.variant_for(&request);
         let draft_session = self.draft_session.as_ref();
+        // A draft model would encode the source inside a pass.
+        let stalls_in_draft = self.limits.is_shared
+            && draft_session.is_some_and(|draft| draft.borrow().is_long_source(&request.prompt))
+            && matches!(request.speculation, Speculation::Auto | Speculation::DraftModel);
+        if stalls_in_draft {
+            request.speculation = Speculation::None;
+        }
         let job =
             catching_panics(|| Job::start(id, request, variant, &mut self.session, draft_session, &mut self.reuse))?;
-        self.jobs.push(job);
-        self.reuse.prefixes.keep_tokens(self.spare_memory() / self.bytes_per_token());
+        let job = self.jobs.push_mut(job);
+        job.arrival = arrival;
+        job.place = Some(priority);
+        let spare = self.jobs.iter().fold(self.limits.memory, |spare, job| spare.saturating_sub(job.claim.bytes));
+        self.reuse.prefixes.keep_tokens(spare / (self.bytes_per_token() + BOOKKEEPING_BYTES_PER_TOKEN));
         Ok(())
     }
 
-    fn admit(&mut self, events: &mut Vec<Event>) {
-        while self.waiting.front().is_some_and(|(_, next)| self.has_room_for(next))
-            && let Some((id, request)) = self.waiting.pop_front()
-        {
-            if let Err(error) = self.start(id, request) {
-                events.push(never_started(id, error));
+    /// Starts the requests that have room. Gives those that failed to start.
+    fn admit(&mut self) -> Vec<(usize, Error)> {
+        let mut failures = Vec::new();
+        loop {
+            let failed_before = failures.len();
+            for (waiting, priority) in self.queue.assign_places(&mut self.jobs, &self.limits) {
+                let id = waiting.id;
+                failures.extend(self.start(waiting, priority).err().map(|error| (id, error)));
+            }
+            // One that failed has left its place to another.
+            if failures.len() == failed_before {
+                return failures;
+            }
+        }
+    }
+
+    fn admit_after_ends(&mut self, events: &mut Vec<Event>) {
+        self.encodings.retain(|encoding| self.jobs.iter().any(|job| encoding.is_for(&job.prompt_end)));
+        events.extend(self.admit().into_iter().map(|(id, error)| never_started(id, error)));
+    }
+
+    /// Takes the long sources that other threads have encoded, and hands out new ones.
+    fn encode_long_sources(&mut self) {
+        for encoding in self.encodings.extract_if(.., |encoding| encoding.is_finished()) {
+            let reader = self.jobs.iter_mut().find(|job| encoding.is_for(&job.prompt_end));
+            let result = catching_panics(|| Ok(self.session.finish_encoding(encoding)?));
+            if let (Some(job), Err(error)) = (reader, result) {
+                job.error = Some(error);
+            }
+        }
+        for job in &mut self.jobs {
+            let is_begun = self.encodings.iter().any(|encoding| encoding.is_for(&job.prompt_end));
+            if job.is_running() && job.place.is_some() && !is_begun && self.session.awaits_long_source(&job.prompt_end)
+            {
+                let threads = if self.encodings.is_empty() { self.session.threads() } else { 1 };
+                match self.session.begin_encoding(&job.prompt_end, threads) {
+                    Ok(encoding) => self.encodings.push(encoding),
+                    Err(error) => job.error = Some(error.into()),
+                }
             }
         }
     }
@@ -191,6 +219,9 @@ impl Scheduler {
     /// Runs one pass. A request that fails by itself, or panics, gets a completion with its error. `Err` is a failure
     /// of the pass, such as an interrupt, after which the requests are still there to go on with or to cancel.
     pub fn step(&mut self) -> Result<Vec<Event>, Error> {
+        if self.limits.is_shared {
+            self.encode_long_sources();
+        }
         match self.pass(0..self.jobs.len()) {
             Err(Error::Panic(_)) => self.pass_one_by_one()?,
             result => result?,
@@ -204,10 +235,12 @@ impl Scheduler {
             }
         }
         let ended: Vec<_> = self.jobs.extract_if(.., |job| !job.is_running()).collect();
-        for job in ended {
-            self.retire(job, &mut events);
+        if !ended.is_empty() {
+            for job in ended {
+                self.retire(job, &mut events);
+            }
+            self.admit_after_ends(&mut events);
         }
-        self.admit(&mut events);
         Ok(events)
     }
 
@@ -224,47 +257,88 @@ impl Scheduler {
 
     fn pass(&mut self, jobs: Range<usize>) -> Result<(), Error> {
         let began = Instant::now();
-        let others = jobs.len().saturating_sub(1);
+        self.passes += 1;
+        let Limits { requests, prompt_tokens_per_pass, is_shared, .. } = self.limits;
+        let awaits_source = |job: &Job| is_shared && self.session.awaits_long_source(&job.prompt_end);
+        let is_ready = |job: &&mut Job| job.is_running() && job.place.is_some() && !awaits_source(job);
+        let mut ready: Vec<_> = self.jobs[jobs].iter_mut().filter(is_ready).collect();
+        let mut allowance = Allowance::UNLIMITED;
+        if is_shared {
+            allowance = Allowance::new(requests, prompt_tokens_per_pass);
+            let is_express = |job: &Job| job.place == Some(Priority::Express) && job.own_time < SLOW_STEP;
+            if ready.iter().any(|job| is_express(job)) && self.passes < self.last_slow_pass + PASSES_PER_SLOW_STEP {
+                ready.retain(|job| job.own_time < SLOW_STEP);
+            }
+            // Those that the allowance left out of the last pass come early in this one.
+            ready.sort_by_key(|job| (!is_express(job), job.last_pass, job.prefilled));
+        } else {
+            // A long prompt gets what new ones leave of the budget, so it holds none of them up.
+            ready.sort_by_key(|job| job.prefilled);
+        }
+
+        let others = ready.len().saturating_sub(1);
         let mut batch = Batch::default();
-        let mut budget = self.limits.prompt_tokens_per_pass.max(1);
+        let mut prompt_budget = prompt_tokens_per_pass.max(1);
         let mut reading = Vec::new();
         let mut prefilling = Vec::new();
-        let mut running: Vec<_> = self.jobs[jobs].iter_mut().filter(|job| job.is_running()).collect();
-        // A long prompt gets what new ones leave of the budget, so it holds none of them up.
-        running.sort_by_key(|job| job.prefilled);
-        for job in running {
+        for job in ready {
+            if allowance.is_spent() {
+                break;
+            }
+            let depth = job.depth();
             // Without the cache, a piece of a prompt would be lost again.
             if job.is_at_first_token() && self.session.keeps_cache() {
-                let prefill = batch.prefill(&job.prompt_end, budget);
-                budget = budget.saturating_sub(prefill.tokens);
+                if is_shared && prompt_budget == 0 && job.prefilled > 0 {
+                    continue;
+                }
+                let prefill = batch.prefill(&job.prompt_end, prompt_budget.min(allowance.tokens_at(depth)));
+                prompt_budget = prompt_budget.saturating_sub(prefill.tokens);
+                allowance.spend(prefill.tokens, depth, Duration::ZERO);
                 if !prefill.is_whole || job.is_priming {
                     job.is_priming &= !prefill.is_whole;
                     job.prefilled += prefill.tokens;
-                    prefilling.push(job);
+                    prefilling.push((job, prefill.tokens));
                     continue;
                 }
             }
+            let reads_before = batch.ticket_count();
+            let extending_began = Instant::now();
             match catching_panics(|| job.extend(&mut batch, others)) {
-                Ok(()) => reading.push(job),
+                Ok(()) => {
+                    allowance.spend(batch.ticket_count() - reads_before, depth, job.own_time);
+                    reading.push((job, extending_began.elapsed()));
+                }
                 Err(error @ Error::Graph(graph::Error::Interrupted)) => return Err(error),
                 Err(error) => job.error = Some(error),
             }
+        }
+        if batch.is_empty() && !self.encodings.is_empty() {
+            std::thread::sleep(ENCODING_POLL);
         }
 
         let forward_began = Instant::now();
         let outputs = catching_panics(|| Ok(self.session.forward(&batch)?))?;
         let elapsed = forward_began.elapsed();
-        for job in reading {
+        for (job, extending) in reading {
             let is_scoring_prompt = job.is_scoring_prompt();
+            let consuming_began = Instant::now();
             job.error = catching_panics(|| job.consume(&outputs, elapsed)).err();
+            job.own_time = extending + consuming_began.elapsed();
+            job.last_pass = self.passes;
+            if job.own_time >= SLOW_STEP {
+                self.last_slow_pass = self.passes;
+            }
             if is_scoring_prompt {
                 job.timings.prompt += began.elapsed();
             } else {
                 job.timings.add_pass(began.elapsed());
             }
         }
-        for job in prefilling {
+        for (job, tokens) in prefilling {
             job.timings.prompt += began.elapsed();
+            if tokens > 0 {
+                job.last_pass = self.passes;
+            }
         }
         Ok(())
     }
@@ -282,14 +356,10 @@ impl Scheduler {
             job.error = Some(graph::Error::Interrupted.into());
             self.retire(job, &mut events);
         }
-        for (id, request) in std::mem::take(&mut self.waiting) {
-            if is_unwanted(id) {
-                events.push(never_started(id, graph::Error::Interrupted.into()));
-            } else {
-                self.waiting.push_back((id, request));
-            }
+        for id in self.queue.remove_if(is_unwanted) {
+            events.push(never_started(id, graph::Error::Interrupted.into()));
         }
-        self.admit(&mut events);
+        self.admit_after_ends(&mut events);
         events
     }
 

@@ -11,6 +11,7 @@ use hub::Access;
 use serde_json::{Map, Value, json};
 
 use crate::adapters::AdapterStore;
+use crate::estimate::Capacity;
 use crate::hash::hash;
 use crate::loaded::Loaded;
 use crate::saved::SavedWork;
@@ -151,6 +152,13 @@ impl Builder {
         self
     }
 
+    /// Makes it serve callers that must not hold each other up. Rows that are started together count as one caller's.
+    /// Callers then share the places evenly, short rows go first, and a part of the memory is left for responses.
+    pub fn shared(mut self) -> Self {
+        self.compute.limits.is_shared = true;
+        self
+    }
+
     /// The most memory for the KV cache and the logits; by default, and at most, what is available.
     pub fn cache_memory(mut self, bytes: usize) -> Self {
         self.compute.limits.memory = bytes;
@@ -226,7 +234,10 @@ impl Builder {
         }
 
         let mut compute = self.compute;
-        compute.limits.memory = compute.limits.memory.min(memory::available(file.gguf.size()));
+        let is_shared = compute.limits.is_shared;
+        let available = memory::available(file.gguf.size());
+        let spare_memory = memory::share_of_caller(available);
+        compute.limits.memory = compute.limits.memory.min(if is_shared { available - spare_memory } else { available });
         if file.is_from_folder {
             // As transformers runs it in float32.
             compute.cache_types = compute.cache_types.map(|chosen| chosen.or(Some(CacheType::F32)));
@@ -252,8 +263,12 @@ impl Builder {
             description,
             records_hashes: self.records_hashes,
             has_prompt_cache: self.saved.prompt_cache.is_some(),
-            memory: started.memory,
-            bytes_per_token: started.bytes_per_token,
+            capacity: Capacity {
+                memory: if is_shared { decode::ordinary_share(started.memory) } else { started.memory },
+                bytes_per_token: started.bytes_per_token,
+                is_shared,
+            },
+            spare_memory,
             load_time: Duration::ZERO,
         };
         let default_variant = loaded.choose(None)?.variant;

@@ -15,8 +15,8 @@ use crate::plan::Work;
 use crate::variant::{Variant, lock};
 use crate::worker::{Command, Reply, Submission};
 use crate::{
-    Adapter, AdapterChoice, AdapterRef, Error, Event, Listener, PartialSettings, Prepared, Record, Row, Running,
-    SettingLayers, Speeds, Stream, Workload,
+    Adapter, AdapterChoice, AdapterRef, Error, Estimate, Event, Listener, PartialSettings, Prepared, Record, Row,
+    Running, SettingLayers, Speeds, Stream, Workload,
 };
 
 /// A loaded model with its adapters and settings. Clones share it, and any thread may use one.
@@ -119,8 +119,9 @@ impl Engine {
         let mut record = self.blank_record();
         record.prompt_tokens = prompt.into();
         let work = Work::Score { tokens: tokens.into(), observe };
-        let bytes = (prompt.len() + tokens.len()) * loaded.bytes_per_token + 3 * variant.model.snapshot_bytes();
-        self.finish(Prepared { record, variant, adapters, adapters_hash, work, context: usize::MAX, bytes })?;
+        let bytes = (prompt.len() + tokens.len()) * loaded.capacity.bytes_per_token;
+        let estimate = Estimate::of_memory(bytes + 3 * variant.model.snapshot_bytes());
+        self.finish(Prepared { record, variant, adapters, adapters_hash, work, context: usize::MAX, estimate })?;
         Ok(results.try_iter().collect())
     }
 
@@ -133,6 +134,11 @@ impl Engine {
         let displaced = lock(&loaded.store).name(name, adapter)?;
         self.forget(&displaced);
         Ok(())
+    }
+
+    /// The adapter that is loaded under `name` now. Rows that choose it keep it, whatever is loaded later.
+    pub fn adapter(&self, name: &str) -> Result<Adapter, Error> {
+        lock(&self.shared.loaded.store).named(name)
     }
 
     /// Unloads the adapter called `name`. Rows that are running with it finish first.
@@ -204,6 +210,11 @@ impl Engine {
     pub fn check_chat_template(&self) -> Result<(), Error> {
         let settings = self.settings().resolve(&PartialSettings::default())?;
         self.shared.default_variant.template(&settings).map(drop)
+    }
+
+    /// The bytes that a [shared](crate::Builder::shared) engine has left to its caller, for requests and responses.
+    pub fn spare_memory(&self) -> usize {
+        self.shared.loaded.spare_memory
     }
 
     /// The record of a row that never ran, for a front end to fill in with the reason.

@@ -9,6 +9,7 @@ use hub::Access;
 use serde_json::{Map, Value, json};
 
 use crate::adapters::AdapterStore;
+use crate::estimate::Capacity;
 use crate::variant::{Variant, lock, needs_variant};
 use crate::{Adapter, AdapterChoice, AdapterRef, Error, SettingLayers};
 
@@ -24,9 +25,9 @@ pub(crate) struct Loaded {
     pub description: Map<String, Value>,
     pub records_hashes: bool,
     pub has_prompt_cache: bool,
-    /// Bytes that the KV cache and the logits may take.
-    pub memory: usize,
-    pub bytes_per_token: usize,
+    pub capacity: Capacity,
+    /// Bytes that a shared engine has left to its caller.
+    pub spare_memory: usize,
     pub load_time: Duration,
 }
 

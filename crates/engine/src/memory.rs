@@ -26,8 +26,13 @@ fn available_in(system: System, mapped: usize) -> usize {
     limits.into_iter().flatten().min().map_or(usize::MAX, |bytes| bytes as usize)
 }
 
+/// How much of the `available` memory a shared engine leaves to its caller.
+pub(crate) fn share_of_caller(available: usize) -> usize {
+    (available / 2).min((1 << 30) + available / 8)
+}
+
 /// An amount of memory as people write it.
-pub(crate) fn show(bytes: usize) -> String {
+pub fn show(bytes: usize) -> String {
     let mut amount = bytes as f64 / 1024.0;
     for unit in ["KiB", "MiB", "GiB"] {
         if amount < 1024.0 {

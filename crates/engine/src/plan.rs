@@ -8,7 +8,7 @@ use sampler::Constraint;
 use text::{TextOptions, Tokenizer};
 
 use crate::variant::Variant;
-use crate::{Record, Settings};
+use crate::{Estimate, Record, Setting, Settings};
 
 /// What to do after the prompt.
 pub(crate) enum Work {
@@ -18,6 +18,7 @@ pub(crate) enum Work {
 
 type ScoreObserver = dyn FnMut(Token, &[f32]) + Send;
 
+#[derive(Clone)]
 pub(crate) struct Generation {
     pub settings: Settings,
     pub sampling: sampler::Settings,
@@ -46,8 +47,7 @@ pub struct Prepared {
     pub(crate) adapters_hash: Option<u64>,
     pub(crate) work: Work,
     pub(crate) context: usize,
-    /// The most memory that it can come to hold.
-    pub(crate) bytes: usize,
+    pub(crate) estimate: Estimate,
 }
 
 impl Prepared {
@@ -71,14 +71,42 @@ impl Prepared {
         matches!(&self.work, Work::Generate(generation) if generation.settings.logprobs)
     }
 
-    pub(crate) fn into_request(self) -> (Request, Record) {
+    /// What it can come to take.
+    pub fn estimate(&self) -> &Estimate {
+        &self.estimate
+    }
+
+    /// The same row with the seed after its own, for a further sample. It has the very same adapters.
+    #[must_use]
+    pub fn with_next_seed(&self) -> Self {
+        let Work::Generate(generation) = &self.work else { unreachable!("only the engine holds a row that scores") };
+        let mut generation = generation.clone();
+        let seed = generation.settings.seed.checked_add(1).unwrap_or(0);
+        generation.settings.seed = seed;
+        generation.sampling.seed = seed as u64;
+        let mut record = self.record.copy_before_run();
+        record.seed = Some(seed);
+        record.settings.insert(Setting::Seed.name().into(), seed.into());
+        Self {
+            record,
+            variant: self.variant.clone(),
+            adapters: self.adapters.clone(),
+            work: Work::Generate(generation),
+            ..*self
+        }
+    }
+
+    /// Rows with one `group` share their turns.
+    pub(crate) fn into_request(self, group: usize) -> (Request, Record) {
         let mut request = Request::new(self.record.prompt_tokens.clone(), 0, &[]);
         let Variant { model, tokenizer, .. } = &*self.variant;
         request.variant = Some(decode::Variant { model: model.clone(), tokenizer: tokenizer.clone() });
         request.adapters = self.adapters;
         request.adapters_hash = self.adapters_hash;
         request.context = self.context;
-        request.reserved_bytes = self.bytes;
+        request.claim.bytes = self.estimate.running_bytes;
+        request.claim.is_short = self.estimate.is_short;
+        request.claim.group = group;
         match self.work {
             Work::Score { tokens, observe } => request.scoring = Some(Scoring { tokens, observe }),
             Work::Generate(generation) => {

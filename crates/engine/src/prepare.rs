@@ -6,29 +6,19 @@ use decode::Continuation;
 use graph::{Model, Token};
 use sampler::Forced;
 
+use crate::estimate::{Demand, tokens_before_output};
 use crate::input::Input;
 use crate::loaded::{Chosen, Loaded};
 use crate::plan::{Generation, Work};
 use crate::record::Continued;
 use crate::variant::Variant;
-use crate::{Error, Message, Prepared, Record, Row, Setting, Settings, Spec, memory};
+use crate::{Error, Message, Prepared, Record, Row, Setting, Settings};
 
 const SHOWN_ITS_ANSWER: &str = "the last message is the assistant's, so the model is shown that answer and asked for \
     another; to compare answers with it use `runner eval`, and to go on with it set {continue_final_message}";
 const TOOLS_SPELLED_OUT: &str = "the chat template has no place for {tools}, so the system message describes them";
 const UNEVEN_CONTINUATIONS: &str = "some continuations join the prompt's last token and others do not, so their \
     scores are not comparable; end the prompt with a space";
-
-/// A model whose positions have no limit may never end an output.
-const USUAL_OUTPUT_TOKENS: usize = 512;
-
-/// How far an output may go.
-struct Room {
-    /// The most tokens that the decoder holds.
-    context: usize,
-    /// The most memory that the row can take.
-    bytes: usize,
-}
 
 impl Loaded {
     pub fn prepare(&self, row: Row) -> Result<Prepared, Error> {
@@ -74,9 +64,19 @@ impl Loaded {
 
         let mut generation = generation(settings, &prompt, &variant, is_chat, first_token)?;
         generation.score_instead(continuations);
-        let Room { context, bytes } = self.room(&variant.model, prompt.len(), &generation)?;
+        let demand = Demand {
+            model: &variant.model,
+            settings: &generation.settings,
+            recorded_settings: &record.settings,
+            prompt_tokens: prompt.len(),
+            max_tokens: generation.max_tokens,
+            scored_tokens: generation.continuations.iter().map(|continuation| continuation.tokens.len()).sum(),
+            dola_layers: generation.dola_layers.len(),
+        };
+        let (context, estimate) = demand.fit(self.capacity)?;
         if let Some(grammar) = generation.settings.grammar() {
-            generation.constraint = Some(variant.constraint(grammar, generation.text.strip_space)?);
+            let strips_space = generation.text.strip_space;
+            generation.constraint = Some(variant.constraint(grammar, strips_space, self.capacity.is_shared)?);
         }
         record.prompt_tokens = prompt;
         Ok(Prepared {
@@ -86,69 +86,9 @@ impl Loaded {
             adapters_hash,
             work: Work::Generate(generation.into()),
             context,
-            bytes,
+            estimate,
         })
     }
-
-    fn room(&self, model: &Model, prompt: usize, generation: &Generation) -> Result<Room, Error> {
-        let Generation { settings, dola_layers, max_tokens, continuations, .. } = generation;
-        let beams = settings.num_beams;
-        let asked = Some(settings.ctx_size).filter(|&size| size > 0);
-        let limit = asked.or(model.trained_context()).unwrap_or(usize::MAX);
-        if let Some(positions) = model.position_limit().filter(|&positions| limit > positions) {
-            let problem = format!(" is {limit}, and this model has no position beyond {positions}");
-            return Err(Error::Limit(Message::about(Setting::CtxSize, problem)));
-        }
-        if prompt > limit {
-            let advice = if Some(limit) == model.position_limit() { "" } else { " or raise {ctx_size}" };
-            let problem = format!("the prompt has {prompt} tokens, and the context holds {limit}; shorten it{advice}");
-            return Err(Error::Limit(Message::new(&problem)));
-        }
-        let scored: usize = continuations.iter().map(|continuation| continuation.tokens.len()).sum();
-        let reads = (scored + if settings.prompt_logprobs { prompt } else { 0 }).min(decode::MAX_READS_PER_PASS);
-        let logits = (2 * beams + dola_layers.len() + reads) * size_of::<f32>() * model.vocabulary_size();
-        let snapshots = live_snapshots(settings).saturating_mul(model.snapshot_bytes());
-        let fixed = (logits + reads.min(scored) * self.bytes_per_token).saturating_add(snapshots);
-        let bytes_for = |output: usize| {
-            let tokens = output.saturating_mul(beams).saturating_add(prompt);
-            tokens.saturating_mul(self.bytes_per_token).saturating_add(fixed)
-        };
-
-        let start = tokens_before_output(model, prompt);
-        let mut output = limit - start;
-        // The last token that is scored is not computed.
-        if !continuations.is_empty() && *max_tokens > output.saturating_add(1) {
-            let sizes = format!("the prompt and a continuation have {} tokens", start + max_tokens);
-            return Err(Error::Limit(Message::new(&format!(
-                "{sizes}, and the context holds {limit}; raise {{ctx_size}}"
-            ))));
-        }
-        if limit == usize::MAX && *max_tokens == usize::MAX {
-            output = USUAL_OUTPUT_TOKENS;
-        }
-        // A context that nobody asked for shrinks to fit, as long as one beam is all there is.
-        if asked.is_none() && beams == 1 {
-            let fitting = self.memory.saturating_sub(bytes_for(0)) / self.bytes_per_token;
-            output = output.min(fitting.max(1));
-        }
-        let bytes = bytes_for(output.min(*max_tokens));
-        let promised = if asked.is_some() { bytes_for(output) } else { bytes };
-        if promised > self.memory {
-            let needed = memory::show(promised);
-            let available = memory::show(self.memory);
-            let problem = format!("this needs {needed} of memory for the cache, and {available} is available");
-            return Err(Error::Limit(Message::new(&(problem + "; lower {ctx_size}, {n_predict} or {num_beams}"))));
-        }
-        Ok(Room { context: start + output, bytes })
-    }
-}
-
-/// How many states of recurrent layers a row holds at once, beside those at intervals: one at the prompt's end, two for
-/// each beam, and one for each guess in lookahead's tree and for each place where continuations part.
-fn live_snapshots(settings: &Settings) -> usize {
-    let [window, ngram, candidates] = settings.lookahead.value;
-    let guesses = if settings.spec == Spec::Lookahead { (window + candidates) * ngram } else { 0 };
-    1 + 2 * settings.num_beams + guesses + settings.continuations.len().min(decode::MAX_READS_PER_PASS)
 }
 
 /// Names the row's languages in `prompt`, and gives the token that the output must begin with for that.
@@ -188,11 +128,6 @@ fn continuations(
         }
     }
     Ok(continuations)
-}
-
-/// The decoder starts from the prompt, or from one token if an encoder takes the prompt.
-fn tokens_before_output(model: &Model, prompt: usize) -> usize {
-    if model.has_encoder() { 1 } else { prompt }
 }
 
 /// All but the constraint, which is slow to compile and so comes after every check.

@@ -69,7 +69,7 @@ pub struct Candidate {
 }
 
 /// A continuation, and how likely it is.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Continued {
     /// As it was given.
@@ -163,6 +163,21 @@ impl Record {
             satisfied: true,
             cause: None,
             caution: None,
+        }
+    }
+
+    /// All that a record holds once its row has been prepared.
+    pub(crate) fn copy_before_run(&self) -> Self {
+        Self {
+            id: self.id.clone(),
+            continuations: self.continuations.clone(),
+            prompt_tokens: self.prompt_tokens.clone(),
+            seed: self.seed,
+            settings: self.settings.clone(),
+            timings: self.timings,
+            meta: self.meta.clone(),
+            caution: self.caution,
+            ..Self::default()
         }
     }
 

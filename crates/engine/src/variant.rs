@@ -145,26 +145,28 @@ impl Variant {
     }
 
     /// Compiling can take seconds, so it happens outside the lock.
-    pub fn constraint(&self, grammar: Grammar, strips_space: bool) -> Result<Constraint, Error> {
+    pub fn constraint(&self, grammar: Grammar, strips_space: bool, is_shared: bool) -> Result<Constraint, Error> {
         if let Some(known) = &lock(&self.compiled).constraint
             && known.grammar == grammar
             && known.strips_space == strips_space
         {
             return Ok(known.constraint.clone());
         }
-        let constraint = self.compiler(strips_space)?.compile(&grammar)?;
+        let constraint = self.compiler(strips_space, is_shared)?.compile(&grammar)?;
         lock(&self.compiled).constraint =
             Some(KnownConstraint { grammar, strips_space, constraint: constraint.clone() });
         Ok(constraint)
     }
 
-    fn compiler(&self, strips_space: bool) -> Result<Arc<ConstraintCompiler>, Error> {
+    fn compiler(&self, strips_space: bool, is_shared: bool) -> Result<Arc<ConstraintCompiler>, Error> {
         let slot = &mut lock(&self.compiled).compilers[usize::from(strips_space)];
         if let Some(compiler) = slot {
             return Ok(compiler.clone());
         }
         let describe = |token| (self.tokenizer.bytes(token), self.tokenizer.is_special(token));
         let tokens = (0..self.model.vocabulary_size() as u32).map(describe);
-        Ok(slot.insert(ConstraintCompiler::new(tokens, strips_space)?.into()).clone())
+        let compiler = ConstraintCompiler::new(tokens, strips_space)?;
+        let compiler = if is_shared { compiler.with_quick_steps() } else { compiler };
+        Ok(slot.insert(compiler.into()).clone())
     }
 }

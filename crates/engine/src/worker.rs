@@ -16,7 +16,7 @@ use crate::{Error, Event, Listener, Prepared, Record};
 type Errand = dyn FnOnce(&mut Scheduler, &Pool) + Send;
 
 pub(crate) enum Command {
-    /// Rows that come together share their first pass.
+    /// Rows that come together share their first pass, and count as one caller's.
     Start(Vec<Submission>),
     Cancel(usize),
     Run(Box<Errand>),
@@ -94,8 +94,9 @@ impl Worker {
             let next = if is_idle { commands.recv().map_err(TryRecvError::from) } else { commands.try_recv() };
             match next {
                 Ok(Command::Start(submissions)) => {
+                    let group = submissions.first().map_or(0, |first| first.id);
                     for submission in submissions {
-                        self.start(submission);
+                        self.start(submission, group);
                     }
                 }
                 Ok(Command::Cancel(id)) => self.cancel(id),
@@ -110,9 +111,9 @@ impl Worker {
         }
     }
 
-    fn start(&mut self, Submission { id, prepared, mut reply }: Submission) {
+    fn start(&mut self, Submission { id, prepared, mut reply }: Submission, group: usize) {
         let tokenizer = prepared.variant.tokenizer.clone();
-        let (request, record) = prepared.into_request();
+        let (request, record) = prepared.into_request(group);
         reply.record = Some(record);
         match self.scheduler.submit(id, request) {
             Ok(()) => _ = self.replies.insert(id, (reply, tokenizer)),

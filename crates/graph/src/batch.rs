@@ -93,7 +93,8 @@ impl Batch {
         self.reads.is_empty() && self.prefills.is_empty()
     }
 
-    pub(crate) fn ticket_count(&self) -> usize {
+    /// How many rows of logits have been asked for.
+    pub fn ticket_count(&self) -> usize {
         self.reads.len()
     }
 

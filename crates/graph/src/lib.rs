@@ -32,7 +32,7 @@ pub use model::Model;
 pub use node::Node;
 pub use outputs::Outputs;
 pub use pass::Offload;
-pub use session::{Options, Session};
+pub use session::{Options, Session, SideEncoding};
 
 /// A token's id in the vocabulary.
 pub type Token = u32;

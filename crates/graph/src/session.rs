@@ -1,6 +1,7 @@
 //! The mutable half of a model, and the one forward pass.
 
 mod saving;
+mod side_encoding;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::atomic::AtomicBool;
 use ggml::Executor;
 use kernels::{CacheType, Pool, Precision};
 
+pub use self::side_encoding::SideEncoding;
 use crate::batch::Row;
 use crate::lowering::{decoder_rows, encoder_rows};
 use crate::network::State;

@@ -129,6 +129,11 @@ impl Pool {
         self.is_precise
     }
 
+    /// The instructions that it computes with.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
     pub(crate) fn activation_bytes(&self) -> usize {
         if self.is_precise { 2 } else { 1 }
     }

@@ -1,6 +1,6 @@
 //! A request's body, sorted into what shapes the response and what makes the row.
 
-use engine::{Error, JsonRow, PartialSettings};
+use engine::{Error, JsonRow, PartialSettings, ResultSize};
 use serde_json::{Map, Value, json};
 use text::{Encoding, Tokenizer};
 
@@ -35,7 +35,8 @@ pub struct Call {
     pub stream: bool,
     /// Whether those end with the usage.
     pub streams_usage: bool,
-    pub(crate) echo: bool,
+    /// Whether a choice's text begins with the prompt.
+    pub echo: bool,
     /// `None` if the model's text is never taken for a call.
     pub(crate) tools: Option<Tools>,
 }
@@ -136,6 +137,14 @@ impl Call {
             body.insert("json_schema".into(), schema);
         }
         Ok(())
+    }
+
+    /// The memory that it takes to turn a result of this size into a choice of the response, and to hold that as text.
+    pub fn response_bytes(&self, size: ResultSize) -> usize {
+        const TOKEN_BYTES: usize = 200;
+        // A chat spells out each token's bytes as numbers.
+        let logprob_bytes = if self.route == Route::Chat { 1200 } else { 300 };
+        size.tokens.saturating_mul(TOKEN_BYTES).saturating_add(size.logprobs.saturating_mul(logprob_bytes))
     }
 
     /// Completes the settings of a row of this call, which runs with `tokenizer`.

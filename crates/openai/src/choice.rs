@@ -168,9 +168,11 @@ fn add_own_fields(entry: &mut Value, record: &Record) {
     entry["token_ids"] = json!(record.tokens);
     entry["seed"] = json!(record.seed);
     if record.continuations.is_some() || record.prompt_logprobs.is_some() || record.score.is_some() {
-        let mut whole = record.to_json();
-        for field in ["continuations", "prompt_logprobs", "score", "alternatives"] {
-            entry[field] = whole[field].take();
+        // Through text, so that the numbers have the digits that a record's line gives them.
+        let fields = (&record.continuations, &record.prompt_logprobs, record.score, &record.alternatives);
+        let values: Vec<Value> = serde_json::from_str(&text::json::to_string(&fields)).unwrap_or_default();
+        for (name, value) in ["continuations", "prompt_logprobs", "score", "alternatives"].into_iter().zip(values) {
+            entry[name] = value;
         }
     }
 }

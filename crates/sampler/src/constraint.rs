@@ -7,6 +7,7 @@ use llguidance::toktrie::{ApproximateTokEnv, InferenceCapabilities, TokEnv, TokR
 use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
 
+use crate::pattern::check_pattern;
 use crate::{Error, Token, gbnf, schema};
 
 /// The size limit of a schema, a regular expression or a grammar.
@@ -114,6 +115,13 @@ impl ConstraintCompiler {
         Ok(Self { factory, numbering, spaces })
     }
 
+    /// Has a constraint fail if one token would take it more than about half a second, for which others would wait.
+    #[must_use]
+    pub fn with_quick_steps(mut self) -> Self {
+        self.factory.limits_mut().step_max_items = 20_000_000;
+        self
+    }
+
     /// Compiles `grammar`, or refuses what it cannot enforce.
     pub fn compile(&self, grammar: &Grammar) -> Result<Constraint, Error> {
         let size = match grammar {
@@ -124,7 +132,10 @@ impl ConstraintCompiler {
             return Err(failure(format!("it has {size} bytes, above the limit of {MAX_GRAMMAR_BYTES}")));
         }
         let lark = match grammar {
-            Grammar::Regex(pattern) => return self.start(TopLevelGrammar::from_regex(pattern), 0),
+            Grammar::Regex(pattern) => {
+                check_pattern(pattern)?;
+                return self.start(TopLevelGrammar::from_regex(pattern), 0);
+            }
             Grammar::Gbnf(source) => gbnf::to_lark(source)?,
             Grammar::JsonSchema(schema) => with_stack_for(0, || schema::to_lark(schema))?,
         };
@@ -136,7 +147,10 @@ impl ConstraintCompiler {
     fn start(&self, grammar: TopLevelGrammar, levels: usize) -> Result<Constraint, Error> {
         let matcher = with_stack_for(levels, || {
             let parser = self.factory.create_parser(grammar).map_err(failure)?;
-            Ok(Matcher::new(Ok(parser)))
+            let matcher = Matcher::new(Ok(parser));
+            // The first mask is mostly the dearest. The copy shares its lexer, so no pass has to wait for that work.
+            matcher.clone().compute_mask_or_eos().map_err(failure)?;
+            Ok(matcher)
         })?;
         Ok(Constraint {
             matcher,

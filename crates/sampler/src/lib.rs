@@ -5,6 +5,7 @@ mod constraint;
 mod constraint_hint;
 mod dola;
 pub mod gbnf;
+mod pattern;
 mod penalties;
 mod sampler;
 mod schema;

@@ -2,7 +2,6 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use engine::AdapterChoice;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -89,8 +88,4 @@ impl Adapters {
         chosen.retain(|(_, scale)| *scale != 0.0);
         Ok(chosen)
     }
-}
-
-pub(crate) fn for_engine(chosen: &[(String, f32)]) -> Vec<AdapterChoice> {
-    chosen.iter().map(|(name, scale)| AdapterChoice { adapter: name.as_str().into(), scale: *scale }).collect()
 }

@@ -1,18 +1,74 @@
-//! A row's place in the queue, and what the metrics learn of it.
+//! What a request may take: places in the queue, and memory for its rows and its response.
 
 use std::time::Instant;
 
-use axum::http::StatusCode;
-use engine::Event;
+use axum::body::Bytes;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use engine::{Estimate, Event, Prepared, show_memory};
+use openai::Call;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::OwnedSemaphorePermit;
+use serde::Serialize;
 
+use crate::budget::Share;
 use crate::metrics::Series;
 use crate::refusal::Refusal;
 use crate::state::State;
 
+/// A choice without a limit of its own is admitted as if it had this one, and pays for the rest when it ends.
+const LIKELY_OUTPUT_TOKENS: usize = 1024;
+/// A request for no more than this may use the memory that is kept for small ones.
+pub(crate) const SMALL_BYTES: usize = 1 << 20;
+
+/// What a choice that has yet to run is charged for its response.
+pub(crate) fn expected_response_bytes(call: &Call, estimate: &Estimate) -> usize {
+    call.response_bytes(estimate.result(if estimate.is_open_ended { LIKELY_OUTPUT_TOKENS } else { usize::MAX }))
+}
+
+pub(crate) fn no_memory(state: &State) -> Share {
+    state.memory.take(0, true).expect("nothing is always free")
+}
+
+/// Makes a request's `share` of the memory this many `bytes`.
+pub(crate) fn hold(state: &State, share: &mut Share, bytes: usize) -> Result<(), Refusal> {
+    if bytes > state.memory.total() {
+        let [needed, limit] = [bytes, state.memory.total()].map(show_memory);
+        return Err(Refusal::bad_request(format!(
+            "the request and its response need {needed} of memory or more, and the server has {limit} for them; \
+             ask for fewer choices, tokens or log-probabilities"
+        )));
+    }
+    if !state.memory.resize(share, bytes, bytes <= SMALL_BYTES) {
+        return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "other requests hold the memory; try again shortly"));
+    }
+    Ok(())
+}
+
+/// The text of a response, which is charged for until its client has read it.
+struct Unread {
+    text: Vec<u8>,
+    _memory: Share,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.text
+    }
+}
+
+/// A response of JSON, from a request that holds `memory` or none yet.
+pub(crate) fn respond(state: &State, value: &impl Serialize, memory: Option<Share>) -> Result<Response, Refusal> {
+    let mut text = serde_json::to_vec(value).expect("a response has only texts as its keys");
+    text.shrink_to_fit();
+    let mut memory = memory.unwrap_or_else(|| no_memory(state));
+    hold(state, &mut memory, text.len())?;
+    let body = Bytes::from_owner(Unread { text, _memory: memory });
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+/// A row's place in the queue, and what the metrics learn of it.
 pub(crate) struct Place {
-    _permit: OwnedSemaphorePermit,
+    _share: Share,
     series: Series,
     began: Instant,
     /// The gauge that counts it now, and the one that will from its first token on.
@@ -20,18 +76,27 @@ pub(crate) struct Place {
     next_gauge: Option<Gauge>,
 }
 
-/// Places for `count` rows of a request that came at `began`, or none at all.
-pub(crate) fn admit(state: &State, count: usize, adapter: &str, began: Instant) -> Result<Vec<Place>, Refusal> {
-    let full = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again shortly");
-    let mut permits = state.rows.clone().try_acquire_many_owned(count as u32).map_err(full)?;
+pub(crate) fn queue_is_full() -> Refusal {
+    Refusal::new(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again shortly")
+}
+
+/// A place for each row of a request that came at `began`, or none at all.
+pub(crate) fn admit(state: &State, rows: &[Prepared], adapter: &str, began: Instant) -> Result<Vec<Place>, Refusal> {
+    let is_small = matches!(rows, [only] if only.estimate().is_short);
+    let mut all = state.places.take(rows.len(), is_small).ok_or_else(queue_is_full)?;
     let metrics = &state.metrics;
     let series = metrics.series_of(adapter);
-    let place = |permit| {
+    let place = |_| {
         metrics.queued.inc();
-        let next_gauge = Some(metrics.running.clone());
-        Place { _permit: permit, series: series.clone(), began, counted_in: metrics.queued.clone(), next_gauge }
+        Place {
+            _share: all.split_off(1),
+            series: series.clone(),
+            began,
+            counted_in: metrics.queued.clone(),
+            next_gauge: Some(metrics.running.clone()),
+        }
     };
-    Ok(std::iter::from_fn(|| permits.split(1)).map(place).collect())
+    Ok(rows.iter().map(place).collect())
 }
 
 impl Place {

@@ -17,14 +17,28 @@ use crate::state::State;
 /// A client that is still sending cannot read a refusal, so its body is taken until it pauses for this long.
 const PAUSE: Duration = Duration::from_millis(250);
 const MAX_DISCARDING: Duration = Duration::from_secs(5);
+/// A JSON value of two bytes takes a hundred once it is parsed, so a body may have one for each so many of its limit.
+const BYTES_PER_VALUE: usize = 8;
+/// So many always fit in memory.
+const MIN_MAX_VALUES: usize = 1 << 20;
 
 pub(crate) struct Body {
     bytes: Vec<u8>,
+    max_values: usize,
     _memory: Option<OwnedSemaphorePermit>,
 }
 
 impl Body {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        // Those inside strings are counted too, which matters only for a text of a million tokens or more.
+        if self.bytes.iter().filter(|byte| b",:[{".contains(byte)).count() > self.max_values {
+            let problem = format!("the body is above the limit of {} JSON values", self.max_values);
+            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, problem));
+        }
         let bytes = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         text::json::parse(bytes)
             .map_err(|error| Refusal::bad_request(format!("the body is not a valid request: {error}")))
@@ -48,7 +62,9 @@ impl Body {
             }
             bytes.extend(piece);
         }
-        Ok(Self { bytes, _memory: memory })
+        bytes.shrink_to_fit();
+        let max_values = (state.options.max_body_bytes / BYTES_PER_VALUE).max(MIN_MAX_VALUES);
+        Ok(Self { bytes, max_values, _memory: memory })
     }
 }
 

@@ -3,26 +3,31 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::response::sse::{Event as Message, Sse};
 use axum::response::{IntoResponse, Response};
-use engine::{Error, Event, Listener, Prepared, Prompt, Record, Running};
+use engine::{Error, Event, Listener, Prompt, Record, ResultSize, Running};
 use futures_util::{StreamExt, stream};
 use openai::{Call, Choice, Envelope, Route, Usage};
 use serde_json::Value;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-use crate::admission::{Place, admit};
+use crate::admission::{self, Place, SMALL_BYTES};
 use crate::body::Body;
+use crate::budget::Share;
+use crate::lanes::Lanes;
 use crate::refusal::Refusal;
-use crate::state::{State, off_thread};
+use crate::rows::Asked;
+use crate::state::State;
 use crate::trace::{CLIENT_LEFT, Trace};
-use crate::{adapters, rows};
 
 struct Generation {
+    state: Arc<State>,
     call: Call,
     envelope: Envelope,
     choices: Vec<Choice>,
+    /// For its rows and its response, and how much of that is for each choice's response.
+    memory: Share,
+    response_bytes: Vec<usize>,
     /// With the index of their choice. A row's limit on tokens bounds them.
     events: UnboundedReceiver<(usize, Event)>,
     unfinished: usize,
@@ -32,13 +37,34 @@ struct Generation {
     _running: Vec<Running>,
 }
 
+/// What became of a request in the first lane.
+enum Progress {
+    Started(Box<Generation>),
+    Parsed(Box<Asked>),
+}
+
 pub(crate) async fn complete(
     route: Route,
     state: Arc<State>,
     trace: Arc<Trace>,
     body: Body,
 ) -> Result<Response, Refusal> {
-    let generation = off_thread(move || Generation::start(route, &state, trace, &body)).await?;
+    let lane = state.lanes.for_body(&body);
+    let (its_state, its_trace) = (state.clone(), trace.clone());
+    let begin = move || {
+        let asked = Asked::parse(route, &its_state, &body)?;
+        if asked.is_slow_to_prepare() && !Lanes::is_large(&body) {
+            return Ok(Progress::Parsed(asked.into()));
+        }
+        Ok(Progress::Started(Generation::start(asked, its_state, its_trace)?.into()))
+    };
+    let generation = match lane.run(begin).await? {
+        Progress::Started(generation) => *generation,
+        Progress::Parsed(asked) => {
+            let lane = state.lanes.compiling.clone();
+            lane.run(move || Generation::start(*asked, state, trace)).await?
+        }
+    };
     if generation.call.stream { generation.stream().await } else { generation.whole().await }
 }
 
@@ -56,47 +82,48 @@ fn listener(index: usize, place: Place, sender: mpsc::UnboundedSender<(usize, Ev
 }
 
 impl Generation {
-    fn start(route: Route, state: &State, trace: Arc<Trace>, body: &Body) -> Result<Self, Refusal> {
-        let (call, mut keys) = Call::parse(route, body.parse()?)?;
-        let chosen = state.choose(call.model.as_deref(), keys.shift_remove("lora"))?;
-        let adapters = adapters::for_engine(&chosen);
-        let tokenizer = state.engine.tokenizer_with(&adapters)?;
-        let rows = rows::rows(state, route, keys, adapters)?;
-        rows::check_count(state, rows.len().saturating_mul(call.n))?;
-        // A series for each mixture would have no bound.
-        let adapter = match &chosen[..] {
-            [] => "none",
-            [(name, _)] => name,
-            _ => "several",
-        };
-        let places = admit(state, rows.len() * call.n, adapter, trace.began)?;
-
+    fn start(mut asked: Asked, state: Arc<State>, trace: Arc<Trace>) -> Result<Self, Refusal> {
+        if state.places.is_spent() {
+            return Err(admission::queue_is_full());
+        }
+        let prompts = std::mem::take(&mut asked.prompts);
+        let call = &asked.call;
         let name = format!("{:024x}", rand::random::<u128>() >> 32);
-        let envelope = Envelope::new(route, &name, call.model.as_ref().unwrap_or(&state.options.aliases[0]));
+        let envelope = Envelope::new(call.route, &name, call.model.as_ref().unwrap_or(&state.options.aliases[0]));
+        let mut memory = admission::no_memory(&state);
+        let mut response_bytes = Vec::new();
         let mut choices = Vec::new();
-        let mut prepared: Vec<Prepared> = Vec::new();
-        for mut row in rows {
-            call.adjust(&mut row.settings, &tokenizer);
-            for _ in 0..call.n {
-                let one = prepared.push_mut(state.engine.prepare(row.clone())?);
-                let text = if let Prompt::Text(text) = &row.prompt { Some(text.as_str()) } else { None };
-                choices.push(Choice::new(&call, &envelope, choices.len(), one.record(), text, one.tokenizer().clone()));
-                row.settings.seed = one.record().seed.map(|seed| seed.checked_add(1).unwrap_or(0));
+        let mut rows = Vec::new();
+        for prompt in prompts {
+            let text = if let Prompt::Text(text) = &prompt { Some(text.clone()) } else { None };
+            let first = state.engine.prepare(asked.row(prompt))?;
+            let echoed = if call.echo { 3 * text.as_ref().map_or(0, String::len) } else { 0 };
+            let response = admission::expected_response_bytes(call, first.estimate());
+            let each = response.saturating_add(first.estimate().waiting_bytes + echoed);
+            let held = memory.amount();
+            admission::hold(&state, &mut memory, each.saturating_mul(call.n).saturating_add(held))?;
+            for row in std::iter::successors(Some(first), |row| Some(row.with_next_seed())).take(call.n) {
+                let tokenizer = row.tokenizer().clone();
+                choices.push(Choice::new(call, &envelope, choices.len(), row.record(), text.as_deref(), tokenizer));
+                response_bytes.push(response);
+                rows.push(row);
             }
         }
+        let places = admission::admit(&state, &rows, &asked.adapter_label, trace.began)?;
         let (sender, events) = mpsc::unbounded_channel();
         let listeners = places.into_iter().enumerate().map(|(index, place)| listener(index, place, sender.clone()));
-        let running = state.engine.start(prepared.into_iter().zip(listeners).collect());
-        let unfinished = choices.len();
-        let usage = Usage::default();
+        let running = state.engine.start(rows.into_iter().zip(listeners).collect());
         Ok(Self {
-            call,
+            state,
+            call: asked.call,
             envelope,
+            unfinished: choices.len(),
             choices,
+            memory,
+            response_bytes,
             events,
-            unfinished,
-            usage,
-            adapter: adapter.into(),
+            usage: Usage::default(),
+            adapter: asked.adapter_label,
             trace,
             _running: running,
         })
@@ -109,6 +136,10 @@ impl Generation {
             if let Some(cause) = record.cause() {
                 return Err(cause.into());
             }
+            let expected = self.response_bytes[index];
+            self.response_bytes[index] = self.call.response_bytes(ResultSize::of(record));
+            let bytes = self.memory.amount() - expected + self.response_bytes[index];
+            admission::hold(&self.state, &mut self.memory, bytes)?;
             self.unfinished -= 1;
             self.usage.add(record, index % self.call.n == 0);
             let Usage { prompt, cached, output, .. } = self.usage;
@@ -127,15 +158,38 @@ impl Generation {
             }
         }
         records.sort_by_key(|(index, _)| *index);
-        let choices = self.choices.drain(..).zip(records).map(|(choice, (_, record))| choice.whole(&record)).collect();
-        Ok(Json(self.envelope.whole(choices, self.usage)).into_response())
+        let bytes = self.response_bytes.iter().sum();
+        self.write(bytes, |Self { state, choices, envelope, usage, memory, .. }| {
+            let choices = choices.into_iter().zip(records).map(|(choice, (_, record))| choice.whole(&record)).collect();
+            admission::respond(&state, &envelope.whole(choices, usage), Some(memory))
+        })
+        .await
+    }
+
+    /// Runs `work`, which makes about `bytes` of a response. Many would hold up the connections of this thread.
+    async fn write<T: Send + 'static>(
+        self,
+        bytes: usize,
+        work: impl FnOnce(Self) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        if bytes <= SMALL_BYTES {
+            return work(self);
+        }
+        let lane = self.state.lanes.large_responses.clone();
+        lane.run(move || work(self)).await
     }
 
     /// The data of the messages for the next event.
-    async fn next_messages(&mut self) -> Result<Vec<String>, Refusal> {
-        let entries = match self.next_event().await? {
-            (index, Event::Text(text)) => Vec::from_iter(self.choices[index].chunk(&text)),
-            (index, Event::Done(record)) => self.choices[index].last_chunks(&record),
+    async fn next_messages(mut self) -> Result<(Vec<String>, Self), Refusal> {
+        let (index, event) = self.next_event().await?;
+        let bytes = if matches!(event, Event::Done(_)) { self.response_bytes[index] } else { 0 };
+        self.write(bytes, move |mut generation| Ok((generation.messages_for(index, &event), generation))).await
+    }
+
+    fn messages_for(&mut self, index: usize, event: &Event) -> Vec<String> {
+        let entries = match event {
+            Event::Text(text) => Vec::from_iter(self.choices[index].chunk(text)),
+            Event::Done(record) => self.choices[index].last_chunks(record),
             _ => Vec::new(),
         };
         let mut chunks: Vec<_> = entries.into_iter().map(|entry| self.envelope.chunk(entry)).collect();
@@ -146,23 +200,25 @@ impl Generation {
         if self.unfinished == 0 {
             messages.push("[DONE]".into());
         }
-        Ok(messages)
+        messages
     }
 
-    async fn stream(mut self) -> Result<Response, Refusal> {
+    async fn stream(self) -> Result<Response, Refusal> {
         // Until the first event, a failure can still have its own status.
-        let first = self.next_messages().await?;
-        let rest = stream::unfold(Some(self), async |generation| {
-            let mut generation = generation.filter(|generation| generation.unfinished > 0)?;
-            generation.trace.update(|outcome| outcome.status = CLIENT_LEFT);
+        let (first, generation) = self.next_messages().await?;
+        let rest = stream::unfold(Some(generation), async |generation| {
+            let generation = generation.filter(|generation| generation.unfinished > 0)?;
+            let trace = generation.trace.clone();
+            trace.update(|outcome| outcome.status = CLIENT_LEFT);
             match generation.next_messages().await {
-                Ok(messages) if generation.unfinished > 0 => Some((messages, Some(generation))),
-                Ok(messages) => {
-                    generation.trace.update(|outcome| outcome.status = 200);
-                    Some((messages, None))
+                Ok((messages, generation)) => {
+                    if generation.unfinished == 0 {
+                        trace.update(|outcome| outcome.status = 200);
+                    }
+                    Some((messages, Some(generation)))
                 }
                 Err(refusal) => {
-                    generation.trace.update(|outcome| outcome.status = refusal.status.as_u16());
+                    trace.update(|outcome| outcome.status = refusal.status.as_u16());
                     Some((vec![refusal.to_json().to_string()], None))
                 }
             }

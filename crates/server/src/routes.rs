@@ -8,13 +8,14 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
 use openai::Route;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::body::Body;
 use crate::refusal::Refusal;
-use crate::state::{State, off_thread};
-use crate::{adapter_routes, completions, guard, tokenizing, trace};
+use crate::state::State;
+use crate::{adapter_routes, admission, completions, guard, tokenizing, trace};
 
 type App = Shared<Arc<State>>;
 
@@ -24,9 +25,24 @@ fn generating(route: Route) -> MethodRouter<Arc<State>> {
     post(move |Shared(state): App, Extension(trace), body: Body| completions::complete(route, state, trace, body))
 }
 
-/// For work that may take a while.
-fn posting(work: fn(&State, &Body) -> Result<Value, Refusal>) -> MethodRouter<Arc<State>> {
-    post(move |Shared(state): App, body: Body| off_thread(move || work(&state, &body).map(Json)))
+/// For work that grows with the body.
+fn posting<T: Serialize + 'static>(work: fn(&State, &Body) -> Result<T, Refusal>) -> MethodRouter<Arc<State>> {
+    post(move |Shared(state): App, body: Body| async move {
+        let lane = state.lanes.for_body(&body).clone();
+        lane.run(move || admission::respond(&state, &work(&state, &body)?, None)).await
+    })
+}
+
+fn changing_adapters(work: fn(&State, &Body) -> Result<Value, Refusal>) -> MethodRouter<Arc<State>> {
+    post(move |Shared(state): App, body: Body| async move {
+        let lane = state.lanes.compiling.clone();
+        lane.run(move || work(&state, &body).map(Json)).await
+    })
+}
+
+async fn describe_tokenizer(Shared(state): App) -> Result<Json<Value>, Refusal> {
+    let lane = state.lanes.quick.clone();
+    lane.run(move || tokenizing::describe(&state).map(Json)).await
 }
 
 async fn model(Shared(state): App, Path(name): Path<String>) -> Result<Json<Value>, Refusal> {
@@ -47,11 +63,11 @@ pub(crate) fn router(state: Arc<State>) -> Router {
             get(async |Shared(state): App| ([(header::CONTENT_TYPE, OPEN_METRICS)], state.metrics.to_text())),
         )
         .route("/lora-adapters", get(async |Shared(state): App| Json(adapter_routes::list(&state))))
-        .route("/v1/load_lora_adapter", posting(adapter_routes::load))
-        .route("/v1/unload_lora_adapter", posting(adapter_routes::unload))
+        .route("/v1/load_lora_adapter", changing_adapters(adapter_routes::load))
+        .route("/v1/unload_lora_adapter", changing_adapters(adapter_routes::unload))
         .route("/tokenize", posting(tokenizing::tokenize))
         .route("/detokenize", posting(tokenizing::detokenize))
-        .route("/tokenizer_info", get(|Shared(state): App| off_thread(move || tokenizing::describe(&state).map(Json))))
+        .route("/tokenizer_info", get(describe_tokenizer))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")

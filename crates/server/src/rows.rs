@@ -1,59 +1,90 @@
 //! From a request's body to the engine's rows. Nothing here opens a file.
 
-use engine::{AdapterChoice, JsonRow, PartialSettings, Prompt, Row, Setting};
-use openai::Route;
-use serde_json::{Map, Value};
+use engine::{AdapterChoice, JsonRow, Lookahead, PartialSettings, Prompt, Row, Setting};
+use openai::{Call, Route};
+use serde_json::Value;
 
+use crate::body::Body;
 use crate::refusal::Refusal;
 use crate::state::State;
 
+const MAX_CHOICES: usize = 128;
 const MAX_BEAMS: usize = 16;
 const MAX_TOP_LOGPROBS: usize = 64;
 const MAX_CONTINUATIONS: usize = 1000;
+const MAX_MESSAGES: usize = 10_000;
+/// Each of these costs time at every token.
+const MAX_STOPS: usize = 256;
+const MAX_STOP_BYTES: usize = 1024;
+const MAX_LOOKAHEAD_GUESSES: usize = 256;
+/// The prompt is tokenized again with each continuation, so this bounds their number times the body's size.
+const MAX_TOKENIZED_BYTES: usize = 32 << 20;
 /// Encoder-decoders have no chat template, and take one text.
 const JOINED_MESSAGES: &str = "{{ messages | map(attribute='content') | join('\\n') }}";
 
-/// A row for each of the request's prompts.
-pub(crate) fn rows(
-    state: &State,
-    route: Route,
-    mut keys: Map<String, Value>,
+/// A request that has been parsed, has its adapters, and is within the limits.
+pub(crate) struct Asked {
+    pub call: Call,
+    pub prompts: Vec<Prompt>,
+    settings: PartialSettings,
     adapters: Vec<AdapterChoice>,
-) -> Result<Vec<Row>, Refusal> {
-    let listed = keys.get_mut("prompt").map(|prompt| prompts(std::mem::replace(prompt, "".into()))).transpose()?;
-    let written = JsonRow::new(keys)?;
-    if let Some((setting, _)) = written.files.first() {
-        return Err(Refusal::bad_request(format!("{}_file names a file, which no request can", setting.name())));
-    }
-    let mut settings = PartialSettings::from_json(&written.settings)?;
-    check_limits(state, &settings)?;
-    if route == Route::Chat && state.engine.chat_template_with(&adapters)?.is_none() {
-        if !state.engine.model().has_encoder() {
-            return Err(Refusal::bad_request(
-                "this model has no chat template; use /v1/completions, or start the server with one",
-            ));
-        }
-        settings.chat_template = Some(Some(JOINED_MESSAGES.into()));
-    }
-    let row = |prompt| {
-        let mut row = Row::new(prompt);
-        row.settings = settings.clone();
-        row.adapters = Some(adapters.clone());
-        row
-    };
-    let prompts = listed.unwrap_or(vec![written.prompt]);
-    check_count(state, prompts.len())?;
-    Ok(prompts.into_iter().map(row).collect())
+    /// What the log and the metrics call its adapters.
+    pub adapter_label: String,
 }
 
-/// Refuses a request that would not fit in an empty queue.
-pub(crate) fn check_count(state: &State, choices: usize) -> Result<(), Refusal> {
-    const MAX_CHOICES: usize = 128;
-    let limit = MAX_CHOICES.min(state.options.max_rows);
-    if choices > limit {
-        return Err(Refusal::bad_request(format!("n times the number of prompts is above the limit of {limit}")));
+impl Asked {
+    pub fn parse(route: Route, state: &State, body: &Body) -> Result<Self, Refusal> {
+        let (call, mut keys) = Call::parse(route, body.parse()?)?;
+        let chosen = state.choose(call.model.as_deref(), keys.shift_remove("lora"))?;
+        let adapters = state.open(&chosen)?;
+        let listed = keys.get_mut("prompt").map(|prompt| prompts(std::mem::replace(prompt, "".into()))).transpose()?;
+        let written = JsonRow::new(keys)?;
+        if let Some((setting, _)) = written.files.first() {
+            return Err(Refusal::bad_request(format!("{}_file names a file, which no request can", setting.name())));
+        }
+        let mut settings = PartialSettings::from_json(&written.settings)?;
+        check_limits(state, &settings, body.size())?;
+        if route == Route::Chat && state.engine.chat_template_with(&adapters)?.is_none() {
+            if !state.engine.model().has_encoder() {
+                return Err(Refusal::bad_request(
+                    "this model has no chat template; use /v1/completions, or start the server with one",
+                ));
+            }
+            settings.chat_template = Some(Some(JOINED_MESSAGES.into()));
+        }
+        call.adjust(&mut settings, &*state.engine.tokenizer_with(&adapters)?);
+        if matches!(&written.prompt, Prompt::Messages(messages) if messages.len() > MAX_MESSAGES) {
+            return Err(above_limit("the number of messages", MAX_MESSAGES));
+        }
+        let prompts = listed.unwrap_or(vec![written.prompt]);
+        let most_choices = MAX_CHOICES.min(state.options.max_rows);
+        if prompts.len().saturating_mul(call.n) > most_choices {
+            return Err(above_limit("n times the number of prompts", most_choices));
+        }
+        // A series for each mixture would have no bound.
+        let adapter_label = match &chosen[..] {
+            [] => "none",
+            [(name, _)] => name,
+            _ => "several",
+        };
+        Ok(Self { call, prompts, settings, adapters, adapter_label: adapter_label.into() })
     }
-    Ok(())
+
+    /// Whether preparing it can take long even though its body is small.
+    pub fn is_slow_to_prepare(&self) -> bool {
+        Setting::CONSTRAINTS.iter().chain(&[Setting::Continuations]).any(|&setting| self.settings.has(setting))
+    }
+
+    pub fn row(&self, prompt: Prompt) -> Row {
+        let mut row = Row::new(prompt);
+        row.settings = self.settings.clone();
+        row.adapters = Some(self.adapters.clone());
+        row
+    }
+}
+
+fn above_limit(what: &str, limit: usize) -> Refusal {
+    Refusal::bad_request(format!("{what} is above the limit of {limit}"))
 }
 
 fn prompts(value: Value) -> Result<Vec<Prompt>, Refusal> {
@@ -65,7 +96,7 @@ fn prompts(value: Value) -> Result<Vec<Prompt>, Refusal> {
     prompts.ok_or_else(|| Refusal::bad_request("prompt must be a text, a list of token ids, or a list of either"))
 }
 
-fn check_limits(state: &State, settings: &PartialSettings) -> Result<(), Refusal> {
+fn check_limits(state: &State, settings: &PartialSettings, body_bytes: usize) -> Result<(), Refusal> {
     if settings.has(Setting::ChatTemplate) {
         return Err(Refusal::bad_request("a request cannot send a chat_template; start the server with one"));
     }
@@ -75,16 +106,28 @@ fn check_limits(state: &State, settings: &PartialSettings) -> Result<(), Refusal
     // Zero is the model's own, which may be more than the server allows.
     let asked_context =
         settings.ctx_size.map(|size| if size == 0 && own_context.is_some() { usize::MAX } else { size });
+    let continuations = settings.continuations.as_ref().map_or(0, Vec::len);
+    let stops = [&settings.stop, &settings.reverse_prompt, &settings.dry_sequence_breaker];
+    let stops: Vec<_> = stops.into_iter().flatten().flatten().collect();
+    // The continuations themselves are tokenized once.
+    let continued_bytes: usize = settings.continuations.iter().flatten().map(String::len).sum();
+    let tokenized_bytes = continuations.saturating_mul(body_bytes.saturating_sub(continued_bytes));
     let limits = [
-        (Setting::NumBeams, settings.num_beams, MAX_BEAMS),
-        (Setting::TopLogprobs, settings.top_logprobs, MAX_TOP_LOGPROBS),
-        (Setting::Continuations, settings.continuations.as_ref().map(Vec::len), MAX_CONTINUATIONS),
-        (Setting::CtxSize, asked_context, context),
+        ("num_beams", settings.num_beams, MAX_BEAMS),
+        ("top_logprobs", settings.top_logprobs, MAX_TOP_LOGPROBS),
+        ("continuations", Some(continuations), MAX_CONTINUATIONS),
+        ("ctx_size", asked_context, context),
+        ("the number of continuations times the prompt's bytes", Some(tokenized_bytes), MAX_TOKENIZED_BYTES),
+        ("the number of stop strings and sequence breakers", Some(stops.len()), MAX_STOPS),
+        ("the length of a stop string or sequence breaker", stops.iter().map(|stop| stop.len()).max(), MAX_STOP_BYTES),
+        (
+            "the number of lookahead's guesses",
+            settings.lookahead.as_ref().map(Lookahead::guesses),
+            MAX_LOOKAHEAD_GUESSES,
+        ),
     ];
     match limits.into_iter().find(|&(_, value, limit)| value > Some(limit)) {
-        Some((setting, _, limit)) => {
-            Err(Refusal::bad_request(format!("{} is above the limit of {limit}", setting.name())))
-        }
+        Some((what, _, limit)) => Err(above_limit(what, limit)),
         None => Ok(()),
     }
 }

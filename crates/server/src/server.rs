@@ -7,16 +7,17 @@ use std::sync::Arc;
 use engine::{Engine, Error, Observer, Row};
 use tokio::sync::{Notify, Semaphore};
 
+use crate::budget::Budget;
+use crate::lanes::{self, Lanes};
 use crate::metrics::Metrics;
 use crate::state::State;
-use crate::{Options, adapter_routes, adapters, connections, routes};
+use crate::{Options, adapter_routes, connections, routes};
 
 const BACKLOG: i32 = 4096;
 /// The bodies in memory may be as large as this many of the largest.
 const LARGEST_BODIES: usize = 16;
-/// Threads for connections, and for parsing, tokenizing and compiling. Passes run on the engine's own.
+/// Passes run on the engine's own threads, and other slow work in the lanes.
 const CONNECTION_THREADS: usize = 2;
-const PREPARING_THREADS: usize = 4;
 /// Compiling a deeply nested schema needs as much as a program's main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -40,7 +41,8 @@ impl Stopper {
 }
 
 impl Server {
-    /// Loads the adapters of `options` into `engine`, which should have no default ones. `observer` gets the log.
+    /// Loads the adapters of `options` into `engine`, which should be [shared](engine::Builder::shared) and have no
+    /// default ones. `observer` gets the log.
     pub fn new(
         listener: TcpListener,
         engine: Engine,
@@ -52,6 +54,8 @@ impl Server {
         }
         options.adapter_folder = options.adapter_folder.map(|folder| folder.canonicalize()).transpose()?;
         let state = State {
+            // The other half is for the bodies, and for what the lanes make of them.
+            memory: Budget::new(engine.spare_memory() / 2),
             engine,
             observer,
             is_on_loopback: listener.local_addr()?.ip().to_canonical().is_loopback(),
@@ -59,7 +63,8 @@ impl Server {
             adapters: Default::default(),
             changing_adapters: Default::default(),
             metrics: Metrics::new(),
-            rows: Semaphore::new(options.max_rows.min(Semaphore::MAX_PERMITS)).into(),
+            lanes: Lanes::new(),
+            places: Budget::new(options.max_rows),
             body_bytes: Semaphore::new(
                 options.max_body_bytes.saturating_mul(LARGEST_BODIES).min(Semaphore::MAX_PERMITS),
             )
@@ -75,7 +80,7 @@ impl Server {
         }
         // A default that no request could use is an error now, and not in each of them.
         let mut trial = Row::text("a").max_tokens(1);
-        trial.adapters = state.choose(None, None).ok().map(|defaults| adapters::for_engine(&defaults));
+        trial.adapters = state.choose(None, None).and_then(|defaults| state.open(&defaults)).ok();
         state.engine.prepare(trial)?;
         Ok(Self { listener, state: state.into(), stop: Arc::default() })
     }
@@ -96,7 +101,7 @@ impl Server {
         self.listener.set_nonblocking(true)?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(CONNECTION_THREADS)
-            .max_blocking_threads(PREPARING_THREADS)
+            .max_blocking_threads(lanes::THREADS)
             .thread_stack_size(STACK_BYTES)
             .enable_all()
             .build()?;

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, Mutex};
 
-use axum::http::StatusCode;
-use engine::{Engine, Observer};
+use engine::{AdapterChoice, Engine, Observer};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::Options;
 use crate::adapters::Adapters;
+use crate::budget::Budget;
+use crate::lanes::Lanes;
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
 
@@ -22,8 +23,11 @@ pub(crate) struct State {
     /// Held while an adapter is loaded or unloaded, so that the engine and the list agree.
     pub changing_adapters: Mutex<()>,
     pub metrics: Metrics,
-    /// A permit for each row that may run or wait, and one for each byte of the bodies in memory.
-    pub rows: Arc<Semaphore>,
+    pub lanes: Lanes,
+    /// The rows that may run or wait, and the bytes that they and their responses may hold outside the engine.
+    pub places: Budget,
+    pub memory: Budget,
+    /// A permit for each byte of the bodies in memory.
     pub body_bytes: Arc<Semaphore>,
 }
 
@@ -33,15 +37,15 @@ impl State {
         self.adapters.choose(model.filter(|name| !self.is_base(name)), lora)
     }
 
+    /// Those adapters as they are now. A request takes them once, so that a reload cannot give it two versions.
+    pub fn open(&self, chosen: &[(String, f32)]) -> Result<Vec<AdapterChoice>, Refusal> {
+        let open = |(name, scale): &(String, f32)| {
+            Ok(AdapterChoice { adapter: self.engine.adapter(name)?.into(), scale: *scale })
+        };
+        chosen.iter().map(open).collect()
+    }
+
     pub fn is_base(&self, name: &str) -> bool {
         self.options.aliases.iter().any(|alias| alias == name)
     }
-}
-
-/// Runs `work` where it holds up no connection.
-pub(crate) async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Refusal> {
-    let bug = |error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, format!("this is a bug in runner: {error}"));
-    tokio::task::spawn_blocking(work).await.map_err(bug)?
 }

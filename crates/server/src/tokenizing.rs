@@ -1,11 +1,10 @@
 //! The routes about the tokenizer, as vLLM, llama-server and lm-eval know them.
 
 use engine::{Error, Token};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use text::Encoding;
 
-use crate::adapters::for_engine;
 use crate::body::Body;
 use crate::refusal::Refusal;
 use crate::state::State;
@@ -28,7 +27,14 @@ struct Tokens {
     tokens: Vec<Token>,
 }
 
-pub(crate) fn tokenize(state: &State, body: &Body) -> Result<Value, Refusal> {
+/// As a [`Value`], millions of tokens would take twenty times the memory.
+#[derive(Serialize)]
+pub(crate) struct Tokenized {
+    count: usize,
+    tokens: Vec<Token>,
+}
+
+pub(crate) fn tokenize(state: &State, body: &Body) -> Result<Tokenized, Refusal> {
     let request: Text = body.parse()?;
     // vLLM takes a prompt and adds the special tokens, and llama-server takes a content and does not.
     let (text, usually_adds) = match (request.prompt, request.content) {
@@ -38,14 +44,14 @@ pub(crate) fn tokenize(state: &State, body: &Body) -> Result<Value, Refusal> {
     };
     let adds = request.add_special_tokens.unwrap_or(usually_adds);
     let encoding = Encoding { bos: adds, eos: adds, parse_special: request.parse_special.unwrap_or(true) };
-    let tokenizer = state.engine.tokenizer_with(&for_engine(&state.choose(request.model.as_deref(), None)?))?;
+    let tokenizer = state.engine.tokenizer_with(&state.open(&state.choose(request.model.as_deref(), None)?)?)?;
     let tokens = tokenizer.encode(&text, encoding).map_err(Error::from)?;
-    Ok(json!({"count": tokens.len(), "tokens": tokens}))
+    Ok(Tokenized { count: tokens.len(), tokens })
 }
 
 pub(crate) fn detokenize(state: &State, body: &Body) -> Result<Value, Refusal> {
     let Tokens { model, tokens } = body.parse()?;
-    let tokenizer = state.engine.tokenizer_with(&for_engine(&state.choose(model.as_deref(), None)?))?;
+    let tokenizer = state.engine.tokenizer_with(&state.open(&state.choose(model.as_deref(), None)?)?)?;
     if let Some(token) = tokens.iter().find(|&&token| token as usize >= tokenizer.size()) {
         return Err(Refusal::bad_request(format!(
             "the token {token} is beyond the vocabulary of {}",
@@ -59,7 +65,7 @@ pub(crate) fn detokenize(state: &State, body: &Body) -> Result<Value, Refusal> {
 }
 
 pub(crate) fn describe(state: &State) -> Result<Value, Refusal> {
-    let adapters = for_engine(&state.choose(None, None)?);
+    let adapters = state.open(&state.choose(None, None)?)?;
     let tokenizer = state.engine.tokenizer_with(&adapters)?;
     let piece = |token: Option<Token>| tokenizer.piece(token?);
     Ok(json!({

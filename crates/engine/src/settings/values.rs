@@ -156,6 +156,12 @@ impl FromStr for Stages {
 }
 
 impl Lookahead {
+    /// The most tokens that it adds to a pass.
+    pub fn guesses(&self) -> usize {
+        let [window, ngram, candidates] = self.value;
+        (window + candidates) * ngram
+    }
+
     pub(super) fn smallest() -> Self {
         Self { value: [1, 3, 1], text: "1,3,1".into() }
     }

@@ -4,6 +4,7 @@
 //! what a grammar means. A grammar without recursion becomes one lexeme. Any other gets one for each character.
 
 mod parse;
+mod regular;
 mod tail_calls;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,8 +12,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::parse::{Term, parse};
 use crate::Error;
 
-/// Rules nested deeper than this are not folded into one lexeme, which keeps recursion shallow.
-const MAX_REGULAR_DEPTH: usize = 200;
+/// llguidance numbers the symbols of a grammar with sixteen bits, and finds that out only after much work.
+const MAX_RULES: usize = 20_000;
 
 /// The Lark grammar that matches the same texts as the GBNF grammar `source`.
 pub fn to_lark(source: &str) -> Result<String, Error> {
@@ -23,51 +24,49 @@ pub fn to_lark(source: &str) -> Result<String, Error> {
     rules.retain(|(name, _)| defined.insert(name.clone()));
     tail_calls::remove(&mut rules);
     let numbers = rules.iter().enumerate().map(|(number, (name, _))| (name.as_str(), number)).collect();
-    let mut writer = Writer { rules: &rules, numbers, regular: FxHashMap::default(), prefix: "rule" };
-    let root = Term::Rule("root".into());
-    if writer.is_regular(&root, 0) {
-        writer.prefix = "RULE";
+    if rules.len() > MAX_RULES {
+        return Err(Error::Constraint(format!("it has {} rules, above the limit of {MAX_RULES}", rules.len())));
     }
+    let root = Term::Rule("root".into());
+    let lexeme = regular::rules_of_lexeme(&root, &rules, &numbers);
+    let writer = Writer { numbers, is_one_lexeme: lexeme.is_some() };
     let mut lark = format!("start: {}\n", writer.write(&root)?);
     for (number, (_, term)) in rules.iter().enumerate() {
         let body = writer.write(term)?;
-        if writer.prefix == "rule" || writer.regular.contains_key(&number) {
-            lark += &format!("{}_{number}: {body}\n", writer.prefix);
+        if lexeme.as_ref().is_none_or(|used| used.binary_search(&number).is_ok()) {
+            lark += &format!("{}: {body}\n", writer.name_of(number));
         }
     }
     Ok(lark)
 }
 
+/// The character that `term` stands for, if it is one that Lark's strings hold as it is.
+fn plain_character(term: &Term) -> Option<char> {
+    let Term::Class { negated: false, ranges } = term else { return None };
+    let [(first, last)] = ranges[..] else { return None };
+    (first == last && !first.is_control() && !matches!(first, '"' | '\\')).then_some(first)
+}
+
 struct Writer<'a> {
-    rules: &'a [(String, Term)],
     numbers: FxHashMap<&'a str, usize>,
-    /// The rules visited so far. One that is still being visited counts as recursive.
-    regular: FxHashMap<usize, bool>,
-    /// Lark takes capitals for lexemes.
-    prefix: &'static str,
+    is_one_lexeme: bool,
 }
 
 impl Writer<'_> {
-    fn is_regular(&mut self, term: &Term, depth: usize) -> bool {
-        match term {
-            _ if depth > MAX_REGULAR_DEPTH => false,
-            Term::Class { .. } => true,
-            Term::Token(_) => false,
-            Term::Sequence(terms) | Term::Choice(terms) => terms.iter().all(|term| self.is_regular(term, depth + 1)),
-            Term::Repeat(term, ..) => self.is_regular(term, depth + 1),
-            Term::Rule(name) => {
-                let Some(&number) = self.numbers.get(name.as_str()) else { return false };
-                self.regular.get(&number).copied().unwrap_or_else(|| {
-                    self.regular.insert(number, false);
-                    let regular = self.is_regular(&self.rules[number].1, depth + 1);
-                    self.regular.insert(number, regular);
-                    regular
-                })
-            }
-        }
+    /// Lark takes capitals for lexemes.
+    fn name_of(&self, number: usize) -> String {
+        format!("{}_{number}", if self.is_one_lexeme { "RULE" } else { "rule" })
     }
 
     fn write(&self, term: &Term) -> Result<String, Error> {
+        // A string takes llguidance a small part of the memory that a regex for each character does.
+        let text: Option<String> = match term {
+            Term::Sequence(terms) if self.is_one_lexeme => terms.iter().map(plain_character).collect(),
+            single => plain_character(single).map(String::from),
+        };
+        if let Some(text) = text {
+            return Ok(format!("\"{text}\""));
+        }
         let join = |terms: &[Term], separator| {
             let parts = terms.iter().map(|term| self.write(term)).collect::<Result<Vec<_>, _>>()?;
             Ok::<_, Error>(if parts.len() == 1 { parts.concat() } else { format!("({})", parts.join(separator)) })
@@ -82,7 +81,7 @@ impl Writer<'_> {
             }
             Term::Token(token) => token.clone(),
             Term::Rule(name) => match self.numbers.get(name.as_str()) {
-                Some(number) => format!("{}_{number}", self.prefix),
+                Some(number) => self.name_of(*number),
                 None => return Err(Error::Constraint(format!("the grammar does not define the rule `{name}`"))),
             },
             Term::Sequence(terms) if terms.is_empty() => "\"\"".into(),

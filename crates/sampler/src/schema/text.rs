@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::Error;
+use crate::pattern::check_pattern;
 
 /// The formats that llguidance can generate. Any other is an annotation, as the standard says.
 const FORMATS: [&str; 10] =
@@ -39,7 +40,7 @@ impl Text {
         if self.shortest > self.longest || self.patterns.is_empty() {
             return Ok(self.shortest > self.longest);
         }
-        let mut all: Vec<_> = self.patterns.iter().map(|pattern| search(pattern)).collect();
+        let mut all: Vec<_> = self.patterns.iter().map(|pattern| search(pattern)).collect::<Result<_, _>>()?;
         let character = RegexAst::Regex("(?s:.)".into());
         let longest = u32::try_from(self.longest).unwrap_or(u32::MAX);
         all.push(RegexAst::Repeat(character.into(), self.shortest as u32, longest));
@@ -47,8 +48,9 @@ impl Text {
     }
 }
 
-fn search(pattern: &str) -> RegexAst {
-    RegexAst::SearchRegex(llguidance::regex_to_lark(pattern, "dw"))
+fn search(pattern: &str) -> Result<RegexAst, Error> {
+    check_pattern(pattern)?;
+    Ok(RegexAst::SearchRegex(llguidance::regex_to_lark(pattern, "dw")))
 }
 
 /// `None` if it is too intricate to analyse.
@@ -67,7 +69,7 @@ impl Patterns {
     pub fn finds(&mut self, pattern: &str, text: &str) -> Result<bool, Error> {
         if !self.0.contains_key(pattern) {
             let too_intricate = || Error::constraint(format!("the pattern {pattern:?} is too intricate"));
-            self.0.insert(pattern.into(), compile(&search(pattern))?.ok_or_else(too_intricate)?);
+            self.0.insert(pattern.into(), compile(&search(pattern)?)?.ok_or_else(too_intricate)?);
         }
         Ok(self.0.get_mut(pattern).is_some_and(|regex| regex.is_match(text)))
     }

@@ -142,7 +142,7 @@ def usage(pid: int) -> tuple[float, int]:
 
 def show_faults(log: Iterable[str]) -> None:
     for line in log:
-        if not line.startswith(("GET ", "POST ", "note: ", "finishing")):
+        if not line.startswith(("GET ", "POST ", "note: ", "adapter ", "finishing")):
             print(line, end="")
 
 
@@ -169,7 +169,8 @@ def main() -> int:
             largest = soak.largest(int(sys.argv[5]) if len(sys.argv) > 5 else 0)
             print(f"{LARGEST_REQUESTS} of the largest: {dict(largest)}; {peaks(server.pid)}")
             outcomes += largest
-            time.sleep(5)
+            # A constraint that was being compiled when its client left is finished first.
+            time.sleep(15)
             before = usage(server.pid)[1]
             time.sleep(5)
             ticks = usage(server.pid)[1] - before

@@ -114,5 +114,5 @@ fn a_failure_survives_a_closed_pipe_and_results_never_replace_a_model() {
     let path = suite(folder.path(), "[[case]]\nname = \"a\"\nprompt = \"hi\"\nexpect.text = \"wrong\"\n");
     let closed = std::io::pipe().unwrap().1;
     assert_eq!(runner("check").arg(&path).command.stdout(closed).output().unwrap().status.code(), Some(3));
-    runner("check").arg(&path).flag("--junit", folder.path().join("m.gguf")).fails(1, "is a model");
+    runner("check").arg(&path).flag("--junit", folder.path().join("m.gguf")).fails(1, "m.gguf is named for a format");
 }

@@ -137,7 +137,7 @@ fn an_adapter_that_replaces_tensors_cannot_be_scaled() {
 #[test]
 fn the_input_is_never_written_over() {
     let folder = tiny::edited("linear", "config.json", json!({}));
-    convert(folder.path()).flag("-o", folder.path().join("model.safetensors")).fails(1, "one of the inputs");
+    convert(folder.path()).flag("-o", folder.path().join("model.safetensors")).fails(1, "end its name in .gguf");
     convert(folder.path()).succeeds();
     runner("convert")
         .arg(folder.path().join("out.gguf"))

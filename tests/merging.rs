@@ -87,7 +87,7 @@ fn an_adapter_is_never_written_over_and_one_for_another_model_is_refused() {
     let adapter = tempfile::NamedTempFile::new().unwrap();
     std::fs::copy(converted(tiny::folder("llama-lora"), "f32", Some(&tiny::model("llama"))), &adapter).unwrap();
     let command = |model: &str| runner("convert").arg(tiny::model(model)).flag("--lora", adapter.path());
-    command("llama").flag("-o", adapter.path()).fails(1, "one of the inputs");
+    command("llama").flag("-o", adapter.path()).fails(1, "is not replaced");
     let output = adapter.path().with_extension("gguf");
     command("qwen2").flag("-o", &output).fails(1, "is for a llama model");
     assert!(!output.exists());

@@ -145,17 +145,20 @@ fn llama_cpp_is_made_to_refuse_what_it_would_misread() {
 
 #[test]
 fn added_tokens_go_through_the_normaliser_of_t5() {
-    let saved = tiny::edited("v5-t5", "config.json", json!({}));
-    let mut added = 0;
-    tiny::edit_json(&saved.path().join("tokenizer.json"), |tokenizer| {
-        tokenizer["normalizer"] = json!({"type": "NFKC"});
-        let token = tokenizer["added_tokens"].as_array_mut().unwrap().last_mut().unwrap();
-        added = token["id"].as_u64().unwrap();
-        token["content"] = "№".into();
-        token["normalized"] = true.into();
-        token["special"] = false.into();
-        tokenizer["model"]["vocab"][added as usize][0] = "№".into();
+    const ADDED: u32 = 204;
+    let saved = rearranged("v5-t5", "model.safetensors", |_, shape, values| {
+        if shape[0] == ADDED as usize {
+            shape[0] += 1;
+            values.extend(vec![0.0; shape[1]]);
+        }
     });
+    tiny::edit_json(&saved.path().join("config.json"), |config| config["vocab_size"] = json!(ADDED + 1));
+    tiny::edit_json(&saved.path().join("tokenizer.json"), |tokenizer| {
+        let token = json!({"id": ADDED, "content": "No ", "normalized": true, "special": false,
+            "single_word": false, "lstrip": false, "rstrip": false});
+        tokenizer["added_tokens"].as_array_mut().unwrap().push(token);
+    });
+    // The normaliser strips the space from the token too.
     let record = on(saved.path(), "-p No -n 1").env("HF_HOME", saved.path().join("home")).record();
-    assert_eq!(record["prompt_tokens"][0], added);
+    assert_eq!(record["prompt_tokens"][0], ADDED);
 }

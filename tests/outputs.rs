@@ -177,7 +177,7 @@ fn an_output_replaces_an_earlier_one_of_its_kind_and_nothing_else() {
 fn a_name_that_promises_another_format_is_refused_before_any_work() {
     let place = Place::new();
     let batch = "-m absent.gguf --batch rows.jsonl -o";
-    let names = [(batch, "x.zip"), (batch, "x.json"), (batch, "x.csv.zst"), ("convert absent -o", "x.safetensors")];
+    let names = [(batch, "x.zip"), (batch, "x.json"), (batch, "x.csv.zst"), ("convert folder -o", "x.safetensors")];
     for (command, name) in names.into_iter().chain([("eval rows.jsonl -m absent.gguf --report", "x.pdf")]) {
         place.run(command).arg(name).fails(1, "is named for a format");
         assert!(!place.path(name).exists());

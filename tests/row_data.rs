@@ -82,7 +82,7 @@ fn scores(pairs: &[(&str, &str)]) -> Value {
 fn texts_are_compared_as_people_read_them() {
     assert_eq!(scores(&[("cafe\u{301}", "caf\u{e9}")])["accuracy"], 1.0);
     assert_eq!(scores(&[(r#"{"a": 123456789012345678901}"#, r#"{"a": 123456789012345678999}"#)])["accuracy"], 0.0);
-    assert_eq!(scores(&[("Привет мир", "привет, мир"), ("", "x")])["rouge_l"], 1.0);
+    assert_eq!(scores(&[("Привет мир", "привет, мир"), ("?", "x")])["rouge_l"], 1.0);
     assert_eq!(scores(&[("Цена выросла в 2024", "Кот умер в пять")])["rouge_l"], 0.25);
     assert_eq!(scores(&[("今天下雨", "今天天晴")])["rouge_l"], 0.5);
 }

@@ -58,6 +58,7 @@ fn yarn_attn_factor_means_what_its_source_means_to_transformers() {
     {
         let stock = rewritten(&tiny::model(&format!("v5-{name}")), |metadata, _| {
             metadata.remove(GENERATION_CONFIG).unwrap();
+            metadata.remove("qwen2.rope.scaling.attn_factor");
             metadata.set("qwen2.rope.scaling.yarn_attn_factor", stored);
         });
         hold_one(&case("tiny5/cases.jsonl", name), on(&stock, ""));

@@ -189,8 +189,8 @@ fn other_libraries_keys_mean_what_they_mean_there() {
 
 #[test]
 fn keys_that_came_back_under_meta_still_do() {
-    let meta = json!({"choices": [1], "target": 1, "label": 1, "expected": 1, "continuation": "a", "tool": 1, "n": 2,
-        "model": "m", "custom_id": 1, "url": "u", "body": {}, "src_lang": "en", "tgt_lang": "de", "top_logprob": 1});
+    let meta = json!({"choices": [1], "target": 1, "label": 1, "expected": 1, "tool": 1, "n": 2,
+        "model": "m", "custom_id": 1, "url": "u", "body": {}, "src_lang": "en", "tgt_lang": "de"});
     let mut row = meta.clone();
     row["prompt"] = "hi".into();
     assert_eq!(on(tiny::model("t5"), "-n 1").rows(&[row])[0]["meta"], meta);

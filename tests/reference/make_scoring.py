@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import make_families
+import regex
 import sacrebleu
 import torch
 import transformers as tf
@@ -112,6 +113,13 @@ def cases() -> Iterator[Case]:
                 yield names | plain(model, tokenizer, f"{PROMPT * 4}.\n", [*LABELS, PROMPT * 3, f"{PROMPT * 3}!"])
 
 
+class WordsOfAnyScript:
+    """rouge-score's own tokenizer drops all but ASCII."""
+
+    def tokenize(self, text: str) -> list[str]:
+        return list(regex.findall(r"\p{Han}|[[\p{L}\p{N}\p{M}]--\p{Han}]+", text.lower(), regex.VERSION1))
+
+
 def metrics() -> Case:
     random.seed(1)
     words = "the The cat sat on a mat , . été 東京 don't 3.5 x_y İ".split()
@@ -122,8 +130,9 @@ def metrics() -> Case:
 
     texts = [" ".join(random.choices(words, k=random.choice([1, 1, 3, 12]))) for _ in range(60)]
     answers = [[varied(text, rate) for text in texts] for rate in (0.5, 0.2)]
-    scorer = RougeScorer(["rougeL"])
-    rouge = [[scorer.score(*pair)["rougeL"].fmeasure for pair in zip(texts, given, strict=True)] for given in answers]
+    scorer = RougeScorer(["rougeL"], tokenizer=WordsOfAnyScript())
+    with_words = [row for row, text in enumerate(texts) if WordsOfAnyScript().tokenize(text)]
+    rouge = [[scorer.score(texts[row], given[row])["rougeL"].fmeasure for row in with_words] for given in answers]
     labels = random.choices("abcd", weights=[6, 3, 2, 1], k=60)
     chosen = [label if random.random() < 0.6 else random.choice("abce") for label in labels]
     return dict(

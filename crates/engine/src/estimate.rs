@@ -14,6 +14,9 @@ const SHORT_OUTPUT_TOKENS: usize = 64;
 const CANDIDATE_BYTES: usize = 72;
 /// For a token of its input, an encoder's block holds about this many times the keys and values that a block caches.
 const ENCODER_BLOCK_FACTOR: usize = 18;
+/// The most that has been measured for a schema or a grammar. Those that are larger still are refused as too intricate.
+const COMPILED_BYTES_PER_BYTE: usize = 500;
+const MOST_COMPILED_BYTES: usize = 128 << 20;
 
 /// How large a row's result is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,6 +48,8 @@ impl ResultSize {
 pub struct Estimate {
     /// The memory of its prompt and its settings, which it holds from now on.
     pub waiting_bytes: usize,
+    /// That of its compiled constraint, which rows with the same one share.
+    pub constraint_bytes: usize,
     /// The most that it holds while it runs. The engine keeps the sum of these within its budget.
     pub running_bytes: usize,
     /// The most tokens that it generates.
@@ -133,6 +138,7 @@ impl Demand<'_> {
         let estimate = Estimate {
             // The settings are there as they were read, as the sampler takes them, and as they are recorded.
             waiting_bytes: 2 * self.prompt_tokens * size_of::<Token>() + 3 * bytes_of_object(self.recorded_settings),
+            constraint_bytes: self.constraint_bytes(),
             running_bytes: bytes_for(output_tokens),
             output_tokens,
             is_open_ended: self.max_tokens > room,
@@ -167,6 +173,12 @@ impl Demand<'_> {
             return Err(Error::Limit(Message::new(&problem)));
         }
         Ok(if limit == usize::MAX && max_tokens == usize::MAX { USUAL_OUTPUT_TOKENS } else { limit - start })
+    }
+
+    fn constraint_bytes(&self) -> usize {
+        let given = Setting::CONSTRAINTS.iter().filter_map(|setting| self.recorded_settings.get(setting.name()));
+        let source_bytes: usize = given.filter(|value| !value.is_null()).map(|value| value.to_string().len()).sum();
+        (source_bytes * COMPILED_BYTES_PER_BYTE).min(MOST_COMPILED_BYTES)
     }
 
     fn bytes_per_token(&self, capacity: Capacity, has_candidates: bool) -> usize {

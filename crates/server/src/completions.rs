@@ -14,7 +14,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use crate::admission::{self, Place, SMALL_BYTES};
 use crate::body::Body;
 use crate::budget::Share;
-use crate::lanes::Lanes;
+use crate::lanes::LARGE_BODY_BYTES;
 use crate::refusal::Refusal;
 use crate::rows::Asked;
 use crate::state::State;
@@ -49,11 +49,11 @@ pub(crate) async fn complete(
     trace: Arc<Trace>,
     body: Body,
 ) -> Result<Response, Refusal> {
-    let lane = state.lanes.for_body(&body);
+    let lane = state.lanes.for_body(body.size());
     let (its_state, its_trace) = (state.clone(), trace.clone());
     let begin = move || {
         let asked = Asked::parse(route, &its_state, &body)?;
-        if asked.is_slow_to_prepare() && !Lanes::is_large(&body) {
+        if asked.is_slow_to_prepare() && body.size() <= LARGE_BODY_BYTES {
             return Ok(Progress::Parsed(asked.into()));
         }
         Ok(Progress::Started(Generation::start(asked, its_state, its_trace)?.into()))
@@ -100,7 +100,7 @@ impl Generation {
             let echoed = if call.echo { 3 * text.as_ref().map_or(0, String::len) } else { 0 };
             let response = admission::expected_response_bytes(call, first.estimate());
             let each = response.saturating_add(first.estimate().waiting_bytes + echoed);
-            let held = memory.amount();
+            let held = if rows.is_empty() { first.estimate().constraint_bytes } else { memory.amount() };
             admission::hold(&state, &mut memory, each.saturating_mul(call.n).saturating_add(held))?;
             for row in std::iter::successors(Some(first), |row| Some(row.with_next_seed())).take(call.n) {
                 let tokenizer = row.tokenizer().clone();

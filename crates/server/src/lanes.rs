@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use tokio::sync::Semaphore;
 
-use crate::body::Body;
 use crate::refusal::Refusal;
 
 const QUICK_THREADS: usize = 2;
@@ -14,7 +13,7 @@ const COMPILING_THREADS: usize = 2;
 pub(crate) const THREADS: usize = QUICK_THREADS + COMPILING_THREADS + 2;
 
 /// Parsing and tokenizing a body can take a hundred times its size.
-const LARGE_BODY_BYTES: usize = 64 << 10;
+pub(crate) const LARGE_BODY_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Lane {
@@ -60,11 +59,7 @@ impl Lanes {
     }
 
     /// Large bodies go one at a time, which bounds the memory that they take.
-    pub fn for_body(&self, body: &Body) -> &Lane {
-        if Self::is_large(body) { &self.large_bodies } else { &self.quick }
-    }
-
-    pub fn is_large(body: &Body) -> bool {
-        body.size() > LARGE_BODY_BYTES
+    pub fn for_body(&self, bytes: usize) -> &Lane {
+        if bytes > LARGE_BODY_BYTES { &self.large_bodies } else { &self.quick }
     }
 }

@@ -28,7 +28,7 @@ fn generating(route: Route) -> MethodRouter<Arc<State>> {
 /// For work that grows with the body.
 fn posting<T: Serialize + 'static>(work: fn(&State, &Body) -> Result<T, Refusal>) -> MethodRouter<Arc<State>> {
     post(move |Shared(state): App, body: Body| async move {
-        let lane = state.lanes.for_body(&body).clone();
+        let lane = state.lanes.for_body(body.size()).clone();
         lane.run(move || admission::respond(&state, &work(&state, &body)?, None)).await
     })
 }

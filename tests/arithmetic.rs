@@ -70,7 +70,7 @@ fn an_older_output_is_resumed_with_a_note_but_not_with_precise() {
     first["settings"].as_object_mut().unwrap().retain(|name, _| name != "arithmetic" && name != "precise");
     std::fs::write(&output, to_lines([&first])).unwrap();
     command("--resume --precise").fails(1, "precise was");
-    command("--resume").fails(0, "version 1 of runner's arithmetic");
+    command("--resume").notes("version 1 of runner's arithmetic");
     assert_eq!(read_lines(&output).len(), 2);
 }
 

@@ -239,8 +239,8 @@ fn a_resume_refuses_other_input_weights_or_settings() {
     let before = std::fs::read(folder.join("out.jsonl")).unwrap();
     let mut weights = std::fs::read(tiny::model("llama")).unwrap();
     std::fs::write(folder.join("moved.gguf"), &weights).unwrap();
-    to_file(folder, "--resume -s 1").flag("-m", folder.join("moved.gguf")).fails(0, "resuming after 3 rows");
-    to_file(folder, "--resume -s 1 --device CPU").fails(0, "resuming after 3 rows");
+    to_file(folder, "--resume -s 1").flag("-m", folder.join("moved.gguf")).notes("resuming after 3 rows");
+    to_file(folder, "--resume -s 1 --device CPU").notes("resuming after 3 rows");
     let middle = weights.len() / 8 * 4;
     weights[middle] ^= 1;
     std::fs::write(folder.join("moved.gguf"), &weights).unwrap();

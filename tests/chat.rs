@@ -31,7 +31,7 @@ fn a_template_that_writes_bos_gives_only_one() {
 fn a_conversation_equals_its_messages_run_afresh() {
     let start = || on(real(SMOL, "q8_0"), "-n 8 --temp 0 --logprobs");
     let turns = json_lines(
-        &start().words("-cnv --json").stdin("Hi\nAnd\\\nyou?\n/clear\n/help\nHi\n/exit\nHi\n").fails(0, "/exit").stdout,
+        &start().words("-cnv --json").stdin("Hi\nAnd\\\nyou?\n/clear\n/help\nHi\n/exit\nHi\n").notes("/exit").stdout,
     );
     let messages = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": turns[0]["text"]}, {"role": "user", "content": "And\nyou?"}]);
     assert_eq!(bits(&turns[1]), bits(&start().rows(&[json!({"messages": messages})])[0]));

@@ -67,7 +67,7 @@ fn what_cannot_be_met_is_said() {
     start()
         .words("-n 2")
         .flag("-j", r#"{"type": "object", "required": ["long name"]}"#)
-        .fails(0, "cut off by the length limit");
+        .notes("cut off by the length limit");
     on(real(FLAN, "f32"), "-p go")
         .flag("-j", r#"{"type": "object"}"#)
         .fails(1, "needs `{` next, which this model's vocabulary cannot spell");

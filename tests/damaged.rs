@@ -110,7 +110,7 @@ fn a_t5_file_as_llama_cpp_writes_it_gets_its_sentinels_and_its_output_scale() {
             let (table, data) = tensors.iter().find(|(info, _)| info.name == "token_embd.weight").unwrap().clone();
             tensors.extend(with_head.then(|| (TensorInfo { name: "output.weight".into(), ..table }, data)));
         });
-        assert!(run(theirs.path()).fails(0, "restored 100 <extra_id_N> tokens").stdout.starts_with("<extra_id_0>"));
+        assert!(run(theirs.path()).notes("restored 100 <extra_id_N> tokens").stdout.starts_with("<extra_id_0>"));
         assert_eq!(bits(&run(theirs.path()).record()), bits(&run(&ours).record()));
     }
 }

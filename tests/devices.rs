@@ -52,7 +52,7 @@ fn tiny_models_of_other_families_run_there_or_say_that_they_do_not() {
     for (name, reason) in reasons {
         assert_eq!(device_of(name), "none");
         let note = format!("stay on the CPU, because runner has no GPU code for {reason}");
-        on(tiny::model(name), "-p a -n 1").words(&on_device("")).fails(0, &note);
+        on(tiny::model(name), "-p a -n 1").words(&on_device("")).notes(&note);
     }
 }
 

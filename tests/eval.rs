@@ -121,7 +121,7 @@ fn a_run_has_a_setup_for_each_checkpoint_and_vs_changes_the_first() {
         });
     }
     std::fs::create_dir(folder.path().join("run/checkpoint-200")).unwrap();
-    eval(folder.path(), LABELLING).words("--lora run").fails(0, "run/checkpoint-200 has no adapter");
+    eval(folder.path(), LABELLING).words("--lora run").notes("run/checkpoint-200 has no adapter");
     let flags = "--lora run --vs --no-lora --vs --lora-scaled run/checkpoint-20:0 --report page.html";
     let all = report(eval(folder.path(), LABELLING).words(flags), 0);
     let alone = ["--lora run/checkpoint-20", "--lora run/checkpoint-100", "-m llama.gguf", "-m llama.gguf"];

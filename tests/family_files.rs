@@ -26,11 +26,9 @@ fn converted_folder(folder: &Path) -> std::path::PathBuf {
 #[test]
 fn a_tower_is_left_out_with_a_note_and_an_image_is_refused() {
     let model = tiny::model("family-gemma3");
-    on(&model, "-p hi -n 1").fails(0, "text only; the checkpoint's vision tower is left out");
+    on(&model, "-p hi -n 1").notes("text only; the checkpoint's vision tower is left out");
     let adapter = tiny::folder("family-gemma3-lora");
-    on(&model, "-p hi -n 1")
-        .flag("--lora", adapter)
-        .fails(0, "the adapter's tensors for the vision tower are left out");
+    on(&model, "-p hi -n 1").flag("--lora", adapter).notes("the adapter's tensors for the vision tower are left out");
     on(&model, "-p hi --image a.png").fails(2, "no images");
     let part = json!({"type": "image_url", "image_url": {"url": "a.png"}});
     let row = json!({"messages": [{"role": "user", "content": [part]}], "chat_template": "chatml"});

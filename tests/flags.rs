@@ -8,7 +8,7 @@ use crate::common::*;
 fn llama_cpp_command_lines_run_unchanged() {
     let t5 = on(tiny::model("t5"), "--numa distribute -t 4096 -p hello --temp 0.01 -s 42 --special")
         .flag("--lora", tiny::folder("t5-lora"));
-    assert!(t5.fails(0, "is lowered to").stdout.len() > 1);
+    assert!(t5.notes("is lowered to").stdout.len() > 1);
     let flags = "-i --threads 8 --n-gpu-layers 1 --color --ctx-size 2048 --temp 0.0 --repeat_penalty 1.1 --n-predict -1 -p hello";
     assert!(runner("--model").arg(tiny::model("tinyllama")).words(flags).succeeds().stdout.len() > 1);
 }
@@ -61,12 +61,12 @@ fn wrong_usage_is_exit_2_before_anything_is_loaded() {
 #[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
     let start = || on(tiny::model("qwen3"), "-p hi -n 1 -v");
-    start().fails(0, "repeat_penalty = 1.6 (from the model's file)");
-    start().env("LLAMA_ARG_REPEAT_PENALTY", "1.2").fails(0, "repeat_penalty = 1.2 (from a LLAMA_ARG variable)");
+    start().notes("repeat_penalty = 1.6 (from the model's file)");
+    start().env("LLAMA_ARG_REPEAT_PENALTY", "1.2").notes("repeat_penalty = 1.2 (from a LLAMA_ARG variable)");
     start()
         .env("LLAMA_ARG_REPEAT_PENALTY", "1.2")
         .words("--repeat-penalty 1.3")
-        .fails(0, "repeat_penalty = 1.3 (from a flag)");
+        .notes("repeat_penalty = 1.3 (from a flag)");
     start().env("LLAMA_ARG_CONTEXT_SHIFT", "1").fails(2, "LLAMA_ARG_CONTEXT_SHIFT");
 }
 
@@ -106,7 +106,7 @@ fn an_adapter_alone_finds_its_base_and_says_which() {
     let adapter =
         tiny::edited("llama-lora", "adapter_config.json", serde_json::json!({"base_model_name_or_path": base}));
     let command = |words: &str| runner(words).words("-p hi -n 4 -s 1").flag("--lora", adapter.path());
-    command("").fails(0, &format!("using the base model {}", base.display()));
+    command("").notes(&format!("using the base model {}", base.display()));
     assert_eq!(bits(&command("").record()), bits(&command("").flag("-m", &base).record()));
     command("diff").words("--vs --no-lora").exits(3);
 

@@ -81,7 +81,7 @@ fn limits_of_length_are_named_with_their_numbers() {
     on(&model, "").flag("-p", "").fails(1, "empty (0 tokens)");
     on(&model, "-c 4 -p 123456").fails(1, "6 tokens, and the context holds 4");
     on(tiny::model("t5"), "-c 4").flag("-p", article()).fails(1, "the context holds 4");
-    let full = on(&model, "-c 10 -p 123456 --ignore-eos --json").fails(0, "the context is full");
+    let full = on(&model, "-c 10 -p 123456 --ignore-eos --json").notes("the context is full");
     let record = &json_lines(&full.stdout)[0];
     assert_eq!((length(&record["tokens"]), &record["finish_reason"]), (4, &json!("context")));
     assert_eq!(on(&model, "-n 0 -p hi").succeeds().stdout, "\n");

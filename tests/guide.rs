@@ -5,9 +5,9 @@ use std::process::Command;
 
 use regex::Regex;
 
-/// Timings differ from run to run, and with them the width of a table.
-fn without_fractions(line: &str) -> String {
-    let masked = Regex::new(r"\d+\.\d+").unwrap().replace_all(line, "X");
+/// Only the last column of a table, the rows for each second, differs from run to run.
+fn without_speed(line: &str) -> String {
+    let masked = Regex::new(r"^(.* +\d+ +\d+ +\d\.\d{3} .*) \d+\.\d$").unwrap().replace(line, "$1");
     masked.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -30,12 +30,12 @@ fn the_guides_commands_print_what_it_shows() {
             let output = shell.output().unwrap();
             assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
             // The guide shows some of stderr between them.
-            let mut shown = shown.lines().map(without_fractions);
+            let mut shown = shown.lines().map(without_speed);
             for line in String::from_utf8(output.stdout).unwrap().lines() {
-                assert!(shown.any(|known| known == without_fractions(line)), "{command} printed {line:?}");
+                assert!(shown.any(|known| known == without_speed(line)), "{command} printed {line:?}");
             }
             commands += 1;
         }
     }
-    assert!(commands >= 8, "{commands}");
+    assert_eq!(commands, guide.matches("\n$ ").count());
 }

@@ -135,11 +135,28 @@ fn libraries_leave_the_terminal_and_the_process_to_the_command() {
 }
 
 #[test]
-fn the_command_is_under_a_fifth_of_the_source() {
-    let lines = |root: PathBuf| modules(&root).values().map(|code| code.lines().count()).sum::<usize>();
-    let command = lines(crates().join("cli"));
-    let all = command + libraries().iter().map(|library| lines(library.join("src"))).sum::<usize>();
-    assert!(5 * command < all, "{command} of {all} lines");
+fn the_command_only_translates() {
+    let lines: usize = modules(&crates().join("cli")).values().map(|code| code.lines().count()).sum();
+    assert!(lines < 2600, "{lines} lines without comments");
+    // Reading rows, scoring, sampling and computing are for `jobs` and `engine`.
+    let manifest = include_str!("../Cargo.toml");
+    let dependencies = manifest.split("[dependencies]").nth(1).unwrap().split("\n[").next().unwrap();
+    for library in ["api", "convert", "dataset", "decode", "eval", "files", "graph", "hub", "sampler"] {
+        assert!(!dependencies.contains(&format!("\n{library}.workspace")), "the command uses {library}");
+    }
+}
+
+#[test]
+fn no_library_names_a_flag() {
+    let flag = Regex::new(r#"[ ("]--?(c|n|m|hf|md|ngl|ub|np|o|sys)[ ,;)"]|[ ("]--[a-z]{2}"#).unwrap();
+    for library in libraries() {
+        for (module, code) in modules(&library.join("src")) {
+            // These are flags of llama.cpp, and of jq.
+            let own =
+                code.lines().filter(|line| line.contains('"') && !line.contains("llama.cpp") && !line.contains("jq "));
+            assert_eq!(own.clone().find(|line| flag.is_match(line)), None, "in {module:?} of {}", library.display());
+        }
+    }
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn builder(model: &str) -> engine::Builder {
 }
 
 fn result(record: &Record) -> (Vec<u32>, Vec<f32>) {
-    assert_eq!(record.error, None);
+    assert_eq!(record.error.as_deref(), None);
     (record.tokens.clone(), record.logprobs.clone().unwrap())
 }
 
@@ -117,7 +117,7 @@ fn a_long_prompt_comes_in_pieces_and_holds_up_nobody() {
 #[test]
 fn rows_wait_for_memory_and_one_that_can_never_fit_is_refused() {
     let engine = builder("llama").load().unwrap();
-    let bytes_per_token = engine.model().cache_bytes_per_token([engine::Precision::F32; 2]);
+    let bytes_per_token = engine.model().cache_bytes_per_token([engine::CacheType::F32; 2]);
     let logits = 8 * engine.model().vocabulary_size();
     let tight = builder("llama").cache_memory(logits + 60 * bytes_per_token).load().unwrap();
     let rows = [Row::text("Once").max_tokens(40), Row::text("Twice").max_tokens(20)];
@@ -256,7 +256,7 @@ fn a_request_that_panics_fails_alone() {
     for id in 0..4 {
         let mut request = loaded.request("Once", 5, false, 0.0);
         if id % 2 == 0 {
-            request.speculation = Speculation::Custom(Box::new(Panicking));
+            request.task = library::sampling_with(Speculation::Custom(std::sync::Arc::new(|| Box::new(Panicking))));
         }
         scheduler.submit(id, request).unwrap();
     }

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod batch;
+mod batch_files;
 mod chat;
 mod check;
 mod common;
@@ -21,6 +22,7 @@ mod generate;
 mod golden;
 mod guide;
 mod hub;
+mod jobs;
 mod layout;
 mod library;
 mod merging;

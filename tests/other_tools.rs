@@ -146,7 +146,7 @@ fn llama_cpp_is_made_to_refuse_what_it_would_misread() {
 #[test]
 fn added_tokens_go_through_the_normaliser_of_t5() {
     const ADDED: u32 = 204;
-    let saved = rearranged("v5-t5", "model.safetensors", |_, shape, values| {
+    let saved = rearranged("t5", "model.safetensors", |_, shape, values| {
         if shape[0] == ADDED as usize {
             shape[0] += 1;
             values.extend(vec![0.0; shape[1]]);

@@ -79,7 +79,7 @@ fn a_cache_made_with_anything_else_is_explained_and_not_used() {
     ] {
         let _ = std::fs::remove_file(&cache);
         with_cache(command("q8_0", "1", "-n 0"), &cache).succeeds();
-        let ran = with_cache(command(model, scale, flags), &cache).words("--json --logprobs").fails(0, cause);
+        let ran = with_cache(command(model, scale, flags), &cache).words("--json --logprobs").notes(cause);
         let record = serde_json::from_str(&ran.stdout).unwrap();
         assert_eq!((bits(&record), cached_tokens(&record)), (bits(&command(model, scale, flags).record()), 0));
         assert!(cached_tokens(&with_cache(command(model, scale, flags), &cache).record()) > 20, "{cause}");
@@ -96,7 +96,7 @@ fn a_damaged_cache_is_replaced_and_any_other_file_is_left_alone() {
     let run_on = |bytes: &[u8], flags: &str, cause: &str| {
         std::fs::write(&cache, bytes).unwrap();
         let record =
-            serde_json::from_str(&command().words(flags).words("--json --logprobs").fails(0, cause).stdout).unwrap();
+            serde_json::from_str(&command().words(flags).words("--json --logprobs").notes(cause).stdout).unwrap();
         assert_eq!((bits(&record), cached_tokens(&record)), (bits(&expected), 0));
         std::fs::read(&cache).unwrap()
     };
@@ -110,8 +110,8 @@ fn a_damaged_cache_is_replaced_and_any_other_file_is_left_alone() {
     for (bytes, cause) in [(&b"my notes\n"[..], "not a prompt cache"), (b"nsgg\x09\0\0\0", "llama.cpp's")] {
         assert_eq!(run_on(bytes, "", cause), bytes);
     }
-    with_cache(on(tiny::model("llama"), "-n 1 -p hi"), folder.path()).fails(0, "not a prompt cache");
-    with_cache(on(tiny::model("llama"), "-n 1 -p hi"), &folder.path().join("absent/cache")).fails(0, "is not written");
+    with_cache(on(tiny::model("llama"), "-n 1 -p hi"), folder.path()).notes("not a prompt cache");
+    with_cache(on(tiny::model("llama"), "-n 1 -p hi"), &folder.path().join("absent/cache")).notes("is not written");
 }
 
 #[test]

@@ -11,7 +11,7 @@ const MODELS: [&str; 2] = ["family-qwen35", "family-lfm2"];
 fn request(loaded: &Loaded, prompt: Vec<u32>, tokens: usize) -> Request {
     let mut request = loaded.request("a", tokens, false, 1.0);
     request.prompt = prompt;
-    request.speculation = Speculation::None;
+    request.task = library::sampling_with(Speculation::None);
     request
 }
 
@@ -59,8 +59,10 @@ fn beams_and_guesses_compute_no_token_twice() {
             early_stopping: decode::EarlyStopping::Never,
             returned: 1,
         };
-        assert_eq!(rows_for(&|request| request.beams = Some(beams)), (3 * 39, 40));
-        let (rows, passes) = rows_for(&|request| request.speculation = Speculation::Custom(Box::new(Guesser)));
+        assert_eq!(rows_for(&|request| request.task = decode::Task::Search(beams)), (3 * 39, 40));
+        let (rows, passes) = rows_for(&|request| {
+            request.task = library::sampling_with(Speculation::Custom(std::sync::Arc::new(|| Box::new(Guesser))))
+        });
         assert!(rows <= 4 * passes, "{name}: {rows} rows in {passes} passes");
     }
 }

@@ -34,7 +34,9 @@ fn folders_and_adapters_as_transformers_5_saves_them() {
 
 #[test]
 fn tokenizers_follow_the_version_that_saved_the_folder() {
-    for case in ["tiny", "tiny5", "families"].iter().flat_map(|set| read_lines(reference(set).join("texts.jsonl"))) {
+    let sets = ["tiny", "tiny5", "families"].map(|set| read_lines(reference(set).join("texts.jsonl")));
+    assert_eq!(sets.each_ref().map(Vec::len), [78, 56, 100]);
+    for case in sets.concat() {
         let ran = runner("tokenize --ids --no-escape")
             .flag("-m", model_for(&case["model"]))
             .flag("-p", case["text"].as_str().unwrap())

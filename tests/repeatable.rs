@@ -15,7 +15,7 @@ fn same_bits_every_way(name: &str) {
                 let mut request = loaded.request(&article(), 5, adapted, temperature);
                 options.rows_per_graph = rows_per_graph;
                 options.keep_cache = keep_cache;
-                request.speculation = Speculation::None;
+                request.task = library::sampling_with(Speculation::None);
                 assert!(request.prompt.len() > 600);
                 loaded.scheduler(threads, options).complete(request).unwrap().outputs
             };

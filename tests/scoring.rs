@@ -149,7 +149,7 @@ fn a_prompt_is_computed_once_for_all_its_continuations() {
 #[test]
 fn a_continuation_that_joins_the_prompt_is_scored_from_there_with_a_warning() {
     let command = on(real(SMOL, "q8_0"), "--json --continuation ing --continuation .").flag("-p", "He was walk");
-    let record = json_lines(&command.fails(0, "not comparable").stdout).remove(0);
+    let record = json_lines(&command.notes("not comparable").stdout).remove(0);
     let walking = runner("tokenize --ids").flag("-m", real(SMOL, "q8_0")).flag("-p", " walking").succeeds();
     assert_eq!(record["continuations"][0]["tokens"], json_lines(&walking.stdout)[0]);
 }

@@ -10,6 +10,7 @@ use crate::common::*;
 type Change<'a> = &'a dyn Fn(&mut decode::Request);
 
 /// Knows the answer, and guesses it or, with an offset, never does.
+#[derive(Clone)]
 struct Oracle {
     answer: Vec<u32>,
     prompt_length: usize,
@@ -30,7 +31,7 @@ fn a_drafter_that_is_always_right_or_always_wrong_changes_nothing() {
         let loaded = Loaded::tiny(name, "q8_0");
         let run = |speculation, change: Change| {
             let mut request = loaded.request("The harbour was built", 30, true, 1.0);
-            request.speculation = speculation;
+            request.task = library::sampling_with(speculation);
             change(&mut request);
             loaded.scheduler(1, Options::default()).complete(request).unwrap()
         };
@@ -49,10 +50,8 @@ fn a_drafter_that_is_always_right_or_always_wrong_changes_nothing() {
             let count = plain[0].tokens.len();
             assert_eq!(plain[0].finish, finish);
             for (offset, passes) in [(0, count.div_ceil(10)), (1, count)] {
-                let guessed = run(
-                    Speculation::Custom(Box::new(Oracle { answer: whole.tokens.clone(), prompt_length, offset })),
-                    change,
-                );
+                let oracle = Oracle { answer: whole.tokens.clone(), prompt_length, offset };
+                let guessed = run(Speculation::Custom(std::sync::Arc::new(move || Box::new(oracle.clone()))), change);
                 assert_eq!((&guessed.outputs, guessed.timings.forward_passes), (&plain, passes), "{name} {finish:?}");
             }
         }
@@ -155,12 +154,12 @@ fn a_guess_table_carries_over_and_no_other_file_is_harmed() {
     let again = command().words("--guess-table-ro").record();
     assert_eq!(bits(&again), bits(&first));
     assert!(passes(&again) + 8 < passes(&first), "{} and {}", passes(&again), passes(&first));
-    on(tiny::model("llama"), "-n 2 -p hi").flag("--guess-table", &table).fails(0, "another model");
+    on(tiny::model("llama"), "-n 2 -p hi").flag("--guess-table", &table).notes("another model");
     assert!(std::fs::read(&table).unwrap() == learned);
 
     std::fs::write(&table, &learned[..learned.len() / 2]).unwrap();
-    command().words("-n 1").fails(0, "damaged; it will be replaced");
+    command().words("-n 1").notes("damaged; it will be replaced");
     std::fs::write(&table, "my notes").unwrap();
-    command().words("-n 1").fails(0, "not a table");
+    command().words("-n 1").notes("not a table");
     assert_eq!(std::fs::read(&table).unwrap(), b"my notes");
 }

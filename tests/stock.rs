@@ -27,9 +27,9 @@ fn an_unnamed_pre_tokenizer_is_guessed_aloud() {
         tensors.clear();
     });
     let expected = tokenize(&named).succeeds().stdout;
-    assert_eq!(tokenize(absent.path()).fails(0, "suggests smollm").stdout, expected);
+    assert_eq!(tokenize(absent.path()).notes("suggests smollm").stdout, expected);
     let called = |name: &str| tokenize(&named).flag("--override-kv", format!("tokenizer.ggml.pre=str:{name}"));
-    assert_eq!(called("default").fails(0, "suggests smollm").stdout, expected);
+    assert_eq!(called("default").notes("suggests smollm").stdout, expected);
     for alias in ["falcon3", "pixtral"] {
         assert_eq!(called(alias).succeeds().stdout, called("llama-bpe").succeeds().stdout);
     }
@@ -62,7 +62,7 @@ fn yarn_attn_factor_means_what_its_source_means_to_transformers() {
             metadata.set("qwen2.rope.scaling.yarn_attn_factor", stored);
         });
         hold_one(&case("tiny5/cases.jsonl", name), on(&stock, ""));
-        on(&stock, "-p hi -n 1").fails(0, &format!("taken for config.json's `{source}`"));
+        on(&stock, "-p hi -n 1").notes(&format!("taken for config.json's `{source}`"));
     }
 }
 

@@ -154,7 +154,7 @@ fn a_table_resumes_from_the_records_beside_it() {
     command("-o out.csv --resume --temp 2").fails(1, "temp was 0.8");
     command("-o out.csv --resume --continuation a").fails(1, "continuations was null");
     command("-o out.csv --resume --fields text").fails(1, "other --fields");
-    command("-o out.csv --resume").fails(0, "resuming after 1 rows");
+    command("-o out.csv --resume").notes("resuming after 1 rows");
     assert_eq!(std::fs::read(path("out.csv")).unwrap(), whole);
     assert!(!path("out.csv.partial").exists());
 }

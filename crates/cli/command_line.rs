@@ -2,13 +2,12 @@
 
 use std::ffi::OsString;
 
-use anyhow::Result;
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use kernels::Isa;
 
 use crate::args::{RunArgs, compat};
 use crate::commands::{bench, check, completions, convert, diff, eval, generate, inspect, perplexity, serve, tokenize};
-use crate::exit::{self, Exit};
+use crate::exit::{self, Ending, Result};
 use crate::{log, stdout};
 
 const EXAMPLES: &str = "\
@@ -63,14 +62,6 @@ enum Command {
     Completions(completions::Args),
 }
 
-struct Parsed {
-    cli: Cli,
-    /// Of the subcommand, if there is one. They tell given flags from defaults.
-    matches: ArgMatches,
-    /// The words, in clap's spelling.
-    words: Vec<OsString>,
-}
-
 fn command() -> clap::Command {
     let features = ggml::cpu_features().join(" ");
     let release = env!("CARGO_PKG_VERSION");
@@ -79,46 +70,6 @@ fn command() -> clap::Command {
     let version =
         format!("{release} ({revision})\nggml {} built for: {features}\nrunner's kernels: {kernels}", ggml::version());
     compat::show_short_forms(Cli::command().version(version))
-}
-
-fn parse(words: Vec<OsString>) -> Result<Parsed> {
-    let command = command();
-    let words = compat::translate(&command, words)?;
-    let mut matches = match command.try_get_matches_from(&words) {
-        Err(help) if !help.use_stderr() => {
-            stdout::print(help.to_string())?;
-            return Err(Exit::Done.into());
-        }
-        parsed => parsed?,
-    };
-    let cli = Cli::from_arg_matches(&matches)?;
-    if cli.log_disable {
-        log::disable();
-    }
-    if let Some((_, of_subcommand)) = matches.remove_subcommand() {
-        matches = of_subcommand;
-    }
-    Ok(Parsed { cli, matches, words })
-}
-
-/// `diff` splits its words in two, and parses each side as a command line of its own.
-fn parse_diff(words: Vec<OsString>) -> Result<(Box<diff::Args>, ArgMatches)> {
-    let Parsed { cli, matches, .. } = parse(words)?;
-    let Some(Command::Diff(args)) = cli.command else { unreachable!("the words begin with diff") };
-    Ok((args, matches))
-}
-
-/// The same for `eval`, and each of its set-ups.
-fn parse_eval(words: Vec<OsString>) -> Result<(Box<eval::Args>, ArgMatches)> {
-    let Parsed { cli, matches, .. } = parse(words)?;
-    let Some(Command::Eval(args)) = cli.command else { unreachable!("the words begin with eval") };
-    Ok((args, matches))
-}
-
-/// The same for `perplexity`.
-fn parse_perplexity(words: Vec<OsString>) -> Result<perplexity::Args> {
-    let Some(Command::Perplexity(args)) = parse(words)?.cli.command else { unreachable!("the words begin so") };
-    Ok(args)
 }
 
 /// Follows `RUNNER_KERNELS`, which is for measuring and testing: no choice changes a result.
@@ -135,23 +86,33 @@ fn choose_kernels() -> Result<()> {
     Ok(())
 }
 
-pub fn run(words: Vec<OsString>) -> Result<()> {
+pub fn run(words: Vec<OsString>) -> Result<Ending> {
     choose_kernels()?;
-    let Parsed { cli, matches, words } = parse(words)?;
-    ggml::check_cpu()?;
+    let command = command();
+    let words = compat::translate(&command, words)?;
+    let matches = match command.try_get_matches_from(&words) {
+        Err(help) if !help.use_stderr() => return stdout::print(help.to_string()).map(|()| Ending::Done),
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if cli.log_disable {
+        log::disable();
+    }
+    ggml::check_cpu().map_err(|error| engine::Error::Input(error.to_string()))?;
     ggml::on_fatal_error(exit::for_fatal_error);
     ggml::on_error_log(|line| log::always(format_args!("ggml: {line}")));
     match cli.command {
-        None => generate::run(&cli.run, &matches),
-        Some(Command::Convert(args)) => convert::run(&args),
-        Some(Command::Eval(_)) => eval::run(&words, parse_eval),
-        Some(Command::Serve(args)) => serve::run(&args, &matches),
-        Some(Command::Check(args)) => check::run(&args),
-        Some(Command::Diff(_)) => diff::run(&words, parse_diff),
-        Some(Command::Tokenize(args)) => tokenize::run(&args),
-        Some(Command::Inspect(args)) => inspect::run(args),
-        Some(Command::Bench(args)) => bench::run(&args),
-        Some(Command::Perplexity(_)) => perplexity::run(&words, parse_perplexity),
-        Some(Command::Completions(args)) => completions::run(&args, command()),
+        None => return generate::run(&cli.run),
+        Some(Command::Eval(_)) => return eval::run(&words),
+        Some(Command::Check(args)) => return check::run(args),
+        Some(Command::Diff(_)) => return diff::run(&words),
+        Some(Command::Convert(args)) => convert::run(args)?,
+        Some(Command::Serve(args)) => serve::run(*args, matches.subcommand().map_or(&matches, |(_, own)| own))?,
+        Some(Command::Tokenize(args)) => tokenize::run(&args)?,
+        Some(Command::Inspect(args)) => inspect::run(args)?,
+        Some(Command::Bench(args)) => bench::run(&args)?,
+        Some(Command::Perplexity(_)) => perplexity::run(&words)?,
+        Some(Command::Completions(args)) => completions::run(&args, self::command())?,
     }
+    Ok(Ending::Done)
 }

@@ -1,45 +1,31 @@
 //! Exit codes, and the errors that have their own.
 
-use std::fmt;
+use std::io::ErrorKind;
 use std::panic::UnwindSafe;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::anyhow;
+use engine::Error;
 
 use crate::{log, signals, spelling};
 
-/// An end other than success or a plain error (exit 1).
-#[derive(Debug)]
-pub enum Exit {
-    /// Flags that are wrong whatever the files hold.
-    Usage(String),
-    /// A check or some batch rows failed, or two outputs differ.
-    Failed(String),
-    Interrupted,
-    ClosedPipe,
-    /// Help or the version was all that was asked for.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// How a command has ended that met no error.
+pub enum Ending {
     Done,
+    /// A check or some rows failed, or two outputs differ.
+    Failed(String),
 }
 
-impl fmt::Display for Exit {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Usage(message) | Self::Failed(message) => out.write_str(message),
-            Self::Interrupted => out.write_str("interrupted"),
-            Self::ClosedPipe | Self::Done => Ok(()),
-        }
+impl Ending {
+    pub fn failed_if(has_failed: bool, why: impl ToString) -> Self {
+        if has_failed { Self::Failed(why.to_string()) } else { Self::Done }
     }
 }
 
-impl std::error::Error for Exit {}
-
-pub fn usage(message: impl ToString) -> anyhow::Error {
-    Exit::Usage(message.to_string()).into()
-}
-
-pub fn is_wrong_usage(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(Exit::Usage(_)))
-        || error.downcast_ref().is_some_and(engine::Error::is_wrong_usage)
+/// For flags that are wrong whatever the files hold.
+pub fn usage(message: impl ToString) -> Error {
+    Error::Argument(message.to_string())
 }
 
 /// Ends the process for a failure that ggml cannot return from. It has logged the driver's own words by then.
@@ -50,28 +36,30 @@ pub fn for_fatal_error(cause: &str) -> ! {
 }
 
 /// Runs the program and ends the process.
-pub fn with_result_of(program: impl FnOnce() -> anyhow::Result<()> + UnwindSafe) -> ! {
+pub fn with_result_of(program: impl FnOnce() -> Result<Ending> + UnwindSafe) -> ! {
     // Some libraries panic on bad input and are caught, so a panic is reported only if it gets this far.
     static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
     std::panic::set_hook(Box::new(|panic| {
         *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) = panic.to_string();
     }));
-    let error = match std::panic::catch_unwind(program) {
-        Ok(Ok(())) => std::process::exit(0),
-        Ok(Err(error)) => error,
-        Err(_) => anyhow!("this is a bug in runner: {}", LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner)),
+    let (code, message) = match std::panic::catch_unwind(program) {
+        Ok(Ok(Ending::Done)) => std::process::exit(0),
+        // Whoever reads stdout has seen enough.
+        Ok(Err(Error::Io(error))) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        Ok(Ok(Ending::Failed(why))) => (3, why),
+        Ok(Err(error)) => {
+            let text = error.spelled(spelling::as_flag);
+            match error {
+                _ if error.is_wrong_usage() => (2, format!("error: {text}")),
+                _ if signals::is_interrupted() || matches!(error, Error::Interrupted) => (130, text),
+                _ => (1, format!("error: {text}")),
+            }
+        }
+        Err(_) => {
+            let panic = LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner);
+            (1, format!("error: this is a bug in runner: {panic}"))
+        }
     };
-    if let Some(flags) = error.downcast_ref::<clap::Error>() {
-        flags.exit();
-    }
-    let (code, label) = match error.downcast_ref() {
-        Some(Exit::ClosedPipe | Exit::Done) => std::process::exit(0),
-        Some(Exit::Failed(_)) => (3, ""),
-        _ if is_wrong_usage(&error) => (2, "error: "),
-        _ if signals::is_interrupted() => (130, ""),
-        Some(Exit::Interrupted) => (130, ""),
-        _ => (1, "error: "),
-    };
-    log::always(format_args!("{label}{}", spelling::describe(&error, spelling::as_flag)));
+    log::always(format_args!("{message}"));
     std::process::exit(code)
 }

@@ -1,7 +1,6 @@
 //! What stderr says about a row, before and after it runs.
 
 use engine::{Engine, Origin, Prepared, Record, Setting};
-use text::Tokenizer;
 
 use crate::args::RunArgs;
 
@@ -22,7 +21,7 @@ pub fn before_running(args: &RunArgs, engine: &Engine, prepared: &Prepared) {
     if args.verbose_prompt {
         note!("the prompt has {} tokens:", record.prompt_tokens.len());
         for &token in &record.prompt_tokens {
-            note!("{}", show_token(prepared.tokenizer(), token));
+            note!("{}", prepared.tokenizer().show(token));
         }
     }
     if let Some(trained) = engine.model().trained_context()
@@ -47,23 +46,4 @@ pub fn speed(record: &Record) -> String {
 
 fn rate(tokens: usize, milliseconds: f64) -> String {
     if milliseconds > 0.0 { format!(" ({:.1} tokens/s)", 1000.0 * tokens as f64 / milliseconds) } else { String::new() }
-}
-
-/// A token's id and its text, with bytes that are not whole characters escaped.
-pub fn show_token(tokenizer: &Tokenizer, token: u32) -> String {
-    let bytes = tokenizer.bytes(token);
-    let text: String = bytes
-        .utf8_chunks()
-        .map(|chunk| format!("{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii()))
-        .collect();
-    format!("{token:>6} \"{text}\"")
-}
-
-/// Says what it means that something was computed with another `version` of the arithmetic.
-pub fn other_arithmetic(version: u64) -> String {
-    let both = format!("version {version} of runner's arithmetic, and this is version {}", engine::ARITHMETIC_VERSION);
-    if version != 1 {
-        return both;
-    }
-    format!("{both}; results differ a little for files with Q2_K, Q3_K, IQ or rarer tensors, and seldom for others")
 }

@@ -1,8 +1,8 @@
 //! Runs one row while the user waits.
 
-use anyhow::Result;
 use engine::{Engine, Error, Event, Prepared, Record};
 
+use crate::exit::Result;
 use crate::signals;
 
 /// Gives `show` the text as it comes. A row that Ctrl-C stops, or that fails midway, still has its record.
@@ -12,11 +12,11 @@ pub fn run(engine: &Engine, prepared: Prepared, mut show: impl FnMut(&str) -> Re
         match event {
             Event::Text(text) => show(&text)?,
             Event::Done(record) if record.timings.forward_passes == 0 && !signals::is_interrupted() => {
-                return Ok(record.into_result()?);
+                return record.into_result();
             }
             Event::Done(record) => return Ok(*record),
             _ => {}
         }
     }
-    Err(Error::Stopped.into())
+    Err(Error::Stopped)
 }

@@ -34,39 +34,7 @@ pub fn always(line: Arguments) {
 }
 
 /// A progress bar, which shows only on a terminal and goes away when dropped.
-pub fn bar(template: &str, message: String, length: Option<u64>) -> ProgressBar {
+pub fn bar(template: &str, message: String) -> ProgressBar {
     let bar = if QUIET.load(Relaxed) { ProgressBar::hidden() } else { BARS.add(ProgressBar::no_length()) };
-    if let Some(length) = length {
-        bar.set_length(length);
-    }
     bar.with_style(ProgressStyle::with_template(template).expect("a valid template")).with_message(message)
-}
-
-/// A bar for rows, of which `done` are done already.
-pub fn rows_bar(message: String, done: usize, total: Option<u64>) -> ProgressBar {
-    let template = match total {
-        Some(_) => "{msg}{wide_bar} {pos}/{len} rows, {per_sec}, {eta} left",
-        None => "{msg}{spinner} {pos} rows, {per_sec}",
-    };
-    let bar = bar(template, message, total).with_position(done as u64);
-    bar.reset_eta();
-    bar
-}
-
-/// Shows the first few warnings about rows.
-#[derive(Default)]
-pub struct Warnings {
-    count: usize,
-}
-
-impl Warnings {
-    pub fn add(&mut self, warning: &str) {
-        const SHOWN: usize = 10;
-        self.count += 1;
-        if self.count < SHOWN {
-            note!("warning: {warning}");
-        } else if self.count == SHOWN {
-            note!("warning: {warning} (any more show only in the records)");
-        }
-    }
 }

@@ -3,19 +3,15 @@
 #[macro_use]
 mod log;
 
-mod agreement;
 mod args;
 mod command_line;
 mod commands;
-mod data_file;
 mod exit;
 mod explain;
 mod foreground;
 mod input;
 mod observer;
-mod rows;
 mod signals;
-mod sink;
 mod spelling;
 mod stdout;
 

@@ -1,21 +1,22 @@
 //! Shows the libraries' notes and progress on the terminal.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use engine::{Access, Observer, Progress, Task};
 use indicatif::ProgressBar;
 
-use crate::input::LEDGER;
-use crate::{log, signals};
+use crate::{log, signals, spelling};
 
 struct Terminal;
 
-/// The usual access to the hub, with the terminal as its observer.
+/// The usual access to the hub, with the terminal as its observer and one ledger for the whole run.
 pub fn access() -> Access {
-    let mut access = Access::default();
-    access.observer = Arc::new(Terminal);
-    access.ledger = LEDGER.clone();
-    access
+    static ACCESS: LazyLock<Access> = LazyLock::new(|| {
+        let mut access = Access::default();
+        access.observer = Arc::new(Terminal);
+        access
+    });
+    ACCESS.clone()
 }
 
 impl Observer for Terminal {
@@ -23,29 +24,54 @@ impl Observer for Terminal {
         note!("{line}");
     }
 
+    fn spelling(&self, name: &str) -> String {
+        spelling::flag_of(name)
+    }
+
     fn begin(&self, task: Task) -> Box<dyn Progress> {
-        let (label, signals) = match task {
-            // A conversion that is interrupted removes its partial file first.
-            Task::Convert(name) => (format!("converting {name}"), Some(signals::defer())),
+        let (label, unit) = match task {
+            Task::Convert(name) => (format!("converting {name}"), None),
             Task::Download(name) => (name.into(), None),
-            _ => (String::new(), None),
+            Task::Rows(name) => (name.into(), Some("rows")),
+            _ => (String::new(), Some("chunks")),
         };
-        let bar = log::bar("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}, {eta} left", label, None);
-        Box::new(Bar { bar, _signals: signals })
+        // Work that writes must first leave its output whole.
+        let signals = match task {
+            Task::Convert(_) | Task::Rows(_) | Task::Write => Some(signals::defer()),
+            Task::Prepare => Some(signals::allow()),
+            _ => None,
+        };
+        Box::new(Bar { label, unit, bar: OnceLock::new(), _signals: signals })
     }
 }
 
 struct Bar {
-    bar: ProgressBar,
+    label: String,
+    /// `None` for bytes.
+    unit: Option<&'static str>,
+    /// It shows from the first update on.
+    bar: OnceLock<ProgressBar>,
     _signals: Option<signals::Deferred>,
 }
 
 impl Progress for Bar {
     fn update(&self, done: u64, total: Option<u64>) {
+        let bar = self.bar.get_or_init(|| {
+            let template = match (self.unit, total) {
+                (None, _) => "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}, {eta} left".into(),
+                (Some(unit), Some(_)) => {
+                    format!("{{msg}} {{wide_bar}} {{pos}}/{{len}} {unit}, {{per_sec}}, {{eta}} left")
+                }
+                (Some(unit), None) => format!("{{spinner}} {{pos}} {unit}, {{per_sec}}"),
+            };
+            let bar = log::bar(&template, self.label.clone()).with_position(done);
+            bar.reset_eta();
+            bar
+        });
         if let Some(total) = total {
-            self.bar.set_length(total);
+            bar.set_length(total);
         }
-        self.bar.set_position(done);
+        bar.set_position(done);
     }
 
     fn is_cancelled(&self) -> bool {

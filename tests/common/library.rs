@@ -42,3 +42,7 @@ impl Loaded {
         request
     }
 }
+
+pub fn sampling_with(speculation: decode::Speculation) -> decode::Task {
+    decode::Task::Sample { dola_layers: Vec::new(), speculation }
+}

@@ -145,12 +145,23 @@ impl Runner {
     /// Expects this exit code, and `cause` in the message.
     #[track_caller]
     pub fn fails(self, code: i32, cause: &str) -> Ran {
+        assert_ne!(code, 0);
         let ran = self.exits(code);
         assert!(
             ran.stderr.contains(cause) && !ran.stderr.contains("bug in runner"),
             "{cause:?} is not in: {}",
             ran.stderr
         );
+        ran
+    }
+
+    /// Expects success, with `note` said exactly once, on stderr and not as an error.
+    #[track_caller]
+    pub fn notes(self, note: &str) -> Ran {
+        let ran = self.succeeds();
+        let said: Vec<_> = ran.stderr.lines().filter(|line| line.contains(note)).collect();
+        assert!(matches!(said[..], [line] if !line.starts_with("error")), "{note:?} is not once in: {}", ran.stderr);
+        assert!(!ran.stdout.contains(note), "{note:?} is in the output: {}", ran.stdout);
         ran
     }
 

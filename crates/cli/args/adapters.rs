@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use clap::Args;
+use engine::Scaled;
 
-use crate::exit::usage;
+use crate::exit::{Result, usage};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Adapters")]
@@ -18,40 +18,31 @@ pub struct AdapterArgs {
     pub lora_scaled: Vec<String>,
 }
 
-#[derive(Clone)]
-pub struct ScaledAdapter {
-    pub path: PathBuf,
-    pub scale: f32,
-}
-
-impl ScaledAdapter {
-    fn parse(text: &str) -> Option<Self> {
-        let (path, scale) = text.rsplit_once(':')?;
-        let scale = scale.parse().ok().filter(|scale: &f32| scale.is_finite())?;
-        Some(Self { path: path.into(), scale })
-    }
+fn with_scale(text: &str) -> Option<Scaled<PathBuf>> {
+    let (path, scale) = text.rsplit_once(':')?;
+    Some(Scaled { adapter: path.into(), scale: scale.parse().ok().filter(|scale: &f32| scale.is_finite())? })
 }
 
 impl AdapterArgs {
     /// Commas separate adapters, as in llama.cpp, unless they are part of a path that exists.
-    pub fn list(&self) -> Result<Vec<ScaledAdapter>> {
+    pub fn list(&self) -> Result<Vec<Scaled<PathBuf>>> {
         let mut adapters = Vec::new();
         for path in &self.lora {
             match path.to_str() {
                 Some(list) if !path.exists() => {
-                    adapters.extend(list.split(',').map(|path| ScaledAdapter { path: path.into(), scale: 1.0 }));
+                    adapters.extend(list.split(',').map(|path| Scaled { adapter: path.into(), scale: 1.0 }));
                 }
-                _ => adapters.push(ScaledAdapter { path: path.clone(), scale: 1.0 }),
+                _ => adapters.push(Scaled { adapter: path.clone(), scale: 1.0 }),
             }
         }
         for text in &self.lora_scaled {
-            if let Some(whole) = ScaledAdapter::parse(text).filter(|adapter| adapter.path.exists()) {
+            if let Some(whole) = with_scale(text).filter(|whole| whole.adapter.exists()) {
                 adapters.push(whole);
                 continue;
             }
             let lacks_scale = || usage(format!("--lora-scaled {text:?} needs a scale, as in adapter.gguf:0.5"));
             for part in text.split(',') {
-                adapters.push(ScaledAdapter::parse(part).ok_or_else(lacks_scale)?);
+                adapters.push(with_scale(part).ok_or_else(lacks_scale)?);
             }
         }
         Ok(adapters)

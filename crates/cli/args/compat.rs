@@ -2,10 +2,9 @@
 
 use std::ffi::OsString;
 
-use anyhow::Result;
 use clap::{Arg, Command};
 
-use crate::exit::usage;
+use crate::exit::{Result, usage};
 
 /// clap has no short flags of several letters.
 const SHORT_FORMS: &[(&str, &str)] = &[

@@ -1,4 +1,4 @@
-//! The groups of flags that commands share, and what they make for the engine.
+//! The groups of flags that commands share, and what they make for the libraries.
 
 mod adapters;
 pub mod compat;
@@ -8,13 +8,15 @@ mod rope;
 mod run;
 mod saved;
 mod settings;
+mod setup;
 mod source;
 mod template;
 pub mod variation;
 
-pub use adapters::{AdapterArgs, ScaledAdapter};
-pub use model::ModelArgs;
+pub use adapters::AdapterArgs;
+pub use model::{ModelArgs, Parallel};
 pub use prompt::PromptArgs;
-pub use run::{RunArgs, Setup, Shard};
+pub use run::RunArgs;
+pub use setup::SetupArgs;
 pub use source::SourceArgs;
 pub use template::TemplateArgs;

@@ -1,27 +1,20 @@
 //! Which model and adapters to load, and how to run them.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::Result;
-use clap::{Args, ValueEnum, value_parser};
-use engine::{Builder, DeviceChoice, Engine};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, value_parser};
+use engine::{Builder, CacheType, DeviceChoice};
 use ggml::Device;
+use jobs::Setup;
 
-use super::adapters::{AdapterArgs, ScaledAdapter};
+use super::adapters::AdapterArgs;
 use super::rope::RopeArgs;
 use super::saved::SavedArgs;
 use super::source::{SourceArgs, from_variable};
-use crate::exit::usage;
+use crate::exit::{Result, usage};
 use crate::signals;
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum CacheType {
-    F32,
-    F16,
-    Bf16,
-    #[value(name = "q8_0")]
-    Q8_0,
-}
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Model")]
@@ -34,14 +27,14 @@ pub struct ModelArgs {
     /// The most tokens computed at once
     #[arg(long, value_name = "N", env = "LLAMA_ARG_UBATCH", default_value = "512", value_parser = value_parser!(u32).range(1..))]
     pub ubatch_size: u32,
-    /// The most tokens of prompts in one pass, and a further cap on -ub; serve takes 128 by default
-    #[arg(short, long, value_name = "N", env = "LLAMA_ARG_BATCH", default_value = "2048", value_parser = value_parser!(u32).range(1..))]
-    pub batch_size: u32,
+    /// The most tokens of prompts in one pass, and a further cap on -ub; by default 2048, and 128 in serve
+    #[arg(short, long, value_name = "N", env = "LLAMA_ARG_BATCH", value_parser = value_parser!(u32).range(1..))]
+    pub batch_size: Option<u32>,
     /// The type of cached keys; by default f32 for an F32 file or a folder, else f16
-    #[arg(long, value_name = "TYPE", env = "LLAMA_ARG_CACHE_TYPE_K", ignore_case = true)]
+    #[arg(long, value_name = "TYPE", env = "LLAMA_ARG_CACHE_TYPE_K", ignore_case = true, value_parser = cache_type())]
     cache_type_k: Option<CacheType>,
     /// The type of cached values
-    #[arg(long, value_name = "TYPE", env = "LLAMA_ARG_CACHE_TYPE_V", ignore_case = true)]
+    #[arg(long, value_name = "TYPE", env = "LLAMA_ARG_CACHE_TYPE_V", ignore_case = true, value_parser = cache_type())]
     cache_type_v: Option<CacheType>,
     /// Multiply quantised weights by 16-bit activations: closer to F32, with slower prompts
     #[arg(long)]
@@ -54,9 +47,6 @@ pub struct ModelArgs {
     /// Leave out the adapters that earlier flags or a suite name
     #[arg(long, overrides_with_all = ["lora", "lora_scaled"], help_heading = "Adapters")]
     pub no_lora: bool,
-    /// The adapter that names the model if nothing else does, where that is no longer one of `adapters`.
-    #[arg(skip)]
-    pub base_of: Option<PathBuf>,
     /// A smaller model with the same vocabulary, to guess tokens with
     #[arg(long, value_name = "PATH", env = "LLAMA_ARG_MODEL_DRAFT", help_heading = "Speculation")]
     pub model_draft: Option<PathBuf>,
@@ -80,67 +70,69 @@ fn layer_count(text: &str) -> Result<usize, &'static str> {
     }
 }
 
-impl CacheType {
-    fn of_engine(self) -> engine::CacheType {
-        match self {
-            Self::F32 => engine::CacheType::F32,
-            Self::F16 => engine::CacheType::F16,
-            Self::Bf16 => engine::CacheType::BF16,
-            Self::Q8_0 => engine::CacheType::Q8_0,
-        }
+fn cache_type() -> impl TypedValueParser<Value = CacheType> {
+    PossibleValuesParser::new(["f32", "f16", "bf16", "q8_0"]).map(|name| match name.to_lowercase().as_str() {
+        "f32" => CacheType::F32,
+        "f16" => CacheType::F16,
+        "bf16" => CacheType::BF16,
+        _ => CacheType::Q8_0,
+    })
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Parallel {
+    /// The most rows or choices that run at once; fewer do if their cache would not fit
+    #[arg(long, value_name = "N", env = "LLAMA_ARG_N_PARALLEL", default_value = "32", value_parser = value_parser!(u16).range(1..=4096))]
+    pub parallel: u16,
+}
+
+impl Parallel {
+    pub fn apply(self, mut setup: Setup) -> Setup {
+        let earlier = setup.configure;
+        setup.configure = Arc::new(move |builder| earlier(builder).parallel(self.parallel.into()));
+        setup
     }
 }
 
 impl ModelArgs {
-    /// The adapter whose base model is taken if no model is named.
-    pub fn adapter_naming_base(&self) -> Result<Option<PathBuf>> {
-        let first = self.adapters.list()?.into_iter().next();
-        Ok(first.map(|adapter| adapter.path).or(self.base_of.clone()))
+    pub fn setup(&self) -> Result<Setup> {
+        let mut setup = self.source.setup(&self.rope.rope())?;
+        setup.adapters = self.adapters.list()?;
+        let flags = self.clone();
+        setup.configure = Arc::new(move |builder| flags.configure(builder));
+        Ok(setup)
     }
 
-    /// Refuses flags that name no model, or two.
-    pub fn check_names_model(&self) -> Result<()> {
-        if self.source.is_named() || self.adapter_naming_base()?.is_none() {
-            self.source.name()?;
+    /// The same, for a command that guesses no tokens.
+    pub fn setup_without_draft(&self, command: &str) -> Result<Setup> {
+        if self.model_draft.as_ref().is_some_and(|path| !from_variable("LLAMA_ARG_MODEL_DRAFT", path)) {
+            return Err(usage(format!("{command} does not speculate, so it has no use for -md (--model-draft)")));
         }
-        Ok(())
+        self.setup()
     }
 
-    /// Opens the model, and says how to load it.
-    pub fn builder(&self) -> Result<Builder> {
-        // Wrong usage comes before a download.
-        let adapters = self.adapters.list()?;
-        self.rope.overrides()?;
-        let mut file = self.source.open_or_base_of(self.adapter_naming_base()?.as_deref())?;
-        self.rope.apply(&mut file)?;
-
-        let mut builder = Engine::builder_for(file)
-            .access(self.source.access())
-            .tokens_per_graph(self.ubatch_size.min(self.batch_size) as usize)
-            .prompt_tokens_per_pass(self.batch_size as usize)
+    fn configure(&self, builder: Builder) -> Builder {
+        let mut builder = builder
+            .tokens_per_graph(self.ubatch_size.min(self.batch_size.unwrap_or(2048)) as usize)
             .kv_cache(!self.no_kv_cache)
-            .cache_types(self.cache_type_k.map(CacheType::of_engine), self.cache_type_v.map(CacheType::of_engine))
+            .cache_types(self.cache_type_k, self.cache_type_v)
             .precise(self.precise)
             .gpu(self.device(), self.n_gpu_layers)
             .interrupt(signals::interrupt_flag());
-        if let Some(threads) = self.threads() {
-            builder = builder.threads(threads);
+        if let Some(tokens) = self.batch_size {
+            builder = builder.prompt_tokens_per_pass(tokens as usize);
         }
-        for ScaledAdapter { path, scale } in adapters {
-            builder = builder.default_adapter(path, scale);
-        }
-        if let Some(path) = &self.model_draft {
-            builder = builder.draft_model(path);
-        }
-        Ok(self.saved.apply(builder))
-    }
-
-    fn threads(&self) -> Option<usize> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         if self.threads > cores as i64 {
             note!("note: -t {} is lowered to the {cores} usable cores", self.threads);
         }
-        (self.threads > 0).then_some(self.threads as usize)
+        if self.threads > 0 {
+            builder = builder.threads(self.threads as usize);
+        }
+        if let Some(path) = &self.model_draft {
+            builder = builder.draft_model(path);
+        }
+        self.saved.apply(builder)
     }
 
     fn device(&self) -> DeviceChoice {
@@ -154,16 +146,6 @@ impl ModelArgs {
                 }
                 DeviceChoice::FirstGpu
             }
-        }
-    }
-
-    /// For a command that guesses no tokens.
-    pub fn refuse_draft_model(&self, command: &str) -> Result<()> {
-        match &self.model_draft {
-            Some(path) if !from_variable("LLAMA_ARG_MODEL_DRAFT", path) => {
-                Err(usage(format!("{command} does not speculate, so it has no use for -md (--model-draft)")))
-            }
-            _ => Ok(()),
         }
     }
 }

@@ -3,13 +3,12 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use clap::Args;
 
-use crate::exit::usage;
+use crate::exit::{Result, usage};
 use crate::input;
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, PartialEq)]
 #[command(next_help_heading = "Prompt")]
 pub struct PromptArgs {
     /// The prompt, with the escapes \n \r \t \' \" \\ and \xNN
@@ -26,6 +25,10 @@ pub struct PromptArgs {
 }
 
 impl PromptArgs {
+    pub fn is_given(&self) -> bool {
+        self.prompt.is_some() || self.file.is_some()
+    }
+
     /// The prompt from a flag, if there is one.
     pub fn given(&self) -> Result<Option<String>> {
         match (&self.prompt, &self.file) {

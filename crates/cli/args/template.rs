@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use clap::Args;
-use dataset::{Answers, Recipe};
 
 use super::prompt::PromptArgs;
-use crate::exit::usage;
+use crate::exit::Result;
 use crate::input;
 
 #[derive(Args, Clone)]
@@ -25,17 +23,10 @@ impl TemplateArgs {
         self.template.is_some() || self.template_file.is_some()
     }
 
-    pub fn recipe(&self, prompt: &PromptArgs, answers: Answers) -> Result<Recipe> {
-        let source = match (&self.template, &self.template_file) {
-            (Some(text), _) => Some(prompt.unescaped(text)?),
-            (None, file) => file.as_deref().map(input::read_prompt).transpose()?,
-        };
-        let recipe = Recipe::new(source.as_deref(), answers).map_err(usage)?;
-        if recipe.is_constant() {
-            return Err(usage(
-                "the template has no column, so every row would get the same prompt; write one as {{ name }}",
-            ));
+    pub fn source(&self, prompt: &PromptArgs) -> Result<Option<String>> {
+        match (&self.template, &self.template_file) {
+            (Some(text), _) => prompt.unescaped(text).map(Some),
+            (None, file) => file.as_deref().map(input::read_prompt).transpose(),
         }
-        Ok(recipe)
     }
 }

@@ -1,11 +1,11 @@
 //! `runner bench`: the speed of passes, without loading, sampling or speculation.
 
-use anyhow::Result;
 use clap::value_parser;
 use engine::{PassTime, Workload};
 use serde_json::json;
 
 use crate::args::ModelArgs;
+use crate::exit::Result;
 use crate::stdout::print_line;
 
 #[derive(clap::Args)]
@@ -30,8 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    args.model.refuse_draft_model("bench")?;
-    let engine = args.model.builder()?.load()?;
+    let engine = args.model.setup_without_draft("bench")?.load()?;
     let widths = args.widths.iter().map(|&width| width as usize).collect();
     let workload = Workload { prompt_tokens: args.n_prompt, passes: args.n_gen, widths, repetitions: args.repetitions };
     let speeds = engine.benchmark(workload)?;

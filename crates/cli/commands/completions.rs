@@ -1,8 +1,9 @@
 //! `runner completions`.
 
-use anyhow::Result;
 use clap::ValueEnum;
 use clap_complete::Shell;
+
+use crate::exit::Result;
 
 #[derive(clap::Args)]
 pub struct Args {

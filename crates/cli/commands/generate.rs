@@ -1,57 +1,52 @@
 //! The main command: one prompt, one output. Batches and chats start here too.
 
-use anyhow::{Result, bail};
-use clap::ArgMatches;
-use clap::parser::ValueSource;
-use dataset::{Format, View};
-use engine::{Record, Row, SettingLayers};
+use engine::{PartialSettings, Row, show_memory};
 use ggml::Device;
-use indicatif::HumanBytes;
+use jobs::Setup;
 
 use super::{batch, chat};
-use crate::args::{RunArgs, Setup};
-use crate::exit::usage;
+use crate::args::RunArgs;
+use crate::exit::{Ending, Result, usage};
 use crate::stdout::{print, print_line};
 use crate::{explain, foreground, spelling};
 
-pub fn run(args: &RunArgs, matches: &ArgMatches) -> Result<()> {
+pub fn run(args: &RunArgs) -> Result<Ending> {
     if args.list_devices {
-        return list_devices();
+        return list_devices().map(|()| Ending::Done);
     }
-    let setup = &args.setup;
-    let is_batch = args.batch.batch.is_some();
-    let settings = setup.settings(matches, is_batch)?;
-    setup.model.check_names_model()?;
-    if !is_batch && !args.chat.conversation {
-        Setup::check_reasoning_applies(&settings)?;
-    }
+    let setup = match args.batch.batch {
+        Some(_) => args.setup.for_rows()?,
+        None if args.chat.conversation => args.setup.for_chats()?,
+        None => args.setup.for_a_prompt()?,
+    };
+    setup.source()?;
+    let given = setup.settings.given();
     // As in llama.cpp, -cnv -st with a prompt is one turn.
-    let has_prompt = setup.prompt.prompt.is_some() || setup.prompt.file.is_some();
-    let is_one_turn = args.chat.conversation && setup.settings.chat && has_prompt;
+    let is_one_turn = args.chat.conversation && given.chat.is_some() && args.setup.prompt.is_given();
     let is_interactive = args.chat.is_interactive() && !is_one_turn;
-    refuse_flags_without_effect(args, matches, is_interactive)?;
+    refuse_flags_without_effect(args, &given, is_interactive)?;
 
     match &args.batch.batch {
-        Some(input) => batch::run(args, input, settings),
-        None if is_interactive => chat::run(args, settings),
-        None => run_one(args, settings),
+        Some(input) => return batch::run(args, input, setup),
+        None if is_interactive => chat::run(args, &setup)?,
+        None => run_one(args, &setup)?,
     }
+    Ok(Ending::Done)
 }
 
 fn list_devices() -> Result<()> {
     for device in Device::all() {
-        let free = HumanBytes(device.free_bytes() as u64);
+        let free = show_memory(device.free_bytes());
         print_line(format!("{}: {} ({free} free)", device.name(), device.description()))?;
     }
     Ok(())
 }
 
-fn refuse_flags_without_effect(args: &RunArgs, matches: &ArgMatches, is_interactive: bool) -> Result<()> {
+fn refuse_flags_without_effect(args: &RunArgs, given: &PartialSettings, is_interactive: bool) -> Result<()> {
     let is_batch = args.batch.batch.is_some();
     let prints_records = args.json || is_batch;
     // clap waives a flag's need for another that conflicts with a third, as --batch does with -p.
-    let names_a_shard = matches.value_source("shard") == Some(ValueSource::CommandLine);
-    if (args.output.is_some() || names_a_shard) && !is_batch {
+    if (args.output.is_some() || args.batch.shard.is_some()) && !is_batch {
         return Err(usage("-o (--output) and --shard need --batch; redirect stdout instead"));
     }
     if args.chat.has_affixes() && !is_interactive {
@@ -63,7 +58,7 @@ fn refuse_flags_without_effect(args: &RunArgs, matches: &ArgMatches, is_interact
     if !args.batch.fields.is_empty() && (!prints_records || is_interactive) {
         return Err(usage("--fields needs --batch, or --json with one prompt"));
     }
-    if let Some(flag) = args.setup.settings.flag_needing_record().filter(|_| !prints_records) {
+    if let Some(flag) = given.needing_record().map(spelling::as_flag).filter(|_| !prints_records) {
         return Err(usage(format!("{flag} needs --json, because the plain text has no place for them")));
     }
     if args.display_prompt && (prints_records || is_interactive) {
@@ -74,11 +69,10 @@ fn refuse_flags_without_effect(args: &RunArgs, matches: &ArgMatches, is_interact
     Ok(())
 }
 
-fn run_one(args: &RunArgs, settings: SettingLayers) -> Result<()> {
-    let view = View::of_fields(Format::Json, &args.batch.fields, &Record::default().to_json(), Some(&[]));
-    let view = view.map_err(|error| usage(format!("--fields: {error}")))?;
+fn run_one(args: &RunArgs, setup: &Setup) -> Result<()> {
+    let to_line = jobs::some_fields(&args.batch.fields)?;
     let prompt = args.setup.prompt.read()?;
-    let engine = args.setup.model.builder()?.settings(settings).load()?;
+    let engine = setup.load()?;
     let prepared = engine.prepare(Row::text(&prompt))?;
     explain::before_running(args, &engine, &prepared);
 
@@ -90,16 +84,12 @@ fn run_one(args: &RunArgs, settings: SettingLayers) -> Result<()> {
         has_printed = true;
         if args.json { Ok(()) } else { print(text) }
     })?;
-    if !args.batch.fields.is_empty() {
-        print(view.line(&record.to_json(), None))?;
-    } else if args.json {
-        print(record.to_line())?;
+    if args.json {
+        print(to_line(&record))?;
     } else if has_printed || record.error.is_none() {
         print("\n")?;
     }
-    if let Some(error) = &record.error {
-        bail!("{error}");
-    }
+    let record = record.into_result()?;
     if let Some(warning) = record.warning() {
         note!("warning: {}", warning.spelled(spelling::as_flag));
     }

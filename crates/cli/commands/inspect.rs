@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use gguf::{Gguf, Value};
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::args::SourceArgs;
-use crate::exit::usage;
+use crate::exit::{Result, usage};
 use crate::stdout::print_line;
 
 /// Longer lists, such as a vocabulary, are given by their length.

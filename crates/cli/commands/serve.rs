@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use clap::parser::ValueSource;
 use clap::{ArgMatches, value_parser};
+use engine::{Error, Scaled, Setting};
+use jobs::{ModelSource, Setup};
 use server::{Options, ServedAdapter, Server};
 
-use crate::args::{AdapterArgs, ScaledAdapter, Setup};
-use crate::exit::usage;
+use crate::args::{AdapterArgs, Parallel, SetupArgs};
+use crate::exit::{Result, usage};
 use crate::{input, log, observer, signals};
 
 /// A pass with more would hold up the streams that share it for longer, and gain little on a CPU.
@@ -49,9 +49,8 @@ pub struct Args {
     /// On loopback, also answer requests with this Host, as a proxy may send
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     allow_host: Vec<String>,
-    /// The most choices that are generated at once
-    #[arg(long, value_name = "N", env = "LLAMA_ARG_N_PARALLEL", default_value = "32", value_parser = value_parser!(u16).range(1..=4096))]
-    parallel: u16,
+    #[command(flatten)]
+    parallel: Parallel,
     /// The most that wait beside those; further requests get 429
     #[arg(long, value_name = "N", default_value = "256")]
     max_queue: u16,
@@ -65,24 +64,24 @@ pub struct Args {
     #[arg(long, hide = true)]
     metrics: bool,
     #[command(flatten)]
-    setup: Setup,
+    setup: SetupArgs,
 }
 
 impl Args {
-    fn options(&self, matches: &ArgMatches) -> Result<Options> {
-        let mut options = Options::new(&self.setup.model.source.name().unwrap_or("base".into()));
+    fn options(&self, setup: &Setup, matches: &ArgMatches) -> Result<Options> {
+        let mut options = Options::new(&setup.model.as_ref().map_or("base".into(), ToString::to_string));
         if !self.alias.is_empty() {
             options.aliases = self.alias.clone();
         }
         options.adapters = self.adapters(matches)?;
         if let Some(folder) = self.lora_dir.as_ref().filter(|folder| !folder.is_dir()) {
-            bail!("--lora-dir {} is not a folder", folder.display());
+            return Err(Error::Input(format!("--lora-dir {} is not a folder", folder.display())));
         }
         options.adapter_folder = self.lora_dir.clone();
         options.keys = self.keys()?;
         options.origins = self.cors_origins.iter().map(|origin| origin.trim_end_matches('/').into()).collect();
         options.hosts = self.allow_host.clone();
-        options.max_rows = usize::from(self.parallel) + usize::from(self.max_queue);
+        options.max_rows = usize::from(self.parallel.parallel) + usize::from(self.max_queue);
         options.max_body_bytes = self.max_body_size as usize;
         options.timeout = Duration::from_secs(self.timeout.into());
         Ok(options)
@@ -97,7 +96,7 @@ impl Args {
             flags.lora_scaled.iter().map(|text| AdapterArgs { lora: Vec::new(), lora_scaled: vec![text.clone()] });
         let mut placed = Vec::new();
         for (place, flag) in places("lora").zip(plain).chain(places("lora_scaled").zip(scaled)) {
-            for ScaledAdapter { path, scale } in flag.list()? {
+            for Scaled { adapter: path, scale } in flag.list()? {
                 let default_scale = if self.lora_init_without_apply { 0.0 } else { scale };
                 placed.push((place, ServedAdapter { name: path.display().to_string(), path, default_scale }));
             }
@@ -118,7 +117,7 @@ impl Args {
             let lines: Vec<_> =
                 text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
             if lines.is_empty() {
-                bail!("{} has no key", path.display());
+                return Err(Error::Input(format!("{} has no key", path.display())));
             }
             keys.extend(lines.into_iter().map(String::from));
         }
@@ -129,31 +128,28 @@ impl Args {
     }
 }
 
-pub fn run(args: &Args, matches: &ArgMatches) -> Result<()> {
-    if args.setup.prompt.prompt.is_some() || args.setup.prompt.file.is_some() {
+pub fn run(mut args: Args, matches: &ArgMatches) -> Result<()> {
+    if args.setup.prompt.is_given() {
         return Err(usage("serve takes its prompts from requests, and has no use for -p or -f"));
     }
-    if args.setup.settings.chat {
+    args.setup.model.batch_size.get_or_insert(PROMPT_TOKENS_PER_PASS);
+    let mut setup = args.parallel.apply(args.setup.for_chats()?);
+    if setup.settings.given().has(Setting::Chat) {
         return Err(usage("serve has no use for --chat, because a request's route says whether it is one"));
     }
-    if matches.contains_id("tools") {
+    if setup.settings.given().has(Setting::Tools) {
         return Err(usage("serve has no use for --tools, because each request brings its own"));
     }
-    let settings = args.setup.settings(matches, false)?;
-    let options = args.options(matches)?;
-    let mut model = args.setup.model.clone();
+    let options = args.options(&setup, matches)?;
     // The server loads the adapters itself, under their names.
-    model.adapters = AdapterArgs::default();
-    model.base_of = options.adapters.first().map(|adapter| adapter.path.clone());
-    model.check_names_model()?;
-    if matches.value_source("batch_size") == Some(ValueSource::DefaultValue) {
-        model.batch_size = PROMPT_TOKENS_PER_PASS;
-    }
-    let failure = || format!("the server cannot listen on {} port {}", args.host, args.port);
-    let listener = TcpListener::bind((args.host.as_str(), args.port)).with_context(failure)?;
+    setup.adapters.clear();
+    setup.model = setup.model.or(options.adapters.first().map(|adapter| ModelSource::BaseOf(adapter.path.clone())));
+    setup.source()?;
+    let failure =
+        |error| Error::Input(format!("the server cannot listen on {} port {}: {error}", args.host, args.port));
+    let listener = TcpListener::bind((args.host.as_str(), args.port)).map_err(failure)?;
     // A signal lets the running requests finish, so it must not interrupt the engine.
-    let builder = model.builder()?.interrupt(Arc::default());
-    let engine = builder.settings(settings).parallel(args.parallel.into()).shared().load()?;
+    let engine = setup.builder()?.interrupt(Arc::default()).shared().load()?;
     let is_open = options.keys.is_empty();
     let server = Server::new(listener, engine, options, observer::access().observer)?;
     let address = server.address()?;

@@ -1,10 +1,10 @@
 //! `runner tokenize`.
 
-use anyhow::{Context, Result};
+use engine::Error;
 use text::{Encoding, Tokenizer};
 
 use crate::args::{PromptArgs, SourceArgs};
-use crate::explain::show_token;
+use crate::exit::Result;
 use crate::stdout::print;
 
 #[derive(clap::Args)]
@@ -26,8 +26,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let file = args.source.open()?;
-    let tokenizer =
-        Tokenizer::load(&file.gguf.metadata).with_context(|| format!("the model {} cannot be loaded", file.name))?;
+    let failure = |cause: text::Error| Error::Model { name: file.name.clone(), cause: Box::new(cause.into()) };
+    let tokenizer = Tokenizer::load(&file.gguf.metadata).map_err(failure)?;
     for note in tokenizer.notes() {
         note!("note: {note}");
     }
@@ -36,5 +36,5 @@ pub fn run(args: &Args) -> Result<()> {
     if args.ids {
         return print(format!("{tokens:?}\n"));
     }
-    print(tokens.iter().map(|&token| show_token(&tokenizer, token) + "\n").collect::<String>())
+    print(tokens.iter().map(|&token| tokenizer.show(token) + "\n").collect::<String>())
 }

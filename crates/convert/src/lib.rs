@@ -26,9 +26,6 @@ pub use mix::OutType;
 pub use model::{check_model_config, plan_merged, plan_model, plan_model_for_runner, plan_requantization};
 pub use plan::Plan;
 
-/// The key under which a converted model keeps its generation_config.json.
-pub const GENERATION_CONFIG: &str = gguf::names::GENERATION_CONFIG;
-
 /// Why a conversion failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

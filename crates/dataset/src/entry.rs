@@ -2,12 +2,16 @@
 
 use std::path::Path;
 
-use engine::Setting;
+use engine::{Error, Setting};
 use serde_json::{Map, Value};
 
-use crate::row_settings::SETTINGS;
-
+/// The key under which a row gives settings that cannot be taken for data.
+pub(crate) const SETTINGS: &str = "settings";
 pub(crate) const MAX_ROW_BYTES: usize = 16 << 20;
+
+pub(crate) fn refusal<T>(problem: impl Into<String>) -> Result<T, Error> {
+    Err(Error::Input(problem.into()))
+}
 
 /// The form of a file.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,10 +5,9 @@ use std::io::Read;
 use std::ops::Range;
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
+use engine::Error;
 
-use crate::Error;
-use crate::entry::find_column;
-use crate::error::refusal;
+use crate::entry::{find_column, refusal};
 use crate::quoting::is_well_quoted;
 
 /// Spreadsheets choose the delimiter by the computer's language, whatever the file is called.
@@ -60,9 +59,9 @@ impl Header {
         let readings: Vec<_> = delimiters.map(|delimiter| (delimiter, first_rows(start, delimiter))).collect();
         // With the wrong delimiter, the lines of a quoted cell look like rows.
         let is_inside_a_cell = |offset: usize| {
-            readings.iter().any(|(delimiter, rows)| {
+            readings.iter().any(|(_, rows)| {
                 let around = rows.iter().find(|(_, place)| place.start < offset && offset < place.end);
-                around.is_some_and(|(_, place)| is_well_quoted(&start[place.clone()], *delimiter, false))
+                around.is_some_and(|(cells, place)| is_well_quoted(&start[place.clone()], cells, false))
             })
         };
         let mut candidates = Vec::new();

@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::fmt;
 use std::io::{self, BufReader, Read};
 
+use engine::Error;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use text::json::Marking;
 
-use crate::entry::MAX_ROW_BYTES;
-use crate::error::refusal;
-use crate::{Entry, Error};
+use crate::Entry;
+use crate::entry::{MAX_ROW_BYTES, refusal};
 
 /// A row's keys. One that comes twice is an error, since either value could be meant.
 struct Object {

@@ -3,9 +3,7 @@
 //! [`read`] streams the [`Entry`]s of a file. A [`Recipe`] makes the engine's row from each. A [`View`] writes a record
 //! as a line of a table, or with only some of its fields.
 
-mod batch_call;
 mod entry;
-mod error;
 mod header;
 mod json;
 mod quoting;
@@ -15,9 +13,7 @@ mod row_settings;
 mod table;
 mod view;
 
-pub use batch_call::Call;
 pub use entry::{Entry, Format, Preamble};
-pub use error::Error;
 pub use read::read;
-pub use recipe::{Answers, Made, Recipe};
+pub use recipe::{Answers, Example, Recipe};
 pub use view::View;

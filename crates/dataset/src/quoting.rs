@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{self, Read};
 
+use csv::ByteRecord;
+
 use crate::entry::MAX_ROW_BYTES;
 
 /// Keeps what is read through it, until a row's bytes are taken.
@@ -36,46 +38,44 @@ impl<R: Read> Read for Recorder<R> {
     }
 }
 
-/// Whether each cell of a row that begins with a quote ends with one, and doubles those between. With `is_padded`,
+/// Whether writing `cells` gives the `row` that they were read from, with quotes where it has them. With `is_padded`,
 /// spaces may follow a cell, and a quote that follows spaces is a mistake.
-pub(crate) fn is_well_quoted(row: &[u8], delimiter: u8, is_padded: bool) -> bool {
-    #[derive(Clone, Copy, PartialEq)]
-    enum State {
-        Start,
-        Padding,
-        Plain,
-        Quoted,
-        Closed,
+pub(crate) fn is_well_quoted(row: &[u8], cells: &ByteRecord, is_padded: bool) -> bool {
+    let mut rest = &row[row.iter().take_while(|byte| b"\r\n".contains(byte)).count()..];
+    for cell in cells {
+        let mut length = cell.len();
+        if let Some(after_quote) = rest.strip_prefix(b"\"") {
+            let doubled = cell.split(|&byte| byte == b'"').collect::<Vec<_>>().join(&b"\"\""[..]);
+            let Some(found) = after_quote.get(..=doubled.len()) else { return false };
+            let inside = if is_padded { found.trim_ascii_end() } else { found }.strip_suffix(b"\"");
+            if inside.is_none_or(|inside| inside.trim_ascii_end() != doubled.trim_ascii_end()) {
+                return false;
+            }
+            length = doubled.len() + 2;
+        } else if is_padded && cell.trim_ascii_start().starts_with(b"\"") {
+            return false;
+        }
+        rest = rest.get(length + 1..).unwrap_or_default();
     }
-    let mut state = State::Start;
-    for &byte in row {
-        state = match (state, byte) {
-            (State::Quoted, b'"') => State::Closed,
-            (State::Quoted, _) | (State::Start | State::Closed, b'"') => State::Quoted,
-            (_, b'\r' | b'\n') => State::Start,
-            _ if byte == delimiter => State::Start,
-            (State::Closed, b' ' | b'\t') if is_padded => State::Closed,
-            (State::Start | State::Padding, b' ') if is_padded => State::Padding,
-            (State::Closed, _) | (State::Padding, b'"') => return false,
-            _ => State::Plain,
-        };
-    }
-    state != State::Quoted
+    true
 }
 
 #[cfg(test)]
 mod tests {
-    use super::is_well_quoted;
+    fn is_well_quoted(row: &str, is_padded: bool) -> bool {
+        let cells = crate::header::reader(row.as_bytes(), b',').into_byte_records().next().unwrap().unwrap();
+        super::is_well_quoted(row.as_bytes(), &cells, is_padded)
+    }
 
     #[test]
     fn only_quotes_that_would_be_misread_count() {
-        for row in ["a,b", "\"a,\"\"b\"\"\n\",c\r\n", "a 5\" disk,\"\"", "a, \"b\""] {
-            assert!(is_well_quoted(row.as_bytes(), b',', false), "{row}");
+        for row in ["a,b", "\n\"a,\"\"b\"\"\n\",c\r\n", "a 5\" disk,\"\"", "a, \"b\"", "\"a \",,\"\"\"\""] {
+            assert!(is_well_quoted(row, false), "{row}");
         }
-        for row in ["\"a", "\"Hello\" she said,b", "a,\"b\nc,d \"e\" f"] {
-            assert!(!is_well_quoted(row.as_bytes(), b',', false), "{row}");
+        for row in ["\"a", "\"a\n", "\"Hello\" she said,b", "a,\"b\nc,d \"e\" f", "\"a\" ,b", "\"a\"b\",c", "\"a\"\""] {
+            assert!(!is_well_quoted(row, false), "{row}");
         }
-        assert!(is_well_quoted(b"\"a\" , b ", b',', true));
-        assert!(!is_well_quoted(b"a, \"b\"", b',', true));
+        assert!(is_well_quoted("\"a\" , b ", true) && is_well_quoted("\"a \"  ,\"b\"", true));
+        assert!(!is_well_quoted("a, \"b\"", true) && !is_well_quoted("\"a\" b ,c", true));
     }
 }

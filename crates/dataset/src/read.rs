@@ -2,11 +2,11 @@
 
 use std::io::{BufRead, BufReader, Read};
 
+use engine::Error;
 use serde_json::Map;
 
-use crate::entry::MAX_ROW_BYTES;
-use crate::error::refusal;
-use crate::{Entry, Error, Format, Preamble, json, table};
+use crate::entry::{MAX_ROW_BYTES, refusal};
+use crate::{Entry, Format, Preamble, json, table};
 
 const WORKBOOK: &str = "it is a workbook or an archive; save it as CSV in UTF-8";
 const COLUMNAR: &str = "it is Parquet or Arrow, which runner does not read; export it as JSON Lines or CSV";

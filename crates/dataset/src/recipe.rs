@@ -1,13 +1,13 @@
 //! From an entry to the engine's row: the prompt from its template, and the right answer taken out.
 
-use engine::{JsonRow, Setting};
+use api::BatchLine;
+use engine::{Error, JsonRow, Setting};
 use serde_json::{Map, Value};
 use text::PromptTemplate;
 
-use crate::entry::{are_alike, find_column};
-use crate::error::refusal;
-use crate::row_settings::{self, SETTINGS};
-use crate::{Call, Entry, Error};
+use crate::Entry;
+use crate::entry::{SETTINGS, are_alike, find_column, refusal};
+use crate::row_settings;
 
 type Keys = Map<String, Value>;
 
@@ -33,15 +33,15 @@ pub struct Recipe {
     has_prompt: bool,
 }
 
-/// What has been made of an entry.
+/// An entry as a row, and its right answer.
 #[non_exhaustive]
-pub struct Made {
+pub struct Example {
     /// Its row, which holds no right answer but under `meta`.
     pub row: Result<JsonRow, Error>,
     /// The right answer, if the recipe looks for one and it was found.
     pub answer: Option<String>,
-    /// If the entry is a line of an OpenAI Batch file, what its output needs.
-    pub call: Option<Call>,
+    /// If the entry is a line of an OpenAI Batch file, its request.
+    pub batch_line: Option<BatchLine>,
     /// A key that has a setting's name, and that is data because the recipe has a template or looks for answers.
     pub named_like_setting: Option<String>,
 }
@@ -93,22 +93,22 @@ impl Recipe {
     }
 
     /// The row of `entry`. Its `src_lang` and `tgt_lang` are settings only if the model `has_languages`.
-    pub fn make(&self, entry: &Entry, has_languages: bool) -> Made {
-        let mut made = Made { row: refusal(""), answer: None, call: None, named_like_setting: None };
-        made.row = match &entry.keys {
+    pub fn make(&self, entry: &Entry, has_languages: bool) -> Example {
+        let mut example = Example { row: refusal(""), answer: None, batch_line: None, named_like_setting: None };
+        example.row = match &entry.keys {
             Err(problem) => refusal(problem),
-            Ok(keys) if entry.is_of_table => self.row_of_table(keys.clone(), &mut made),
-            Ok(keys) => self.row_of_object(keys.clone(), has_languages, &mut made),
+            Ok(keys) if entry.is_of_table => self.row_of_table(keys.clone(), &mut example),
+            Ok(keys) => self.row_of_object(keys.clone(), has_languages, &mut example),
         };
-        made
+        example
     }
 
-    fn row_of_table(&self, mut cells: Keys, made: &mut Made) -> Result<JsonRow, Error> {
+    fn row_of_table(&self, mut cells: Keys, example: &mut Example) -> Result<JsonRow, Error> {
         let names: Vec<_> = cells.keys().cloned().collect();
         let name_of = |wanted: &str| find_column(&names, wanted).map_err(Error::Input);
         let cell = |wanted: &str| Ok::<_, Error>(name_of(wanted)?.map_or(Value::Null, |name| cells[name].clone()));
         if let Some(key) = self.answer_key() {
-            made.answer = Some(answer_text(&cell(key)?, key)?);
+            example.answer = Some(answer_text(&cell(key)?, key)?);
         }
         let mut prompt = Value::Null;
         if let Some(template) = &self.template {
@@ -133,9 +133,14 @@ impl Recipe {
         Ok(row)
     }
 
-    fn row_of_object(&self, mut keys: Keys, has_languages: bool, made: &mut Made) -> Result<JsonRow, Error> {
-        if let Some(call) = Call::of(&keys) {
-            keys = made.call.insert(call).row(keys)?;
+    fn row_of_object(&self, mut keys: Keys, has_languages: bool, example: &mut Example) -> Result<JsonRow, Error> {
+        if let Some(line) = BatchLine::of(&keys) {
+            keys = example.batch_line.insert(line).parse(keys)?;
+            if self.template.is_some() {
+                return refusal("it is a request with its own prompt, and the template would take that one's place");
+            }
+            example.answer = self.take_answer(&Keys::new(), &mut keys)?;
+            return JsonRow::new(keys);
         }
         let order: Vec<_> = keys.keys().cloned().collect();
         // Whatever they are called, these keys hold data and not settings.
@@ -160,13 +165,13 @@ impl Recipe {
         }
         let has_settings = keys.get(SETTINGS).is_some_and(|given| row_settings::holds_settings(given, &keys));
         let settings = if has_settings { keys.shift_remove(SETTINGS) } else { None };
-        if made.call.is_none() && (self.template.is_some() || self.answers != Answers::None) {
-            made.named_like_setting = set_data_aside(&mut keys, &mut data);
+        if self.template.is_some() || self.answers != Answers::None {
+            example.named_like_setting = set_data_aside(&mut keys, &mut data);
         }
         row_settings::add(settings.unwrap_or_default(), &mut keys)?;
         languages.retain(|key, _| !has(&keys, key));
         keys.append(&mut languages);
-        made.answer = self.take_answer(&data, &mut keys)?;
+        example.answer = self.take_answer(&data, &mut keys)?;
         if let Some(template) = &self.template {
             if has(&keys, "messages") {
                 return refusal("it has messages, and the template would take their place; leave one of them out");
@@ -242,7 +247,7 @@ impl Entry {
         if self.is_of_table {
             return Some(keys[find_column(keys.keys(), "id").ok()??].clone()).filter(|id| id != "");
         }
-        let id = Call::of(keys).map(|call| call.custom_id).or(keys.get("id").cloned());
+        let id = BatchLine::of(keys).map(|line| line.custom_id).or(keys.get("id").cloned());
         id.filter(|id| !id.is_null() && !is_rounded(id))
     }
 

@@ -1,12 +1,9 @@
 //! The settings that a row gives under its key `settings`, where none can be taken for data.
 
-use engine::JsonRow;
+use engine::{Error, JsonRow};
 use serde_json::{Map, Value};
 
-use crate::Error;
-use crate::error::refusal;
-
-pub(crate) const SETTINGS: &str = "settings";
+use crate::entry::{SETTINGS, refusal};
 
 /// Whether what `row` has `given` under that key is meant for runner. In a record, it only tells of an earlier run.
 pub(crate) fn holds_settings(given: &Value, row: &Map<String, Value>) -> bool {

@@ -3,12 +3,13 @@
 use std::io::{self, Read};
 
 use csv::ByteRecord;
+use engine::Error;
 use serde_json::{Map, Value};
 
-use crate::error::refusal;
+use crate::entry::refusal;
 use crate::header::{self, Header, is_blank};
 use crate::quoting::{Recorder, is_well_quoted};
-use crate::{Entry, Error, Preamble};
+use crate::{Entry, Preamble};
 
 /// The header is looked for in this much of the file.
 const START_BYTES: u64 = 1 << 20;
@@ -47,7 +48,7 @@ pub(crate) fn read(
             }
             continue;
         }
-        let keys = if is_well_quoted(&bytes, header.delimiter, header.is_padded) {
+        let keys = if is_well_quoted(&bytes, &row, header.is_padded) {
             cells(&row, &header)
         } else if bytes.trim_ascii().contains(&b'\n') {
             return refusal(format!("line {line}: {BAD_QUOTE}"));

@@ -1,10 +1,10 @@
 //! A record as a line of a table, or as JSON with only some of its fields.
 
+use engine::Error;
 use serde_json::{Map, Value};
 
-use crate::entry::find_column;
-use crate::error::refusal;
-use crate::{Error, Format};
+use crate::Format;
+use crate::entry::{find_column, refusal};
 
 enum Source {
     /// A JSON pointer into the record.

@@ -13,8 +13,10 @@ pub enum Error {
     Sampler(#[from] sampler::Error),
     #[error("the prompt is empty (0 tokens); give some text")]
     EmptyPrompt,
-    #[error("the prompt has {tokens} tokens, and the context holds {context}; shorten it or raise -c")]
+    #[error("the prompt has {tokens} tokens, and the context holds {context}")]
     PromptTooLong { tokens: usize, context: usize },
+    #[error("speculation with a draft model needs one")]
+    NoDraftModel,
     #[error("{0}")]
     Request(&'static str),
     #[error("this is a bug in runner: {0}")]

@@ -21,7 +21,7 @@ use crate::sampling::Sampling;
 use crate::scoring::Scorer;
 use crate::sequence::{Limit, Sequence};
 use crate::strategy::{Pass, Strategy};
-use crate::{Completion, Error, Finish, Request, Speculation, Timings, Variant};
+use crate::{Completion, Continuation, Error, Finish, Request, Speculation, Task, Timings, Variant};
 
 /// A prompt as a model takes it. Only sequences with the same adapters and source can share tokens.
 struct Prompt {
@@ -93,33 +93,45 @@ pub(crate) struct Job {
 /// Refuses what would otherwise fail a whole pass.
 pub(crate) fn check(request: &Request, model: &Model) -> Result<(), Error> {
     let size = model.vocabulary_size();
-    let scored = request.scoring.iter().flat_map(|scoring| &scoring.tokens);
-    let scored = scored.chain(request.continuations.iter().flat_map(|continuation| &continuation.tokens));
-    let mut tokens = request.prompt.iter().chain(scored).copied().chain(request.sampling.named_tokens());
-    if let Some(token) = tokens.find(|&token| token as usize >= size) {
-        return Err(graph::Error::Token { token, size }.into());
-    }
+    let check_tokens = |tokens: &[Token]| match tokens.iter().find(|&&token| token as usize >= size) {
+        Some(&token) => Err(graph::Error::Token { token, size }),
+        None => Ok(()),
+    };
+    check_tokens(&request.prompt)?;
+    check_tokens(&Vec::from_iter(request.sampling.named_tokens()))?;
     if request.prompt.is_empty() {
         return Err(Error::EmptyPrompt);
     }
-    let readable_layers = if model.has_early_exits() && request.beams.is_none() { model.decoder_blocks() } else { 0 };
-    if request.dola_layers.iter().any(|&layer| layer >= readable_layers) {
-        return Err(Error::Request("DoLa needs layers of a decoder-only model, and no beams"));
-    }
-    if let Some(beams) = request.beams
-        && (beams.count == 0 || !beams.count.is_multiple_of(beams.groups))
-    {
-        return Err(Error::Request("the number of beams must be a multiple of the number of groups"));
-    }
+    model.check_length(request.prompt.len())?;
     let tokens = if model.has_encoder() { 1 } else { request.prompt.len() };
-    // The last token that is scored is not computed.
-    let scored = request.scoring.as_ref().map_or(0, |scoring| scoring.tokens.len().saturating_sub(1));
-    model.check_length(request.prompt.len().max(tokens + scored))?;
-    for continuation in &request.continuations {
-        if continuation.tokens.is_empty() || continuation.replaced >= tokens {
-            return Err(Error::Request("a continuation needs tokens of its own, and one of the prompt's before them"));
+    match &request.task {
+        Task::Sample { dola_layers, .. } => {
+            if dola_layers.iter().any(|&layer| !model.has_early_exits() || layer >= model.decoder_blocks()) {
+                return Err(Error::Request("DoLa needs layers of a decoder-only model"));
+            }
         }
-        model.check_length(tokens - continuation.replaced + continuation.tokens.len() - 1)?;
+        Task::Search(beams) => {
+            if beams.count == 0 || !beams.count.is_multiple_of(beams.groups) {
+                return Err(Error::Request("the number of beams must be a multiple of the number of groups"));
+            }
+        }
+        Task::Choose(continuations) => {
+            let is_valid = |one: &Continuation| !one.tokens.is_empty() && one.replaced < tokens;
+            if continuations.is_empty() || !continuations.iter().all(is_valid) {
+                return Err(Error::Request(
+                    "a continuation needs tokens of its own, and one of the prompt's before them",
+                ));
+            }
+            for continuation in continuations {
+                check_tokens(&continuation.tokens)?;
+                model.check_length(tokens - continuation.replaced + continuation.tokens.len() - 1)?;
+            }
+        }
+        Task::Score(scoring) => {
+            check_tokens(&scoring.tokens)?;
+            // The last token that is scored is not computed.
+            model.check_length(tokens + scoring.tokens.len().saturating_sub(1))?;
+        }
     }
     if request.prompt_logprobs && model.has_encoder() {
         return Err(Error::Request("only a decoder-only model gives its prompt log-probabilities"));
@@ -159,24 +171,27 @@ impl Job {
         let prompt_end = known.extend(&prompt.history[known.depth()..]);
 
         let tip = prompt_end.clone();
-        let strategy: Box<dyn Strategy> = if let Some(scoring) = request.scoring.take() {
-            Box::new(Scorer::new(scoring, tip))
-        } else if !request.continuations.is_empty() {
-            let blank = Logprobs::new(&request);
-            Box::new(Chooser::new(request.continuations, &blank, request.sampling.end_tokens, tip))
-        } else if let Some(beams) = request.beams {
-            let wants_distinct_texts = request.constraint.is_some() && beams.returned > 1;
-            let sequence = new_sequence(&mut request, &prompt.history, &tokenizer);
-            let padding = tokenizer.padding().or(tokenizer.eos());
-            Box::new(BeamSearch::new(sequence, tip, beams, padding, wants_distinct_texts))
-        } else {
-            let takes_hints = request.constraint.is_some() && matches!(request.speculation, Speculation::Auto);
-            let sequence = new_sequence(&mut request, &prompt.history, &tokenizer);
-            let experience = experiences.of(&prompt.adapters);
-            let drafter = request.speculation.into_drafter(&model, draft_session, &prompt.source, experience)?;
-            let mut sampling = Sampling::new(sequence, tip, request.dola_layers, drafter, model.vocabulary_size());
-            sampling.hint_tokenizer = (takes_hints && draft_session.is_none()).then(|| tokenizer.clone());
-            Box::new(sampling)
+        let strategy: Box<dyn Strategy> = match request.task.clone() {
+            Task::Score(scoring) => Box::new(Scorer::new(scoring, tip)),
+            Task::Choose(continuations) => {
+                let blank = Logprobs::new(&request);
+                Box::new(Chooser::new(continuations, &blank, request.sampling.end_tokens, tip))
+            }
+            Task::Search(beams) => {
+                let wants_distinct_texts = request.constraint.is_some() && beams.returned > 1;
+                let sequence = new_sequence(&mut request, &prompt.history, &tokenizer);
+                let padding = tokenizer.padding().or(tokenizer.eos());
+                Box::new(BeamSearch::new(sequence, tip, beams, padding, wants_distinct_texts))
+            }
+            Task::Sample { dola_layers, speculation } => {
+                let takes_hints = request.constraint.is_some() && matches!(speculation, Speculation::Auto);
+                let sequence = new_sequence(&mut request, &prompt.history, &tokenizer);
+                let experience = experiences.of(&prompt.adapters);
+                let drafter = speculation.into_drafter(&model, draft_session, &prompt.source, experience)?;
+                let mut sampling = Sampling::new(sequence, tip, dola_layers, drafter, model.vocabulary_size());
+                sampling.hint_tokenizer = (takes_hints && draft_session.is_none()).then(|| tokenizer.clone());
+                Box::new(sampling)
+            }
         };
         if prompt_scorer.is_none() {
             prefixes.insert(|start| prompt.suits(start), &prompt.history, &prompt_end);

@@ -29,6 +29,6 @@ pub use logprobs::MAX_READS_PER_PASS;
 pub use prompt_cache::PromptCacheFile;
 pub use queue::Limits;
 pub use request::{
-    Beams, Completion, Continuation, EarlyStopping, Finish, Output, Request, Score, Scoring, Timings, Variant,
+    Beams, Completion, Continuation, EarlyStopping, Finish, Output, Request, Score, Scoring, Task, Timings, Variant,
 };
 pub use scheduler::{BOOKKEEPING_BYTES_PER_TOKEN, Event, Scheduler};

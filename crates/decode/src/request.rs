@@ -1,6 +1,6 @@
 //! What is asked for, and what comes back. Both have one shape for every way of decoding.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use graph::{Adapters, Model, Token};
@@ -10,7 +10,8 @@ use text::{TextOptions, Tokenizer};
 
 use crate::{Claim, Error, Speculation};
 
-/// One generation.
+/// One prompt, and what to do after it.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Request {
     /// The decoder's first tokens, or the encoder's input.
@@ -35,20 +36,31 @@ pub struct Request {
     pub top_logprobs: usize,
     /// Whether to record the log-probabilities of a decoder-only model's prompt.
     pub prompt_logprobs: bool,
-    /// If there are any, they are scored instead of generating, and the likeliest is the output.
-    pub continuations: Vec<Continuation>,
-    /// The early layers that DoLa contrasts with; none turns it off.
-    pub dola_layers: Vec<usize>,
-    /// Beam search, in place of sampling.
-    pub beams: Option<Beams>,
-    /// Where guesses come from.
-    pub speculation: Speculation,
+    /// What is done after the prompt.
+    pub task: Task,
     /// What runs this request in place of the scheduler's model and tokenizer.
     pub variant: Option<Variant>,
-    /// Scores these tokens after the prompt, instead of generating.
-    pub scoring: Option<Scoring>,
     /// What decides when it runs.
     pub claim: Claim,
+}
+
+/// What a request asks for.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum Task {
+    /// Generating one sequence.
+    Sample {
+        /// The early layers that DoLa contrasts with; none turns it off.
+        dola_layers: Vec<usize>,
+        /// Where guesses come from.
+        speculation: Speculation,
+    },
+    /// Generating by beam search.
+    Search(Beams),
+    /// Scoring these, of which the likeliest is the output.
+    Choose(Vec<Continuation>),
+    /// Showing the logits before each of some tokens.
+    Score(Scoring),
 }
 
 /// The scheduler's model and tokenizer, as some adapters change them.
@@ -60,14 +72,15 @@ pub struct Variant {
     pub tokenizer: Arc<Tokenizer>,
 }
 
-type Observer = dyn FnMut(Token, &[f32]);
+type Observer = Mutex<dyn FnMut(Token, &[f32]) + Send>;
 
 /// Tokens that are given, where generating would choose them.
+#[derive(Clone)]
 pub struct Scoring {
     /// What follows the prompt.
     pub tokens: Vec<Token>,
     /// Is called with each token in turn, and the logits that come before it.
-    pub observe: Box<Observer>,
+    pub observe: Arc<Observer>,
 }
 
 /// One of the outputs that a request chooses between.
@@ -107,12 +120,8 @@ impl Request {
             logprobs: false,
             top_logprobs: 0,
             prompt_logprobs: false,
-            continuations: Vec::new(),
-            dola_layers: Vec::new(),
-            beams: None,
-            speculation: Speculation::Auto,
+            task: Task::Sample { dola_layers: Vec::new(), speculation: Speculation::Auto },
             variant: None,
-            scoring: None,
             claim: Claim::default(),
         }
     }

@@ -16,7 +16,8 @@ use crate::job::{self, Job, Reuse};
 use crate::prompt_cache::PromptCache;
 use crate::queue::{Queue, Waiting};
 use crate::{
-    Completion, Error, Finish, Limits, Output, PromptCacheFile, Request, Speculation, Successors, Timings, Variant,
+    Completion, Error, Finish, Limits, Output, PromptCacheFile, Request, Speculation, Successors, Task, Timings,
+    Variant,
 };
 
 /// What a token takes beside its keys and values: its node, and its place in the histories and the text of a request.
@@ -128,11 +129,6 @@ impl Scheduler {
         self.session.bytes_per_token() + self.draft_session.as_ref().map_or(0, |draft| draft.borrow().bytes_per_token())
     }
 
-    /// Lets go of finished sequences, least recently used first, until they hold at most `tokens` tokens of cache.
-    pub fn trim_recent(&mut self, tokens: usize) {
-        self.reuse.prefixes.keep_tokens(tokens);
-    }
-
     /// Lets go of the finished sequences that were computed with `adapter`.
     pub fn forget(&mut self, adapter: &Arc<Adapter>) {
         self.reuse.prefixes.forget(|start| start.uses(adapter));
@@ -157,11 +153,12 @@ impl Scheduler {
         let variant = self.variant_for(&request);
         let draft_session = self.draft_session.as_ref();
         // A draft model would encode the source inside a pass.
-        let stalls_in_draft = self.limits.is_shared
+        if self.limits.is_shared
             && draft_session.is_some_and(|draft| draft.borrow().is_long_source(&request.prompt))
-            && matches!(request.speculation, Speculation::Auto | Speculation::DraftModel);
-        if stalls_in_draft {
-            request.speculation = Speculation::None;
+            && let Task::Sample { speculation: guesses @ (Speculation::Auto | Speculation::DraftModel), .. } =
+                &mut request.task
+        {
+            *guesses = Speculation::None;
         }
         let job =
             catching_panics(|| Job::start(id, request, variant, &mut self.session, draft_session, &mut self.reuse))?;

@@ -35,7 +35,10 @@ impl Strategy for Scorer {
 
     fn consume(&mut self, pass: &Pass) -> Result<(), Error> {
         for &ticket in &self.tickets {
-            (self.scoring.observe)(self.scoring.tokens[self.scored], pass.outputs.logits(ticket)?);
+            self.scoring.observe.lock().unwrap_or_else(std::sync::PoisonError::into_inner)(
+                self.scoring.tokens[self.scored],
+                pass.outputs.logits(ticket)?,
+            );
             self.scored += 1;
         }
         self.tip = self.next_tip.clone();

@@ -10,14 +10,20 @@ use graph::{CacheType, Model, Options};
 use hub::Access;
 use serde_json::{Map, Value, json};
 
-use crate::adapters::AdapterStore;
-use crate::estimate::Capacity;
-use crate::hash::hash;
-use crate::loaded::Loaded;
-use crate::saved::SavedWork;
-use crate::startup::{Compute, EngineThread, Models, Started};
-use crate::variant::{Variant, metadata_with};
-use crate::{Adapter, AdapterChoice, DeviceChoice, Engine, Error, ModelFile, SettingLayers, memory};
+use crate::adapters::adapter::Adapter;
+use crate::adapters::store::AdapterStore;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::loading::hash::hash;
+use crate::loading::loaded::{Capacity, Loaded};
+use crate::loading::memory;
+use crate::loading::saved_work::SavedWork;
+use crate::loading::variant::{Variant, metadata_with};
+use crate::rows::row::{AdapterChoice, Scaled};
+use crate::running::placement::DeviceChoice;
+use crate::running::startup::{Compute, EngineThread, Models, Started};
+use crate::settings::layers::SettingLayers;
+use crate::sources::model_file::ModelFile;
 
 enum Source {
     Path(PathBuf),
@@ -32,7 +38,7 @@ pub struct Builder {
     access: Access,
     settings: SettingLayers,
     named_adapters: Vec<(String, PathBuf)>,
-    default_adapters: Vec<(PathBuf, f32)>,
+    default_adapters: Vec<Scaled<PathBuf>>,
     adapter_memory: Option<usize>,
     draft_model: Option<PathBuf>,
     records_hashes: bool,
@@ -91,7 +97,7 @@ impl Builder {
 
     /// Adds an adapter for the rows that choose none. It stays loaded, outside the budget.
     pub fn default_adapter(mut self, path: impl AsRef<Path>, scale: f32) -> Self {
-        self.default_adapters.push((path.as_ref().into(), scale));
+        self.default_adapters.push(Scaled { adapter: path.as_ref().into(), scale });
         self
     }
 
@@ -224,7 +230,7 @@ impl Builder {
             observer.note(&format!("note: {note}"));
         }
         let mut defaults = Vec::new();
-        for (path, scale) in &self.default_adapters {
+        for Scaled { adapter: path, scale } in &self.default_adapters {
             defaults.push((Adapter::open(path, &file.gguf, &self.access)?, *scale));
         }
         let mut draft = None;
@@ -243,6 +249,7 @@ impl Builder {
             compute.cache_types = compute.cache_types.map(|chosen| chosen.or(Some(CacheType::F32)));
         }
         let threads = compute.threads;
+        let parallel = compute.limits.requests;
         let models = Models { main: base.model.clone(), draft, tokenizer: base.tokenizer.clone() };
         let EngineThread { commands, handle, started } = compute.spawn(models, observer)?;
 
@@ -269,6 +276,7 @@ impl Builder {
                 is_shared,
             },
             spare_memory,
+            parallel,
             load_time: Duration::ZERO,
         };
         let default_variant = loaded.choose(None)?.variant;

@@ -1,23 +1,29 @@
 //! The handle to a loaded model.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use decode::Scheduler;
+use decode::{Scheduler, Scoring, Task};
 use graph::{Model, Pool, Token};
 use text::Tokenizer;
 
-use crate::loaded::{Chosen, Loaded};
-use crate::plan::Work;
-use crate::variant::{Variant, lock};
-use crate::worker::{Command, Reply, Submission};
-use crate::{
-    Adapter, AdapterChoice, AdapterRef, Error, Estimate, Event, Listener, PartialSettings, Prepared, Record, Row,
-    Running, SettingLayers, Speeds, Stream, Workload,
-};
+use crate::adapters::adapter::Adapter;
+use crate::adapters::store::NamedAdapter;
+use crate::error::Error;
+use crate::loading::loaded::Loaded;
+use crate::loading::variant::{Variant, lock};
+use crate::rows::estimate::Estimate;
+use crate::rows::prepared::Prepared;
+use crate::rows::record::Record;
+use crate::rows::row::{AdapterChoice, AdapterRef, Row};
+use crate::running::benchmark::{Speeds, Workload};
+use crate::running::stream::{Event, Listener, Running, Stream};
+use crate::running::worker::{Command, Reply, Submission};
+use crate::settings::layers::SettingLayers;
+use crate::settings::list::PartialSettings;
 
 /// A loaded model with its adapters and settings. Clones share it, and any thread may use one.
 ///
@@ -113,15 +119,15 @@ impl Engine {
         mut read: impl FnMut(Token, &[f32]) -> T + Send + 'static,
     ) -> Result<Vec<T>, Error> {
         let loaded = &self.shared.loaded;
-        let Chosen { variant, adapters, hash: adapters_hash, .. } = loaded.choose(adapters)?;
+        let chosen = loaded.choose(adapters)?;
         let (sender, results) = mpsc::channel();
-        let observe = Box::new(move |token, logits: &[f32]| _ = sender.send(read(token, logits)));
-        let mut record = self.blank_record();
-        record.prompt_tokens = prompt.into();
-        let work = Work::Score { tokens: tokens.into(), observe };
+        let observe = Arc::new(Mutex::new(move |token, logits: &[f32]| _ = sender.send(read(token, logits))));
+        let mut request = chosen.request(prompt.into());
+        request.task = Task::Score(Scoring { tokens: tokens.into(), observe });
         let bytes = (prompt.len() + tokens.len()) * loaded.capacity.bytes_per_token;
-        let estimate = Estimate::of_memory(bytes + 3 * variant.model.snapshot_bytes());
-        self.finish(Prepared { record, variant, adapters, adapters_hash, work, context: usize::MAX, estimate })?;
+        let estimate = Estimate::of_memory(bytes + 3 * chosen.variant.model.snapshot_bytes());
+        let tokenizer = chosen.variant.tokenizer.clone();
+        self.finish(Prepared { record: self.blank_record(), request, tokenizer, estimate })?;
         Ok(results.try_iter().collect())
     }
 
@@ -136,9 +142,10 @@ impl Engine {
         Ok(())
     }
 
-    /// The adapter that is loaded under `name` now. Rows that choose it keep it, whatever is loaded later.
-    pub fn adapter(&self, name: &str) -> Result<Adapter, Error> {
-        lock(&self.shared.loaded.store).named(name)
+    /// The adapters that are loaded under a name now, in the order of their first loading. Rows that choose one of these
+    /// keep it, whatever is loaded later.
+    pub fn adapters(&self) -> Vec<NamedAdapter> {
+        lock(&self.shared.loaded.store).all_named()
     }
 
     /// Unloads the adapter called `name`. Rows that are running with it finish first.
@@ -210,6 +217,11 @@ impl Engine {
     pub fn check_chat_template(&self) -> Result<(), Error> {
         let settings = self.settings().resolve(&PartialSettings::default())?;
         self.shared.default_variant.template(&settings).map(drop)
+    }
+
+    /// The most rows that run at once.
+    pub fn parallel(&self) -> usize {
+        self.shared.loaded.parallel
     }
 
     /// The bytes that a [shared](crate::Builder::shared) engine has left to its caller, for requests and responses.

@@ -5,6 +5,7 @@
 use std::io;
 
 use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::tally::{Marks, mean_loss};
 use crate::{Answer, Loss, Metric, Tally};
@@ -112,11 +113,12 @@ fn of_mean(differences: impl Iterator<Item = f64> + Clone) -> Option<Interval> {
     Some(Interval { difference: mean, low: mean - spread, high: mean + spread })
 }
 
-/// The 97.5th percentile of Student's distribution: from a table, and then from its series in 1 / freedom.
+/// The 97.5th percentile of Student's distribution. It is rounded, so that the system's logarithm cannot show in it.
 fn student_quantile(freedom: usize) -> f64 {
-    const FIRST: [f64; 5] = [12.7062, 4.3027, 3.1824, 2.7764, 2.5706];
-    let step = 1.0 / freedom as f64;
-    FIRST.get(freedom - 1).copied().unwrap_or(Z + step * (2.37227 + step * (2.8225 + step * (2.55585 + step * 1.5895))))
+    // Beyond this it no longer moves, and the search for it gets slow.
+    const MOST_FREEDOM: usize = 100_000;
+    let distribution = StudentsT::new(0.0, 1.0, freedom.min(MOST_FREEDOM) as f64).expect("the freedom is above 0");
+    (distribution.inverse_cdf(0.975) * 1e4).round() / 1e4
 }
 
 /// A loss is a ratio of two sums, so each row counts by how far it moves that ratio (the delta method).
@@ -133,4 +135,13 @@ fn influence(losses: impl Iterator<Item = Loss> + Clone) -> Option<impl Fn(Loss)
     let mean = mean_loss(losses.clone())?;
     let usual_tokens = losses.clone().map(|loss| f64::from(loss.tokens)).sum::<f64>() / losses.count() as f64;
     Some(move |loss: Loss| mean + (f64::from(loss.total) - mean * f64::from(loss.tokens)) / usual_tokens)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn quantiles_are_those_of_the_tables() {
+        let quantiles = [1, 5, 30, 1000, 50_000_000].map(super::student_quantile);
+        assert_eq!(quantiles, [12.7062, 2.5706, 2.0423, 1.9623, 1.96]);
+    }
 }

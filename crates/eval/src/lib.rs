@@ -18,7 +18,7 @@ mod table;
 mod tally;
 
 pub use answer::{Answer, Loss, comparable};
-pub use html::write_html;
+pub use html::html;
 pub use labels::Labels;
 pub use metric::Metric;
 pub use report::Report;

@@ -77,7 +77,7 @@ impl Device {
         let mask = context.tensor(TensorType::F16, &[Self::CACHE_STEP]);
         // SAFETY: the tensors and the device are live, and the context has room.
         unsafe {
-            sys::ggml_backend_dev_supports_op(self.0, flash_attention(context.0, queries, cache, cache, mask, 1.0))
+            sys::ggml_backend_dev_supports_op(self.0, flash_attention(context.0, [queries, cache, cache, mask], 1.0))
         }
     }
 

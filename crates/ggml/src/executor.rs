@@ -42,12 +42,8 @@ impl Executor {
     ///
     /// Each `lane` has memory of its own and remembers its last graph. One with the same steps runs without being
     /// planned again, and CUDA replays it in a single launch.
-    pub fn run(&mut self, lane: usize, graph: Graph, output: Option<Tensor>) -> Result<Vec<f32>, Error> {
-        self.run_reusing(lane, graph, output, Vec::new())
-    }
-
-    /// The same, but the result takes the memory of `spare` if its size suits.
-    pub fn run_reusing(
+    /// The result takes the memory of `spare` if its size suits.
+    pub fn compute(
         &mut self,
         lane: usize,
         mut graph: Graph,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use gguf::TensorType;
 
-use crate::ops::{Op, with_each_op};
+use crate::ops::Op;
 use crate::{Resident, Tensor};
 
 /// How one tensor comes about. Graphs with equal steps differ only in their inputs' data and their closures.
@@ -68,23 +68,103 @@ impl<'a> Graph<'a> {
     }
 }
 
-/// Gives [`Graph`] a method for each of ggml's operations.
-macro_rules! define_methods {
-    ($($(#[$doc:meta])* $name:ident($($tensor:ident),*; $($value:ident: $kind:ty),*) => $call:path[$($extra:expr),*];)*) => {
-        impl Graph<'_> {$(
-            #[doc = concat!("ggml's `", stringify!($name), "`.")]
-            $(#[$doc])*
-            #[allow(clippy::too_many_arguments)]
-            pub fn $name(&mut self, $($tensor: Tensor,)* $($value: $kind),*) -> Tensor {
-                self.push(Step::Op(Op::$name { $($tensor,)* $($value),* }))
-            }
-        )*}
-    };
-}
-
-with_each_op!(define_methods);
-
+/// ggml's own operations.
 impl Graph<'_> {
+    /// `a + b`, with `b` repeated to fit.
+    pub fn add(&mut self, a: Tensor, b: Tensor) -> Tensor {
+        self.push(Step::Op(Op::Add(a, b)))
+    }
+
+    /// `a * b`, likewise.
+    pub fn mul(&mut self, a: Tensor, b: Tensor) -> Tensor {
+        self.push(Step::Op(Op::Mul(a, b)))
+    }
+
+    /// Each row of `weights` times each of `input`. Unless `sum_in_f32`, a device may sum in F16.
+    pub fn mul_mat(&mut self, weights: Tensor, input: Tensor, sum_in_f32: bool) -> Tensor {
+        self.push(Step::Op(Op::MulMat { weights, input, sum_in_f32 }))
+    }
+
+    /// Sums in F32. Ask [`Device::has_flash_attention`](crate::Device::has_flash_attention) first.
+    pub fn flash_attention(&mut self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: f32) -> Tensor {
+        self.push(Step::Op(Op::FlashAttention { inputs: [q, k, v, mask], scale }))
+    }
+
+    /// `max(a, 0)`.
+    pub fn relu(&mut self, a: Tensor) -> Tensor {
+        self.push(Step::Op(Op::Relu(a)))
+    }
+
+    /// `a * sigmoid(a)`.
+    pub fn silu(&mut self, a: Tensor) -> Tensor {
+        self.push(Step::Op(Op::Silu(a)))
+    }
+
+    /// The logistic function.
+    pub fn sigmoid(&mut self, a: Tensor) -> Tensor {
+        self.push(Step::Op(Op::Sigmoid(a)))
+    }
+
+    /// `silu(gate) * up`.
+    pub fn swiglu(&mut self, gate: Tensor, up: Tensor) -> Tensor {
+        self.push(Step::Op(Op::SwiGlu(gate, up)))
+    }
+
+    /// `gelu(gate) * up`.
+    pub fn geglu(&mut self, gate: Tensor, up: Tensor) -> Tensor {
+        self.push(Step::Op(Op::GeGlu(gate, up)))
+    }
+
+    /// `a * scale + bias`.
+    pub fn scale_bias(&mut self, a: Tensor, scale: f32, bias: f32) -> Tensor {
+        self.push(Step::Op(Op::ScaleBias(a, scale, bias)))
+    }
+
+    /// Each row over its root mean square.
+    pub fn rms_norm(&mut self, a: Tensor, epsilon: f32) -> Tensor {
+        self.push(Step::Op(Op::RmsNorm(a, epsilon)))
+    }
+
+    /// The softmax of each row of `scores * scale + mask`.
+    pub fn soft_max(&mut self, scores: Tensor, mask: Tensor, scale: f32) -> Tensor {
+        self.push(Step::Op(Op::SoftMax { scores, mask, scale }))
+    }
+
+    /// Picks rows. The indices must be an input, and running the graph panics if one is not a row.
+    pub fn get_rows(&mut self, table: Tensor, indices: Tensor) -> Tensor {
+        self.push(Step::Op(Op::GetRows { table, indices }))
+    }
+
+    /// Writes rows, with the same rule for the indices.
+    pub fn set_rows(&mut self, table: Tensor, rows: Tensor, indices: Tensor) -> Tensor {
+        self.push(Step::Op(Op::SetRows { table, rows, indices }))
+    }
+
+    /// The rows of `a`, and then those of `b`.
+    pub fn concat_rows(&mut self, a: Tensor, b: Tensor) -> Tensor {
+        self.push(Step::Op(Op::ConcatRows(a, b)))
+    }
+
+    /// A contiguous copy.
+    pub fn cont(&mut self, a: Tensor) -> Tensor {
+        self.push(Step::Op(Op::Cont(a)))
+    }
+
+    /// A view with the first two axes swapped.
+    pub fn transpose(&mut self, a: Tensor) -> Tensor {
+        self.push(Step::Op(Op::Transpose(a)))
+    }
+
+    /// Part of a contiguous tensor. The strides, of the three outer axes, and the offset count values.
+    pub fn view(&mut self, source: Tensor, shape: [usize; 4], strides: [usize; 3], offset: usize) -> Tensor {
+        self.push(Step::Op(Op::View { source, shape, strides, offset }))
+    }
+
+    /// Turns the first `size` values of each head. `inputs` are the heads, their positions, and each pair's divisor.
+    pub fn rope(&mut self, inputs: [Tensor; 3], size: usize, halves: bool, base: f32, magnitude: f32) -> Tensor {
+        self.push(Step::Op(Op::Rope { inputs, size, halves, base, magnitude }))
+    }
+
     /// `rows` rows of `width` values, the first at `offset` and each `stride` values after the last.
     pub fn matrix_view(&mut self, a: Tensor, [width, rows]: [usize; 2], stride: usize, offset: usize) -> Tensor {
         self.view(a, [width, rows, 1, 1], [stride, stride * rows, stride * rows], offset)

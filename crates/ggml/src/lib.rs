@@ -33,9 +33,9 @@ pub enum Error {
     MissingCpuFeature(&'static str),
     #[error("the device {0} could not be started")]
     DeviceStart(String),
-    #[error("{device} is out of memory: {bytes} more bytes were needed; lower -ngl, -c or -np")]
+    #[error("{device} is out of memory: {bytes} more bytes were needed")]
     DeviceMemory { device: String, bytes: usize },
-    #[error("there is not enough memory for the intermediate results of a pass; lower -ub or -ngl")]
+    #[error("there is not enough memory for the intermediate results of a pass")]
     GraphMemory,
     #[error("{device} computes wrongly: {operation} is off by {:.0}% there; try another driver", error * 100.0)]
     WrongResult { device: String, operation: String, error: f32 },

@@ -31,7 +31,7 @@ impl Device {
     /// Multiplies some matrices here and on the CPU, and fails if the results differ.
     pub fn try_out(self) -> Result<(), Error> {
         let mut executor = Executor::new(Some(self))?;
-        self.compare(|graph, output| executor.run(0, graph, Some(output)))
+        self.compare(|graph, output| executor.compute(0, graph, Some(output), Vec::new()))
     }
 
     fn compare(self, mut run: impl FnMut(Graph, crate::Tensor) -> Result<Vec<f32>, Error>) -> Result<(), Error> {
@@ -82,7 +82,7 @@ mod tests {
         let mut executor = Executor::new(None).unwrap();
         for damage in [5.0, f32::NAN] {
             let failure = cpu.compare(|graph, output| {
-                let mut values = executor.run(0, graph, Some(output))?;
+                let mut values = executor.compute(0, graph, Some(output), Vec::new())?;
                 if let Some(value) = values.get_mut(SIZE * 70) {
                     *value += damage;
                 }

@@ -106,7 +106,7 @@ fn identify(bytes: &[u8]) -> &'static str {
     } else if bytes.get(7..9) == Some(b"\0{") {
         "it is a safetensors file; give the folder that holds it, or convert that with `runner convert`"
     } else if start.starts_with(b"<") {
-        "it is an HTML page; download the file itself (a /resolve/ link, not /blob/), or use -hf"
+        "it is an HTML page; download the file itself (a /resolve/ link, not /blob/), or name its repository"
     } else if bytes.starts_with(b"PK") {
         "it is a zip archive or a PyTorch checkpoint; save the model as safetensors and use `runner convert`"
     } else {

@@ -38,7 +38,7 @@ pub struct Prefill {
 }
 
 /// One token that a pass computes.
-pub(crate) struct Row<'a> {
+pub(crate) struct TokenRow<'a> {
     pub node: &'a Node,
     /// The tickets that read it, each with its early layers.
     pub reads: Vec<(Ticket, &'a [usize])>,
@@ -105,14 +105,14 @@ impl Batch {
     }
 
     /// Every node to compute, once, with parents first.
-    pub(crate) fn rows(&self) -> Vec<Row<'_>> {
+    pub(crate) fn rows(&self) -> Vec<TokenRow<'_>> {
         let mut rows = Vec::new();
         let mut row_of_slot = FxHashMap::default();
         for wanted in self.reads.iter().map(|read| &read.node).chain(&self.prefills) {
             let missing = missing_for(wanted, |node| row_of_slot.contains_key(&node.link.slot));
             for node in missing.into_iter().rev() {
                 row_of_slot.insert(node.link.slot, rows.len());
-                rows.push(Row { node, reads: Vec::new() });
+                rows.push(TokenRow { node, reads: Vec::new() });
             }
         }
         for (index, read) in self.reads.iter().enumerate() {

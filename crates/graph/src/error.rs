@@ -9,9 +9,9 @@ pub enum Error {
     Ggml(#[from] ggml::Error),
     #[error("the architecture {0:?} is not supported")]
     Architecture(String),
-    #[error("this file is a LoRA adapter, not a model; give it with --lora, and its base model with -m")]
+    #[error("this file is a LoRA adapter, not a model")]
     AdapterAsModel,
-    #[error("this file is a model, not a LoRA adapter; give it with -m")]
+    #[error("this file is a model, not a LoRA adapter")]
     ModelAsAdapter,
     #[error("the tensor {0} is missing; download or convert the model again")]
     MissingTensor(String),
@@ -28,7 +28,7 @@ pub enum Error {
     #[error("token {token} is outside the model's vocabulary of {size}")]
     Token { token: crate::Token, size: usize },
     #[error(
-        "the model gave logits that are not finite: its weights or an adapter's are damaged, or a value overflowed (try -ctk f32 -ctv f32)"
+        "the model gave logits that are not finite: its weights or an adapter's are damaged, or a value overflowed"
     )]
     NotFinite,
     #[error("interrupted")]

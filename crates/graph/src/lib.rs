@@ -27,7 +27,7 @@ pub use adapter::{Adapter, AdapterFile, Adapters, Merged, MergedTensor};
 pub use batch::{Batch, Prefill, Ticket};
 pub use error::Error;
 pub use families::{Checkpoint, ConfigJson, Family, Side, Treatment};
-pub use kernels::{CacheType, Isa, Pool, Precision};
+pub use kernels::{CacheType, Isa, Pool};
 pub use model::Model;
 pub use node::Node;
 pub use outputs::Outputs;
@@ -36,6 +36,3 @@ pub use session::{Options, Session, SideEncoding};
 
 /// A token's id in the vocabulary.
 pub type Token = u32;
-
-/// The values of `general.architecture` that the first release could run. [`Family::all`] has today's.
-pub const ARCHITECTURES: [&str; 4] = ["llama", "qwen2", "qwen3", "t5"];

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use kernels::View;
 
 use crate::Node;
-use crate::batch::Row;
+use crate::batch::TokenRow;
 use crate::node::Root;
 use crate::pass::{EarlyRead, Lowered, OwnTokens, Sight};
 
 /// Rows of a decoder whose layers have these `windows`. Each row sees itself and its ancestors.
-pub(crate) fn decoder_rows<'a>(rows: &[Row<'a>], windows: &[Option<usize>]) -> Lowered<'a> {
+pub(crate) fn decoder_rows<'a>(rows: &[TokenRow<'a>], windows: &[Option<usize>]) -> Lowered<'a> {
     let mut lowered = lower(&rows.iter().collect::<Vec<_>>(), windows);
     if lowered.outputs.len() < rows.len() {
         let read: Vec<_> = rows.iter().filter(|row| !row.reads.is_empty()).collect();
@@ -19,7 +19,7 @@ pub(crate) fn decoder_rows<'a>(rows: &[Row<'a>], windows: &[Option<usize>]) -> L
     lowered
 }
 
-fn lower<'a>(rows: &[&Row<'a>], windows: &[Option<usize>]) -> Lowered<'a> {
+fn lower<'a>(rows: &[&TokenRow<'a>], windows: &[Option<usize>]) -> Lowered<'a> {
     let mut lowered = Lowered::default();
     for (index, row) in rows.iter().enumerate() {
         lowered.tokens.push(row.node.link.token);
@@ -40,14 +40,14 @@ fn lower<'a>(rows: &[&Row<'a>], windows: &[Option<usize>]) -> Lowered<'a> {
     lowered
 }
 
-fn own_tokens(rows: &[&Row], window: Option<usize>) -> OwnTokens {
+fn own_tokens(rows: &[&TokenRow], window: Option<usize>) -> OwnTokens {
     let slot_of = |node: &Node| match window {
         Some(_) => node.link.window_slot.get().expect("a token in sight is cached or has just been admitted"),
         None => node.link.slot,
     };
     let mut sight = Sight::default();
     let mut previous = None;
-    for &&Row { node, .. } in rows {
+    for &&TokenRow { node, .. } in rows {
         let length = node.depth().min(window.unwrap_or(usize::MAX));
         // A chain shares one list of slots.
         if previous.is_some_and(|previous| node.is_child_of(previous)) {
@@ -63,7 +63,7 @@ fn own_tokens(rows: &[&Row], window: Option<usize>) -> OwnTokens {
     OwnTokens { window, slots: rows.iter().map(|row| slot_of(row.node)).collect(), sight }
 }
 
-fn source_sight(rows: &[&Row]) -> Sight {
+fn source_sight(rows: &[&TokenRow]) -> Sight {
     let mut sight = Sight::default();
     let mut previous = None;
     for root in rows.iter().map(|row| &row.node.link.root) {

@@ -3,7 +3,7 @@
 use ggml::Device;
 use gguf::names::{OMITTED_PARTS, block_of};
 use gguf::{Gguf, Tensor, TensorType};
-use kernels::{CacheType, Precision};
+use kernels::CacheType;
 use rustc_hash::FxHashMap;
 
 use crate::block::Block;
@@ -135,9 +135,9 @@ impl Model {
     }
 
     /// An F32 file computes in F32 throughout; any other caches in F16.
-    pub fn default_precision(&self) -> Precision {
+    pub fn default_cache_type(&self) -> CacheType {
         let all_f32 = self.targets.values().all(|target| target.weight.tensor.kind == TensorType::F32);
-        if all_f32 { Precision::F32 } else { Precision::F16 }
+        if all_f32 { CacheType::F32 } else { CacheType::F16 }
     }
 
     /// The size of the matrices that decoding one token reads.
@@ -175,11 +175,7 @@ impl Model {
     }
 
     /// The cache that one token takes, in the prompt or the output, with its share of the snapshots along a sequence.
-    pub fn cache_bytes_per_token(&self, precisions: [Precision; 2]) -> usize {
-        self.bytes_per_token(precisions.map(CacheType::from))
-    }
-
-    pub(crate) fn bytes_per_token(&self, [keys, values]: [CacheType; 2]) -> usize {
+    pub fn cache_bytes_per_token(&self, [keys, values]: [CacheType; 2]) -> usize {
         let heads = self.network.decoder.blocks.iter().filter_map(|block| block.state_shape().own);
         let cached: usize =
             heads.map(|heads| heads.keys * (keys.head_bytes(heads.size) + values.head_bytes(heads.size))).sum();

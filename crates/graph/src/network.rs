@@ -66,7 +66,7 @@ impl Network {
 
     /// What it has that has no lowering for a GPU.
     pub fn cpu_only_part(&self) -> Option<&'static str> {
-        let blocks = || self.decoder.blocks.iter();
+        let blocks = || self.encoder.iter().flat_map(|encoder| &encoder.stack.blocks).chain(&self.decoder.blocks);
         let parts = [
             (blocks().any(|block| block.attention().is_none()), "recurrent layers"),
             (blocks().any(|block| matches!(block.feed_forward.layer, FeedForward::Experts(_))), "experts"),

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::batch::Row;
+use crate::batch::TokenRow;
 use crate::pass::{EarlyRead, Lowered};
 use crate::{Batch, Error, Ticket};
 
@@ -44,7 +44,7 @@ impl Outputs {
     }
 
     /// Takes a graph's logits: a row for each of its `outputs`, then for each of its `early_outputs`.
-    pub(crate) fn add(&mut self, rows: &[Row], lowered: &Lowered, values: Vec<f32>, vocabulary: usize) {
+    pub(crate) fn add(&mut self, rows: &[TokenRow], lowered: &Lowered, values: Vec<f32>, vocabulary: usize) {
         for (output, &row) in lowered.outputs.iter().enumerate() {
             let early_row = |&layer: &usize| {
                 lowered.outputs.len() + lowered.early_outputs.partition_point(|read| *read < EarlyRead { layer, row })

@@ -7,7 +7,7 @@ use std::rc::{Rc, Weak};
 
 use kernels::Run;
 
-use crate::batch::Row;
+use crate::batch::TokenRow;
 use crate::node::Link;
 
 pub(crate) struct Recurrence {
@@ -23,11 +23,11 @@ impl Recurrence {
     }
 
     /// Cuts the rows of one graph into runs, and gives a slot to each row that something else may continue from.
-    pub fn admit(&mut self, rows: &[Row]) -> Vec<Run> {
+    pub fn admit(&mut self, rows: &[TokenRow]) -> Vec<Run> {
         self.sweep();
         let mut runs = Vec::new();
         let mut first = 0;
-        for (index, Row { node, reads }) in rows.iter().enumerate() {
+        for (index, TokenRow { node, reads }) in rows.iter().enumerate() {
             let is_continued = rows.get(index + 1).is_some_and(|next| next.node.is_child_of(node));
             // Beside the batch and the next row, an owner is a caller's handle or another child.
             let has_other_owners = Rc::strong_count(&node.link) > reads.len() + usize::from(is_continued);
@@ -73,7 +73,7 @@ impl Recurrence {
 }
 
 /// Records that a graph with these `rows` and `runs` has written its snapshots.
-pub(crate) fn mark_written(rows: &[Row], runs: &[Run]) {
+pub(crate) fn mark_written(rows: &[TokenRow], runs: &[Run]) {
     for run in runs.iter().filter(|run| run.to.is_some()) {
         rows[run.rows.end - 1].node.link.has_snapshot.set(true);
     }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use ggml::Executor;
-use kernels::{CacheType, Pool, Precision};
+use kernels::{CacheType, Pool};
 
 pub use self::side_encoding::SideEncoding;
-use crate::batch::Row;
+use crate::batch::TokenRow;
 use crate::lowering::{decoder_rows, encoder_rows};
 use crate::network::State;
 use crate::node::Root;
@@ -34,8 +34,6 @@ pub struct Options {
     /// Without the cache, every pass computes each sequence again from its start.
     pub keep_cache: bool,
     /// Of keys and of values; by default, the model's own.
-    pub precisions: [Option<Precision>; 2],
-    /// The same with more choices. Where both are given, this one counts.
     pub cache_types: [Option<CacheType>; 2],
     /// Whether layers with a sliding window keep the tokens that it has left behind, as saving a sequence needs.
     pub keep_windows: bool,
@@ -50,7 +48,6 @@ impl Default for Options {
         Self {
             rows_per_graph: 512,
             keep_cache: true,
-            precisions: [None; 2],
             cache_types: [None; 2],
             keep_windows: false,
             offload: None,
@@ -89,8 +86,7 @@ impl Session {
         if let Some(part) = model.cpu_only_part().filter(|_| options.offload.is_some()) {
             return Err(Error::Config(format!("this model has {part}, which only the CPU computes")));
         }
-        let precisions = options.precisions.map(|chosen| chosen.unwrap_or_else(|| model.default_precision()));
-        let cache_types = [0, 1].map(|side| options.cache_types[side].unwrap_or(precisions[side].into()));
+        let cache_types = options.cache_types.map(|chosen| chosen.unwrap_or_else(|| model.default_cache_type()));
         if options.offload.is_some() && cache_types.contains(&CacheType::Q8_0) {
             return Err(Error::Config("only the CPU has a Q8_0 cache; choose another type, or the device none".into()));
         }
@@ -98,7 +94,7 @@ impl Session {
         let widest_window = windows.iter().copied().flatten().max();
         let mut device = options.offload.map(|offload| DeviceState::new(offload, model.layer_count()));
         if let Some(device) = &mut device {
-            device.is_exact = model.default_precision() == Precision::F32;
+            device.is_exact = model.default_cache_type() == CacheType::F32;
             device.overflows_f16 = model.network.overflows_f16;
         }
         let is_recurrent = model.snapshot_bytes() > 0;
@@ -135,15 +131,6 @@ impl Session {
         self.options.keep_cache
     }
 
-    /// Of keys and of values. Q8_0 counts as F16; see [`Self::cache_types`].
-    pub fn precisions(&self) -> [Precision; 2] {
-        self.cache_types.map(|kind| match kind {
-            CacheType::F32 => Precision::F32,
-            CacheType::BF16 => Precision::BF16,
-            _ => Precision::F16,
-        })
-    }
-
     /// Of keys and of values.
     pub fn cache_types(&self) -> [CacheType; 2] {
         self.cache_types
@@ -151,7 +138,7 @@ impl Session {
 
     /// The cache that one token takes, with its share of the snapshots along a sequence.
     pub fn bytes_per_token(&self) -> usize {
-        self.model.bytes_per_token(self.cache_types)
+        self.model.cache_bytes_per_token(self.cache_types)
     }
 
     /// Whether its pool is [precise](Pool::precise).
@@ -238,9 +225,9 @@ impl Session {
         Ok(outputs)
     }
 
-    fn check(&self, rows: &[Row]) -> Result<(), Error> {
+    fn check(&self, rows: &[TokenRow]) -> Result<(), Error> {
         let readable_layers = if self.model.has_early_exits() { self.model.decoder_blocks() } else { 0 };
-        for Row { node, reads } in rows {
+        for TokenRow { node, reads } in rows {
             assert!(Rc::ptr_eq(&node.link.root.storage, &self.storage), "the node belongs to another session");
             if let Some(layer) = reads.iter().flat_map(|(_, layers)| *layers).find(|&&layer| layer >= readable_layers) {
                 return Err(Error::Config(format!("this model has no early layer {layer} to read")));
@@ -250,8 +237,8 @@ impl Session {
     }
 
     /// Each model that has rows, with them in their order.
-    fn by_model<'a>(&self, rows: Vec<Row<'a>>) -> Vec<(Arc<Model>, Vec<Row<'a>>)> {
-        let mut groups: Vec<(Arc<Model>, Vec<Row>)> = Vec::new();
+    fn by_model<'a>(&self, rows: Vec<TokenRow<'a>>) -> Vec<(Arc<Model>, Vec<TokenRow<'a>>)> {
+        let mut groups: Vec<(Arc<Model>, Vec<TokenRow>)> = Vec::new();
         for row in rows {
             let model = row.node.link.root.variant.as_ref().unwrap_or(&self.model);
             match groups.iter_mut().find(|(known, _)| Arc::ptr_eq(known, model)) {
@@ -262,7 +249,7 @@ impl Session {
         groups
     }
 
-    fn encode_new_sources(&mut self, model: &Model, rows: &[Row]) -> Result<(), Error> {
+    fn encode_new_sources(&mut self, model: &Model, rows: &[TokenRow]) -> Result<(), Error> {
         let mut waiting: Vec<&Root> = Vec::new();
         for root in rows.iter().map(|row| &*row.node.link.root).filter(|root| !root.is_encoded()) {
             if !waiting.iter().any(|&known| std::ptr::eq(known, root)) {
@@ -287,7 +274,7 @@ impl Session {
         Ok(())
     }
 
-    fn decode(&mut self, model: &Model, rows: &[Row], outputs: &mut Outputs) -> Result<(), Error> {
+    fn decode(&mut self, model: &Model, rows: &[TokenRow], outputs: &mut Outputs) -> Result<(), Error> {
         if let Some(window) = &mut self.window {
             window.admit(rows);
         }
@@ -298,7 +285,7 @@ impl Session {
         let logits = self.run(model, &lowered, Side::Decoder)?;
         recurrence::mark_written(rows, &lowered.runs);
         outputs.add(rows, &lowered, logits, model.vocabulary_size());
-        for Row { node, .. } in rows {
+        for TokenRow { node, .. } in rows {
             node.link.set_settled(true);
             if self.options.keep_cache {
                 node.link.mark_cached();
@@ -328,7 +315,7 @@ impl Session {
             return Err(failure.into());
         }
         let spare = self.spare_logits.lock().ok().and_then(|mut spare| spare.pop()).unwrap_or_default();
-        let logits = self.executor.run_reusing(lane, pass.graph, logits.map(|logits| logits.tensor), spare)?;
+        let logits = self.executor.compute(lane, pass.graph, logits.map(|logits| logits.tensor), spare)?;
         self.rows_computed += rows.tokens.len();
         if interrupt.is_raised() { Err(Error::Interrupted) } else { Ok(logits) }
     }

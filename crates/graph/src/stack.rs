@@ -6,7 +6,7 @@ use kernels::CacheType;
 
 use crate::block::{Block, BlockState};
 use crate::layers::{Embedding, Norm, PerLayerEmbedding, Positions, SelfAttention};
-use crate::pass::{Lowered, Owners, Pass, Value};
+use crate::pass::{Lowered, Pass, RowAdapters, Value};
 
 pub(crate) struct Stack {
     pub embedding: Embedding,
@@ -106,7 +106,7 @@ impl Stack {
     }
 
     fn embed<'a>(&'a self, pass: &mut Pass<'a>, rows: &'a Lowered<'a>) -> Value<'a> {
-        let mut x = pass.embed(&self.embedding, rows.tokens.clone(), &Rc::new(Owners::new(rows.adapters.clone())));
+        let mut x = pass.embed(&self.embedding, rows.tokens.clone(), &Rc::new(RowAdapters::new(rows.adapters.clone())));
         if let Some(positions) = &self.positions {
             x = positions.add_to(pass, &x, rows);
         }

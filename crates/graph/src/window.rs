@@ -7,7 +7,7 @@ use std::rc::{Rc, Weak};
 use rustc_hash::FxHashSet;
 
 use crate::Node;
-use crate::batch::Row;
+use crate::batch::TokenRow;
 use crate::node::Link;
 
 /// A sweep reads every holder, so one is due only when there are this many more, and an eighth.
@@ -28,11 +28,11 @@ impl Window {
     }
 
     /// Gives a slot to each row that lacks one.
-    pub fn admit(&mut self, rows: &[Row]) {
+    pub fn admit(&mut self, rows: &[TokenRow]) {
         if self.holders.len() >= self.holders_after_sweep * 9 / 8 + SWEEP_STEP {
             self.sweep();
         }
-        for Row { node, .. } in rows {
+        for TokenRow { node, .. } in rows {
             if node.link.window_slot.get().is_none() {
                 node.link.window_slot.set(Some(node.link.root.storage.windowed_tokens.take()));
                 self.holders.push(Rc::downgrade(&node.link));

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::Observer;
+use progress::Observer;
+
 use crate::environment::home;
 
 /// Where converted models are kept.

@@ -8,7 +8,6 @@ mod client;
 mod environment;
 mod error;
 mod gguf_files;
-mod observer;
 mod repo;
 mod repo_id;
 mod request;
@@ -16,6 +15,5 @@ mod token;
 
 pub use cache::{lock, own_cache};
 pub use error::Error;
-pub use observer::{Observer, Progress, Task};
 pub use repo::{Access, Repo};
 pub use repo_id::RepoId;

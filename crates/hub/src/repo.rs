@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use files::{Audience, Ledger, WholeFile, folder_of};
 
+use progress::{Observer, Progress, Task};
+
 use crate::client::Client;
 use crate::environment::{self, Patience, downloads};
 use crate::repo_id::stays_inside;
 use crate::request::{self, Failure};
-use crate::{Error, Observer, Progress, RepoId, Task, lock, own_cache};
+use crate::{Error, RepoId, lock, own_cache};
 
 /// How a run may use the hub and its files, and who hears of it.
 #[derive(Clone)]

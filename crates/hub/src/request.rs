@@ -3,11 +3,12 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use progress::Progress;
 use ureq::Body;
 use ureq::http::Response;
 
+use crate::Error;
 use crate::environment::Patience;
-use crate::{Error, Progress};
 
 const ATTEMPTS: u32 = 3;
 

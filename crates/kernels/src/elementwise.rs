@@ -111,19 +111,15 @@ pub fn soft_cap(values: &mut [f32], cap: f32) {
 }
 
 /// GELU by the error function, which is formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7.
-pub fn exact_gelu(values: &mut [f32]) {
-    with_lanes!(Isa::best(), |_| {
-        for value in values {
-            let x = *value;
-            let t = 1.0 / (0.327_591_1 * std::f32::consts::FRAC_1_SQRT_2).mul_add(x.abs(), 1.0);
-            let mut series = 1.061_405_4f32;
-            for coefficient in [-1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6] {
-                series = series.mul_add(t, coefficient);
-            }
-            let tail = 0.5 * series * t * exp(-0.5 * x * x);
-            *value = x * if x < 0.0 { tail } else { 1.0 - tail };
-        }
-    })
+#[inline(always)]
+fn exact_gelu(x: f32) -> f32 {
+    let t = 1.0 / (0.327_591_1 * std::f32::consts::FRAC_1_SQRT_2).mul_add(x.abs(), 1.0);
+    let mut series = 1.061_405_4f32;
+    for coefficient in [-1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6] {
+        series = series.mul_add(t, coefficient);
+    }
+    let tail = 0.5 * series * t * exp(-0.5 * x * x);
+    x * if x < 0.0 { tail } else { 1.0 - tail }
 }
 
 /// A feed-forward block's non-linearity.
@@ -135,6 +131,8 @@ pub enum Activation {
     Silu,
     /// The tanh form, computed and not looked up.
     Gelu,
+    /// By the error function.
+    ExactGelu,
 }
 
 impl Activation {
@@ -154,6 +152,7 @@ impl Activation {
                 Self::Silu => each!(|x| silu(x)),
                 // (1 + tanh y) / 2 is the logistic function of 2y.
                 Self::Gelu => each!(|x| x / (1.0 + exp(-1.595_769_2 * (0.044_715 * x * x).mul_add(x, x)))),
+                Self::ExactGelu => each!(|x| exact_gelu(x)),
             }
             for (out, up) in out.iter_mut().zip(up.unwrap_or_default()) {
                 *out *= up;
@@ -204,7 +203,7 @@ mod tests {
         let inputs: Vec<_> = (-2000..=2000).map(|step| step as f32 / 100.0).chain([1e5, -1e5]).collect();
         let mut activated = inputs.clone();
         let mut capped = inputs.clone();
-        exact_gelu(&mut activated);
+        Activation::ExactGelu.apply(&activated.clone(), None, &mut activated);
         soft_cap(&mut capped, 30.0);
         for (index, x) in inputs.into_iter().map(f64::from).enumerate() {
             let gelu = 0.5 * x * (1.0 + libm::erf(x / 2f64.sqrt()));

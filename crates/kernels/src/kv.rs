@@ -8,23 +8,7 @@ use half::{bf16, f16};
 use crate::lanes::Element;
 use crate::{Pool, Rows};
 
-/// The floating-point types that keys or values can be kept in.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs, reason = "each variant is the name that GGUF gives the type")]
-pub enum Precision {
-    F32,
-    F16,
-    BF16,
-}
-
-impl Precision {
-    /// The size of one value.
-    pub fn bytes(self) -> usize {
-        if self == Self::F32 { 4 } else { 2 }
-    }
-}
-
-/// All the types that keys or values can be kept in.
+/// The types that keys or values can be kept in.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant is the name that GGUF gives the type")]
@@ -33,16 +17,6 @@ pub enum CacheType {
     F16,
     BF16,
     Q8_0,
-}
-
-impl From<Precision> for CacheType {
-    fn from(precision: Precision) -> Self {
-        match precision {
-            Precision::F32 => Self::F32,
-            Precision::F16 => Self::F16,
-            Precision::BF16 => Self::BF16,
-        }
-    }
 }
 
 impl CacheType {
@@ -160,13 +134,8 @@ pub struct KvStore {
 }
 
 impl KvStore {
-    /// An empty store for `heads` key heads.
-    pub fn new(heads: usize, head_size: usize, keys: Precision, values: Precision) -> Self {
-        Self::of_types(heads, head_size, [keys.into(), values.into()])
-    }
-
-    /// The same, with any types for the keys and the values.
-    pub fn of_types(heads: usize, head_size: usize, types: [CacheType; 2]) -> Self {
+    /// An empty store for `heads` key heads, with these types for the keys and the values.
+    pub fn new(heads: usize, head_size: usize, types: [CacheType; 2]) -> Self {
         let [keys, values] = types.map(|kind| (0..heads).map(|_| Table::new(kind)).collect());
         Self { keys, values, head_size }
     }

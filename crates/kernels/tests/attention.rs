@@ -32,7 +32,7 @@ fn attention_is_right_and_does_not_depend_on_neighbours_slots_threads_or_simd() 
         let kinds = [CacheType::F32, CacheType::F16, CacheType::BF16, CacheType::Q8_0];
         let types = [0, 1].map(|_| kinds[random.random_range(0..4)]);
         let store = |slots: &[u32]| {
-            let mut store = KvStore::of_types(kv_heads, size, types);
+            let mut store = KvStore::new(kv_heads, size, types);
             store.write(fast, slots, keys, values);
             store
         };

@@ -1,11 +1,11 @@
-//! The tokens still in the running, best first, and the rules that cut them down.
+//! The tokens still in the running, best first, and the draw among them.
 
 use crate::{Error, Token};
 
 pub(crate) struct Candidates {
     pub scored: Vec<(Token, f32)>,
     /// No rule leaves fewer than this.
-    least: usize,
+    pub least: usize,
 }
 
 impl Candidates {
@@ -55,7 +55,7 @@ impl Candidates {
         self.scored.truncate(count.max(self.least));
     }
 
-    fn keep_from(&mut self, floor: f32) {
+    pub fn keep_from(&mut self, floor: f32) {
         self.keep(self.scored.partition_point(|&(_, score)| score >= floor));
     }
 
@@ -63,46 +63,6 @@ impl Candidates {
         match self.scored.get(count - 1) {
             Some(&(_, last)) if keep_ties => self.keep_from(last),
             _ => self.keep(count),
-        }
-    }
-
-    pub fn top_p(&mut self, mass: f32) {
-        self.keep(count_to_reach(self.probabilities(), mass.into()));
-    }
-
-    pub fn min_p(&mut self, share: f32) {
-        self.keep_from(self.scored[0].1 + kernels::maths::ln(share));
-    }
-
-    pub fn top_n_sigma(&mut self, deviations: f32) {
-        let mean_of = |term: &dyn Fn(f64) -> f64| {
-            self.scored.iter().map(|&(_, score)| term(score.into())).sum::<f64>() / self.scored.len() as f64
-        };
-        let mean = mean_of(&|score| score);
-        self.keep_from(self.scored[0].1 - deviations * mean_of(&|score| (score - mean).powi(2)).sqrt() as f32);
-    }
-
-    /// Keeps the tokens whose surprise is nearest the entropy. The most likely one can be lost.
-    pub fn typical(&mut self, mass: f32, keep_ties: bool) {
-        let probabilities = self.probabilities();
-        let entropy: f64 = probabilities.iter().filter(|&&p| p > 0.0).map(|&p| -p * libm::log(p)).sum();
-        let distance = |index: usize| (-libm::log(probabilities[index]) - entropy).abs();
-        let mut order: Vec<_> = (0..probabilities.len()).collect();
-        order.sort_by(|&a, &b| distance(a).total_cmp(&distance(b)));
-        let mut count = count_to_reach(order.iter().map(|&index| probabilities[index]), mass.into()).min(order.len());
-        if keep_ties {
-            count = order.partition_point(|&index| distance(index) <= distance(order[count - 1]));
-        }
-        order.truncate(count.max(self.least));
-        order.sort_unstable();
-        self.scored = order.into_iter().map(|index| self.scored[index]).collect();
-    }
-
-    /// XTC: of the tokens at or above `threshold`, only the least likely stays.
-    pub fn exclude_top(&mut self, threshold: f32) {
-        let likely = self.probabilities().partition_point(|&probability| probability >= threshold.into());
-        if self.scored.len() + 1 - likely >= self.least {
-            self.scored.drain(..likely.saturating_sub(1));
         }
     }
 
@@ -134,7 +94,7 @@ impl Candidates {
 }
 
 /// The length of the shortest start of `probabilities` with at least `mass`; one more than all, if there is none.
-fn count_to_reach(probabilities: impl IntoIterator<Item = f64>, mass: f64) -> usize {
+pub(crate) fn count_to_reach(probabilities: impl IntoIterator<Item = f64>, mass: f64) -> usize {
     let mut total = 0.0;
     let short = probabilities.into_iter().take_while(|probability| {
         total += probability;

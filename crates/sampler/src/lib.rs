@@ -10,12 +10,14 @@ mod penalties;
 mod sampler;
 mod schema;
 mod settings;
+mod stages;
 
 pub use constraint::{Constraint, ConstraintCompiler, Grammar, MAX_GRAMMAR_BYTES};
 pub use constraint_hint::Hint;
 pub use dola::DolaLayers;
 pub use sampler::Sampler;
-pub use settings::{Dry, Forced, Mirostat, Settings, SourcePenalties, Stage};
+pub use settings::{Dry, Forced, Mirostat, Settings, SourcePenalties};
+pub use stages::{Stage, Truncation};
 
 /// A token's id in the vocabulary.
 pub type Token = u32;

@@ -230,45 +230,18 @@ impl Sampler {
                         None => scores.iter_mut().for_each(|score| *score /= temperature),
                     }
                 }
-                _ if truncates && self.is_on(stage, random) => {
-                    let count = if stage == Stage::TopK { settings.top_k } else { usize::MAX };
+                _ if truncates && settings.truncation.is_on(stage, || random.random()) => {
+                    let count = if stage == Stage::TopK { settings.truncation.top_k } else { usize::MAX };
                     let mut candidates = match sorted {
                         Some(sorted) => sorted,
-                        None => Candidates::best(scores, count, settings.keep_ties, least)?,
+                        None => Candidates::best(scores, count, settings.truncation.keep_ties, least)?,
                     };
-                    self.truncate(stage, &mut candidates);
+                    settings.truncation.apply(stage, &mut candidates);
                     sorted = Some(candidates);
                 }
                 _ => {}
             }
         }
         Ok(sorted)
-    }
-
-    /// Whether `stage` removes candidates at this step.
-    fn is_on(&self, stage: Stage, random: &mut ChaCha8Rng) -> bool {
-        let settings = &*self.settings;
-        match stage {
-            Stage::TopK => settings.top_k > 0,
-            Stage::TopP => settings.top_p < 1.0,
-            Stage::MinP => settings.min_p > 0.0,
-            Stage::Typical => settings.typical < 1.0,
-            Stage::TopNSigma => settings.top_n_sigma > 0.0,
-            Stage::Xtc => random.random::<f32>() < settings.xtc_probability,
-            Stage::Penalties | Stage::Dry | Stage::Temperature => false,
-        }
-    }
-
-    fn truncate(&self, stage: Stage, candidates: &mut Candidates) {
-        let settings = &*self.settings;
-        match stage {
-            Stage::TopK => candidates.top_k(settings.top_k, settings.keep_ties),
-            Stage::TopP => candidates.top_p(settings.top_p),
-            Stage::MinP => candidates.min_p(settings.min_p),
-            Stage::Typical => candidates.typical(settings.typical, settings.keep_ties),
-            Stage::TopNSigma => candidates.top_n_sigma(settings.top_n_sigma),
-            Stage::Xtc => candidates.exclude_top(settings.xtc_threshold),
-            Stage::Penalties | Stage::Dry | Stage::Temperature => {}
-        }
     }
 }

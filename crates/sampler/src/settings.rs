@@ -1,49 +1,7 @@
 //! What a sampler is told.
 
-use serde::{Deserialize, Serialize};
-
 use crate::Token;
-
-/// One step between the logits and the draw, under llama.cpp's name.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Stage {
-    /// The repetition, presence and frequency penalties.
-    Penalties,
-    /// The penalty for extending a repeated run.
-    Dry,
-    /// Keeps logits within some deviations of the top.
-    TopNSigma,
-    /// Keeps the likeliest tokens, by count.
-    TopK,
-    /// Keeps the most typical tokens.
-    #[serde(rename = "typ_p", alias = "typical", alias = "typical_p", alias = "typ")]
-    Typical,
-    /// Keeps the likeliest tokens, by mass.
-    #[serde(alias = "nucleus")]
-    TopP,
-    /// Keeps tokens with some share of the top probability.
-    MinP,
-    /// Sometimes removes the likeliest tokens.
-    Xtc,
-    /// Divides the logits.
-    #[serde(alias = "temp")]
-    Temperature,
-}
-
-impl Stage {
-    /// llama.cpp's order.
-    pub const LLAMA_CPP: [Self; 9] = {
-        use Stage::*;
-        [Penalties, Dry, TopNSigma, TopK, Typical, TopP, MinP, Xtc, Temperature]
-    };
-    /// transformers' order.
-    pub const TRANSFORMERS: [Self; 9] = {
-        use Stage::*;
-        [Penalties, Dry, Temperature, TopNSigma, TopK, TopP, MinP, Typical, Xtc]
-    };
-}
+use crate::stages::{Stage, Truncation};
 
 /// Penalises a token that would extend a repeated run, by `multiplier * base^(run - allowed_length)`.
 #[derive(Clone, Debug)]
@@ -101,23 +59,9 @@ pub struct Settings {
     pub temperature: f32,
     /// With a token's position, it decides the random draw.
     pub seed: u64,
-    /// 0 is off.
-    pub top_k: usize,
-    /// Keeps the likeliest tokens up to this mass.
-    pub top_p: f32,
-    /// Keeps tokens with this share of the top probability.
-    pub min_p: f32,
-    /// Keeps the most typical tokens up to this mass.
-    pub typical: f32,
-    /// 0 or less is off.
-    pub top_n_sigma: f32,
-    /// How often XTC removes the likeliest tokens.
-    pub xtc_probability: f32,
-    /// The probability from which XTC counts a token as likely.
-    pub xtc_threshold: f32,
-    /// Top-k and typical keep tokens that tie with the last one kept, as in transformers.
-    pub keep_ties: bool,
-    /// Takes the place of the truncating stages.
+    /// For the stages that remove candidates.
+    pub truncation: Truncation,
+    /// Takes the place of those stages.
     pub mirostat: Option<Mirostat>,
     /// Makes tokens seen before less likely; 1 is off.
     pub repeat_penalty: f32,
@@ -166,14 +110,7 @@ impl Default for Settings {
             stages: Stage::LLAMA_CPP.into(),
             temperature: 0.0,
             seed: 0,
-            top_k: 0,
-            top_p: 1.0,
-            min_p: 0.0,
-            typical: 1.0,
-            top_n_sigma: 0.0,
-            xtc_probability: 0.0,
-            xtc_threshold: 0.1,
-            keep_ties: false,
+            truncation: Truncation::default(),
             mirostat: None,
             repeat_penalty: 1.0,
             presence_penalty: 0.0,

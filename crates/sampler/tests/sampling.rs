@@ -57,28 +57,31 @@ fn a_seed_keeps_its_meaning() {
 
 #[test]
 fn each_rule_keeps_the_tokens_that_it_should() {
-    assert_eq!(survivors(&|settings| settings.top_k = 2), [0, 1]);
-    assert_eq!(survivors(&|settings| settings.top_p = 0.7), [0, 1, 2]);
-    assert_eq!(survivors(&|settings| settings.top_p = 0.0), [0]);
-    assert_eq!(survivors(&|settings| settings.min_p = 0.2), [0, 1, 2, 3]);
+    assert_eq!(survivors(&|settings| settings.truncation.top_k = 2), [0, 1]);
+    assert_eq!(survivors(&|settings| settings.truncation.top_p = 0.7), [0, 1, 2]);
+    assert_eq!(survivors(&|settings| settings.truncation.top_p = 0.0), [0]);
+    assert_eq!(survivors(&|settings| settings.truncation.min_p = 0.2), [0, 1, 2, 3]);
     // The entropy is 1.42 nats, nearest to the surprises of 0.25 and 0.2.
-    assert_eq!(survivors(&|settings| settings.typical = 0.4), [1, 2]);
+    assert_eq!(survivors(&|settings| settings.truncation.typical = 0.4), [1, 2]);
     // The logits have a deviation of 0.73, and ln(0.4 / 0.2) is 0.69.
-    assert_eq!(survivors(&|settings| settings.top_n_sigma = 1.0), [0, 1, 2]);
-    assert_eq!(survivors(&|settings| (settings.xtc_probability, settings.xtc_threshold) = (1.0, 0.15)), [2, 3, 4]);
+    assert_eq!(survivors(&|settings| settings.truncation.top_n_sigma = 1.0), [0, 1, 2]);
+    assert_eq!(
+        survivors(&|settings| (settings.truncation.xtc_probability, settings.truncation.xtc_threshold) = (1.0, 0.15)),
+        [2, 3, 4]
+    );
 }
 
 #[test]
 fn transformers_tempers_first_and_keeps_ties() {
-    assert_eq!(survivors(&|settings| (settings.temperature, settings.top_p) = (0.5, 0.7)), [0, 1, 2]);
+    assert_eq!(survivors(&|settings| (settings.temperature, settings.truncation.top_p) = (0.5, 0.7)), [0, 1, 2]);
     assert_eq!(
-        survivors(&|settings| (settings.temperature, settings.top_p, settings.stages) =
+        survivors(&|settings| (settings.temperature, settings.truncation.top_p, settings.stages) =
             (0.5, 0.7, Stage::TRANSFORMERS.into())),
         [0, 1]
     );
     let kept = |ties| {
         BTreeSet::from_iter(draws([0.3, 0.2, 0.2, 0.2, 0.1], &|settings| {
-            (settings.top_k, settings.keep_ties) = (2, ties)
+            (settings.truncation.top_k, settings.truncation.keep_ties) = (2, ties)
         }))
         .len()
     };

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
 use axum::http::StatusCode;
+use engine::NamedAdapter;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::ServedAdapter;
 use crate::body::Body;
 use crate::refusal::Refusal;
 use crate::state::State;
@@ -25,26 +25,23 @@ struct Change {
 pub(crate) fn models(state: &State) -> Vec<Value> {
     let aliases = &state.options.aliases;
     let model = |name: &str, parent: Option<&String>| json!({"id": name, "object": "model", "created": state.started, "owned_by": "runner", "parent": parent});
-    let adapters = state.adapters.all().into_iter().map(|(_, adapter)| model(&adapter.name, aliases.first()));
+    let adapters = state.engine.adapters().into_iter().map(|adapter| model(&adapter.name, aliases.first()));
     aliases.iter().map(|alias| model(alias, None)).chain(adapters).collect()
 }
 
 pub(crate) fn list(state: &State) -> Value {
-    let describe = |(id, adapter): (usize, ServedAdapter)| json!({"id": id, "name": adapter.name, "path": adapter.path.to_string_lossy(), "scale": adapter.default_scale});
-    state.adapters.all().into_iter().map(describe).collect()
+    let describe = |NamedAdapter { id, name, adapter, .. }| json!({"id": id, "name": name, "path": adapter.path().to_string_lossy(), "scale": state.default_scale(&name)});
+    state.engine.adapters().into_iter().map(describe).collect()
 }
 
-/// Loads `adapter`, in place of any of its name.
-pub(crate) fn serve(state: &State, adapter: ServedAdapter) -> Result<(), engine::Error> {
-    let name = &adapter.name;
+/// Loads the adapter at `path`, in place of any of this `name`.
+pub(crate) fn serve(state: &State, name: &str, path: &Path) -> Result<(), engine::Error> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) || state.is_base(name) {
         let rule =
             format!("an adapter's name must be one line of 1 to {MAX_NAME_BYTES} bytes, and not the base model's");
         return Err(engine::Error::Argument(rule));
     }
-    state.engine.load_adapter(name, &adapter.path)?;
-    state.adapters.insert(adapter);
-    Ok(())
+    state.engine.load_adapter(name, path)
 }
 
 /// Where `path` leads, if that and every file that would be read from it is inside the folder for adapters.
@@ -70,8 +67,8 @@ fn inside_folder(state: &State, path: &Path) -> Result<PathBuf, Refusal> {
 }
 
 /// An adapter that came from the command line may lie elsewhere.
-fn check_may_change(state: &State, adapter: &ServedAdapter) -> Result<(), Refusal> {
-    if state.options.adapter_folder.as_ref().is_some_and(|folder| adapter.path.starts_with(folder)) {
+fn check_may_change(state: &State, known: &NamedAdapter) -> Result<(), Refusal> {
+    if state.options.adapter_folder.as_ref().is_some_and(|folder| known.adapter.path().starts_with(folder)) {
         return Ok(());
     }
     Err(Refusal::new(StatusCode::FORBIDDEN, "that adapter is not from the server's folder for adapters"))
@@ -81,34 +78,29 @@ pub(crate) fn load(state: &State, body: &Body) -> Result<Value, Refusal> {
     let Change { lora_name: name, lora_path } = body.parse()?;
     let path = inside_folder(state, &lora_path.ok_or_else(|| Refusal::bad_request("lora_path is missing"))?)?;
     let _changing = state.changing_adapters.lock().unwrap_or_else(PoisonError::into_inner);
-    let known = state.adapters.find(&name);
-    match &known {
+    match &state.adapter(&name) {
         Some(known) => check_may_change(state, known)?,
-        None if state.adapters.all().len() >= MAX_ADAPTERS => {
+        None if state.engine.adapters().len() >= MAX_ADAPTERS => {
             return Err(Refusal::bad_request(format!(
                 "{MAX_ADAPTERS} adapters are loaded, which is the limit; unload one"
             )));
         }
         None => {}
     }
-    serve(
-        state,
-        ServedAdapter { name: name.clone(), path, default_scale: known.map_or(0.0, |known| known.default_scale) },
-    )?;
+    serve(state, &name, &path)?;
     Ok(json!({"lora_name": name, "loaded": true}))
 }
 
 pub(crate) fn unload(state: &State, body: &Body) -> Result<Value, Refusal> {
     let Change { lora_name: name, .. } = body.parse()?;
     let _changing = state.changing_adapters.lock().unwrap_or_else(PoisonError::into_inner);
-    let adapter = state.adapters.find(&name).ok_or_else(|| Refusal::unknown_model(&name))?;
+    let adapter = state.adapter(&name).ok_or_else(|| Refusal::unknown_model(&name))?;
     check_may_change(state, &adapter)?;
-    if adapter.default_scale != 0.0 {
+    if state.default_scale(&name) != 0.0 {
         return Err(Refusal::bad_request(
             "that adapter is applied by default, so unloading it would change the base model's answers",
         ));
     }
-    state.adapters.remove(&name);
     state.engine.unload_adapter(&name)?;
     state.metrics.forget(&name);
     Ok(json!({"lora_name": name, "loaded": false}))

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
+use api::Call;
 use axum::body::Bytes;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use engine::{Estimate, Event, Prepared, show_memory};
-use openai::Call;
 use prometheus_client::metrics::gauge::Gauge;
 use serde::Serialize;
 
@@ -66,8 +66,8 @@ pub(crate) fn respond(state: &State, value: &impl Serialize, memory: Option<Shar
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-/// A row's place in the queue, and what the metrics learn of it.
-pub(crate) struct Place {
+/// A row that holds a place in the queue, with what the metrics learn of it.
+pub(crate) struct QueuedRow {
     _share: Share,
     series: Series,
     began: Instant,
@@ -81,14 +81,19 @@ pub(crate) fn queue_is_full() -> Refusal {
 }
 
 /// A place for each row of a request that came at `began`, or none at all.
-pub(crate) fn admit(state: &State, rows: &[Prepared], adapter: &str, began: Instant) -> Result<Vec<Place>, Refusal> {
+pub(crate) fn admit(
+    state: &State,
+    rows: &[Prepared],
+    adapter: &str,
+    began: Instant,
+) -> Result<Vec<QueuedRow>, Refusal> {
     let is_small = matches!(rows, [only] if only.estimate().is_short);
     let mut all = state.places.take(rows.len(), is_small).ok_or_else(queue_is_full)?;
     let metrics = &state.metrics;
     let series = metrics.series_of(adapter);
     let place = |_| {
         metrics.queued.inc();
-        Place {
+        QueuedRow {
             _share: all.split_off(1),
             series: series.clone(),
             began,
@@ -99,7 +104,7 @@ pub(crate) fn admit(state: &State, rows: &[Prepared], adapter: &str, began: Inst
     Ok(rows.iter().map(place).collect())
 }
 
-impl Place {
+impl QueuedRow {
     pub fn observe(&mut self, event: &Event) {
         match event {
             Event::Done(record) if record.timings.prompt_ms > 0.0 => {
@@ -119,7 +124,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for QueuedRow {
     fn drop(&mut self) {
         self.counted_in.dec();
     }

@@ -3,15 +3,15 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use api::{Route, Usage};
 use axum::response::sse::{Event as Message, Sse};
 use axum::response::{IntoResponse, Response};
 use engine::{Error, Event, Listener, Prompt, Record, ResultSize, Running};
 use futures_util::{StreamExt, stream};
-use openai::{Call, Choice, Envelope, Route, Usage};
 use serde_json::Value;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-use crate::admission::{self, Place, SMALL_BYTES};
+use crate::admission::{self, QueuedRow, SMALL_BYTES};
 use crate::body::Body;
 use crate::budget::Share;
 use crate::lanes::LARGE_BODY_BYTES;
@@ -22,16 +22,12 @@ use crate::trace::{CLIENT_LEFT, Trace};
 
 struct Generation {
     state: Arc<State>,
-    call: Call,
-    envelope: Envelope,
-    choices: Vec<Choice>,
+    response: api::Response,
     /// For its rows and its response, and how much of that is for each choice's response.
     memory: Share,
     response_bytes: Vec<usize>,
     /// With the index of their choice. A row's limit on tokens bounds them.
     events: UnboundedReceiver<(usize, Event)>,
-    unfinished: usize,
-    usage: Usage,
     adapter: String,
     trace: Arc<Trace>,
     _running: Vec<Running>,
@@ -65,10 +61,10 @@ pub(crate) async fn complete(
             lane.run(move || Generation::start(*asked, state, trace)).await?
         }
     };
-    if generation.call.stream { generation.stream().await } else { generation.whole().await }
+    if generation.response.call().stream { generation.stream().await } else { generation.whole().await }
 }
 
-fn listener(index: usize, place: Place, sender: mpsc::UnboundedSender<(usize, Event)>) -> Listener {
+fn listener(index: usize, place: QueuedRow, sender: mpsc::UnboundedSender<(usize, Event)>) -> Listener {
     let mut place = Some(place);
     Box::new(move |event| {
         if let Some(place) = &mut place {
@@ -82,51 +78,39 @@ fn listener(index: usize, place: Place, sender: mpsc::UnboundedSender<(usize, Ev
 }
 
 impl Generation {
-    fn start(mut asked: Asked, state: Arc<State>, trace: Arc<Trace>) -> Result<Self, Refusal> {
+    fn start(asked: Asked, state: Arc<State>, trace: Arc<Trace>) -> Result<Self, Refusal> {
         if state.places.is_spent() {
             return Err(admission::queue_is_full());
         }
-        let prompts = std::mem::take(&mut asked.prompts);
-        let call = &asked.call;
+        let Asked { call, row, adapter_label: adapter } = asked;
+        let rows_of_prompts = call.rows(row, &state.engine)?;
         let name = format!("{:024x}", rand::random::<u128>() >> 32);
-        let envelope = Envelope::new(call.route, &name, call.model.as_ref().unwrap_or(&state.options.aliases[0]));
+        let mut response = api::Response::new(call, &name, &state.options.aliases[0]);
         let mut memory = admission::no_memory(&state);
         let mut response_bytes = Vec::new();
-        let mut choices = Vec::new();
         let mut rows = Vec::new();
-        for prompt in prompts {
-            let text = if let Prompt::Text(text) = &prompt { Some(text.clone()) } else { None };
-            let first = state.engine.prepare(asked.row(prompt))?;
-            let echoed = if call.echo { 3 * text.as_ref().map_or(0, String::len) } else { 0 };
-            let response = admission::expected_response_bytes(call, first.estimate());
-            let each = response.saturating_add(first.estimate().waiting_bytes + echoed);
+        for row in rows_of_prompts {
+            let call = response.call();
+            let echoed = match &row.prompt {
+                Prompt::Text(text) if call.echo => 3 * text.len(),
+                _ => 0,
+            };
+            let first = state.engine.prepare(row)?;
+            let expected = admission::expected_response_bytes(call, first.estimate());
+            let each = expected.saturating_add(first.estimate().waiting_bytes + echoed);
             let held = if rows.is_empty() { first.estimate().constraint_bytes } else { memory.amount() };
             admission::hold(&state, &mut memory, each.saturating_mul(call.n).saturating_add(held))?;
             for row in std::iter::successors(Some(first), |row| Some(row.with_next_seed())).take(call.n) {
-                let tokenizer = row.tokenizer().clone();
-                choices.push(Choice::new(call, &envelope, choices.len(), row.record(), text.as_deref(), tokenizer));
-                response_bytes.push(response);
+                response.add_choice(&row);
+                response_bytes.push(expected);
                 rows.push(row);
             }
         }
-        let places = admission::admit(&state, &rows, &asked.adapter_label, trace.began)?;
+        let places = admission::admit(&state, &rows, &adapter, trace.began)?;
         let (sender, events) = mpsc::unbounded_channel();
         let listeners = places.into_iter().enumerate().map(|(index, place)| listener(index, place, sender.clone()));
         let running = state.engine.start(rows.into_iter().zip(listeners).collect());
-        Ok(Self {
-            state,
-            call: asked.call,
-            envelope,
-            unfinished: choices.len(),
-            choices,
-            memory,
-            response_bytes,
-            events,
-            usage: Usage::default(),
-            adapter: asked.adapter_label,
-            trace,
-            _running: running,
-        })
+        Ok(Self { state, response, memory, response_bytes, events, adapter, trace, _running: running })
     }
 
     /// A row that has failed fails the request.
@@ -137,12 +121,10 @@ impl Generation {
                 return Err(cause.into());
             }
             let expected = self.response_bytes[index];
-            self.response_bytes[index] = self.call.response_bytes(ResultSize::of(record));
+            self.response_bytes[index] = self.response.call().response_bytes(ResultSize::of(record));
             let bytes = self.memory.amount() - expected + self.response_bytes[index];
             admission::hold(&self.state, &mut self.memory, bytes)?;
-            self.unfinished -= 1;
-            self.usage.add(record, index % self.call.n == 0);
-            let Usage { prompt, cached, output, .. } = self.usage;
+            let Usage { prompt, cached, output, .. } = self.response.end_choice(index, record);
             let details =
                 format!(", adapter {}, {prompt} prompt tokens ({cached} cached), {output} generated", self.adapter);
             self.trace.update(|outcome| outcome.details = details);
@@ -152,16 +134,17 @@ impl Generation {
 
     async fn whole(mut self) -> Result<Response, Refusal> {
         let mut records: Vec<(usize, Box<Record>)> = Vec::new();
-        while self.unfinished > 0 {
+        while !self.response.is_complete() {
             if let (index, Event::Done(record)) = self.next_event().await? {
                 records.push((index, record));
             }
         }
         records.sort_by_key(|(index, _)| *index);
         let bytes = self.response_bytes.iter().sum();
-        self.write(bytes, |Self { state, choices, envelope, usage, memory, .. }| {
-            let choices = choices.into_iter().zip(records).map(|(choice, (_, record))| choice.whole(&record)).collect();
-            admission::respond(&state, &envelope.whole(choices, usage), Some(memory))
+        self.write(bytes, move |Self { state, response, memory, .. }| {
+            let whole = response.whole(records.iter().map(|(_, record)| &**record));
+            drop(records);
+            admission::respond(&state, &whole, Some(memory))
         })
         .await
     }
@@ -187,17 +170,8 @@ impl Generation {
     }
 
     fn messages_for(&mut self, index: usize, event: &Event) -> Vec<String> {
-        let entries = match event {
-            Event::Text(text) => Vec::from_iter(self.choices[index].chunk(text)),
-            Event::Done(record) => self.choices[index].last_chunks(record),
-            _ => Vec::new(),
-        };
-        let mut chunks: Vec<_> = entries.into_iter().map(|entry| self.envelope.chunk(entry)).collect();
-        if self.unfinished == 0 && self.call.streams_usage {
-            chunks.push(self.envelope.usage_chunk(self.usage));
-        }
-        let mut messages: Vec<_> = chunks.iter().map(Value::to_string).collect();
-        if self.unfinished == 0 {
+        let mut messages: Vec<_> = self.response.chunks(index, event).iter().map(Value::to_string).collect();
+        if self.response.is_complete() {
             messages.push("[DONE]".into());
         }
         messages
@@ -207,12 +181,12 @@ impl Generation {
         // Until the first event, a failure can still have its own status.
         let (first, generation) = self.next_messages().await?;
         let rest = stream::unfold(Some(generation), async |generation| {
-            let generation = generation.filter(|generation| generation.unfinished > 0)?;
+            let generation = generation.filter(|generation| !generation.response.is_complete())?;
             let trace = generation.trace.clone();
             trace.update(|outcome| outcome.status = CLIENT_LEFT);
             match generation.next_messages().await {
                 Ok((messages, generation)) => {
-                    if generation.unfinished == 0 {
+                    if generation.response.is_complete() {
                         trace.update(|outcome| outcome.status = 200);
                     }
                     Some((messages, Some(generation)))

@@ -54,6 +54,7 @@ fn as_field(setting: Setting) -> String {
         Setting::Temp => "temperature",
         Setting::CtxSize => "the server's context size",
         Setting::PromptLogprobs => "prompt_logprobs, or echo with logprobs,",
+        Setting::Other(name) => return format!("the server's {name}"),
         other => other.name(),
     }
     .into()

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use api::Route;
 use axum::extract::{Path, State as Shared};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
-use openai::Route;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};

@@ -1,9 +1,9 @@
 //! From a request's body to the engine's rows. Nothing here opens a file.
 
-use engine::{AdapterChoice, JsonRow, Lookahead, PartialSettings, Prompt, Row, Setting};
-use openai::{Call, Route};
-use serde_json::Value;
+use api::{Call, Route};
+use engine::{JsonRow, Lookahead, PartialSettings, Prompt, Row, Setting};
 
+use crate::adapters::{self, Chosen};
 use crate::body::Body;
 use crate::refusal::Refusal;
 use crate::state::State;
@@ -19,15 +19,12 @@ const MAX_STOP_BYTES: usize = 1024;
 const MAX_LOOKAHEAD_GUESSES: usize = 256;
 /// The prompt is tokenized again with each continuation, so this bounds their number times the body's size.
 const MAX_TOKENIZED_BYTES: usize = 32 << 20;
-/// Encoder-decoders have no chat template, and take one text.
-const JOINED_MESSAGES: &str = "{{ messages | map(attribute='content') | join('\\n') }}";
 
 /// A request that has been parsed, has its adapters, and is within the limits.
 pub(crate) struct Asked {
     pub call: Call,
-    pub prompts: Vec<Prompt>,
-    settings: PartialSettings,
-    adapters: Vec<AdapterChoice>,
+    /// For [`Call::rows`].
+    pub row: Row,
     /// What the log and the metrics call its adapters.
     pub adapter_label: String,
 }
@@ -35,65 +32,35 @@ pub(crate) struct Asked {
 impl Asked {
     pub fn parse(route: Route, state: &State, body: &Body) -> Result<Self, Refusal> {
         let (call, mut keys) = Call::parse(route, body.parse()?)?;
-        let chosen = state.choose(call.model.as_deref(), keys.shift_remove("lora"))?;
-        let adapters = state.open(&chosen)?;
-        let listed = keys.get_mut("prompt").map(|prompt| prompts(std::mem::replace(prompt, "".into()))).transpose()?;
+        let Chosen { adapters, label } = adapters::choose(state, call.model.as_deref(), keys.shift_remove("lora"))?;
         let written = JsonRow::new(keys)?;
         if let Some((setting, _)) = written.files.first() {
             return Err(Refusal::bad_request(format!("{}_file names a file, which no request can", setting.name())));
         }
-        let mut settings = PartialSettings::from_json(&written.settings)?;
-        check_limits(state, &settings, body.size())?;
-        if route == Route::Chat && state.engine.chat_template_with(&adapters)?.is_none() {
-            if !state.engine.model().has_encoder() {
-                return Err(Refusal::bad_request(
-                    "this model has no chat template; use /v1/completions, or start the server with one",
-                ));
-            }
-            settings.chat_template = Some(Some(JOINED_MESSAGES.into()));
-        }
-        call.adjust(&mut settings, &*state.engine.tokenizer_with(&adapters)?);
-        if matches!(&written.prompt, Prompt::Messages(messages) if messages.len() > MAX_MESSAGES) {
+        let mut row = Row::new(written.prompt);
+        row.settings = PartialSettings::from_json(&written.settings)?;
+        row.meta = written.meta;
+        row.adapters = Some(adapters);
+        check_limits(state, &row.settings, body.size())?;
+        if matches!(&row.prompt, Prompt::Messages(messages) if messages.len() > MAX_MESSAGES) {
             return Err(above_limit("the number of messages", MAX_MESSAGES));
         }
-        let prompts = listed.unwrap_or(vec![written.prompt]);
         let most_choices = MAX_CHOICES.min(state.options.max_rows);
-        if prompts.len().saturating_mul(call.n) > most_choices {
+        if call.choices() > most_choices {
             return Err(above_limit("n times the number of prompts", most_choices));
         }
-        // A series for each mixture would have no bound.
-        let adapter_label = match &chosen[..] {
-            [] => "none",
-            [(name, _)] => name,
-            _ => "several",
-        };
-        Ok(Self { call, prompts, settings, adapters, adapter_label: adapter_label.into() })
+        Ok(Self { call, row, adapter_label: label })
     }
 
     /// Whether preparing it can take long even though its body is small.
     pub fn is_slow_to_prepare(&self) -> bool {
-        Setting::CONSTRAINTS.iter().chain(&[Setting::Continuations]).any(|&setting| self.settings.has(setting))
-    }
-
-    pub fn row(&self, prompt: Prompt) -> Row {
-        let mut row = Row::new(prompt);
-        row.settings = self.settings.clone();
-        row.adapters = Some(self.adapters.clone());
-        row
+        let mut slow = Setting::CONSTRAINTS.iter().chain(&[Setting::Continuations]);
+        self.call.constrains_calls() || slow.any(|&setting| self.row.settings.has(setting))
     }
 }
 
 fn above_limit(what: &str, limit: usize) -> Refusal {
     Refusal::bad_request(format!("{what} is above the limit of {limit}"))
-}
-
-fn prompts(value: Value) -> Result<Vec<Prompt>, Refusal> {
-    let one = |value: &Value| match value {
-        Value::String(text) => Some(Prompt::Text(text.clone())),
-        tokens => serde::Deserialize::deserialize(tokens).ok().map(Prompt::Tokens),
-    };
-    let prompts = one(&value).map(|prompt| vec![prompt]).or_else(|| value.as_array()?.iter().map(one).collect());
-    prompts.ok_or_else(|| Refusal::bad_request("prompt must be a text, a list of token ids, or a list of either"))
 }
 
 fn check_limits(state: &State, settings: &PartialSettings, body_bytes: usize) -> Result<(), Refusal> {

@@ -11,7 +11,7 @@ use crate::budget::Budget;
 use crate::lanes::{self, Lanes};
 use crate::metrics::Metrics;
 use crate::state::State;
-use crate::{Options, adapter_routes, connections, routes};
+use crate::{Options, adapter_routes, adapters, connections, routes};
 
 const BACKLOG: i32 = 4096;
 /// The bodies in memory may be as large as this many of the largest.
@@ -60,7 +60,6 @@ impl Server {
             observer,
             is_on_loopback: listener.local_addr()?.ip().to_canonical().is_loopback(),
             started: std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()),
-            adapters: Default::default(),
             changing_adapters: Default::default(),
             metrics: Metrics::new(),
             lanes: Lanes::new(),
@@ -71,16 +70,15 @@ impl Server {
             .into(),
             options,
         };
-        for mut adapter in state.options.adapters.clone() {
-            if state.adapters.find(&adapter.name).is_some() {
+        for adapter in &state.options.adapters {
+            if state.adapter(&adapter.name).is_some() {
                 return Err(Error::Argument(format!("two adapters are called {:?}", adapter.name)));
             }
-            adapter.path = adapter.path.canonicalize().unwrap_or(adapter.path);
-            adapter_routes::serve(&state, adapter)?;
+            adapter_routes::serve(&state, &adapter.name, &adapter.path.canonicalize().unwrap_or(adapter.path.clone()))?;
         }
         // A default that no request could use is an error now, and not in each of them.
         let mut trial = Row::text("a").max_tokens(1);
-        trial.adapters = state.choose(None, None).and_then(|defaults| state.open(&defaults)).ok();
+        trial.adapters = adapters::choose(&state, None, None).ok().map(|defaults| defaults.adapters);
         state.engine.prepare(trial)?;
         Ok(Self { listener, state: state.into(), stop: Arc::default() })
     }

@@ -2,16 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use engine::{AdapterChoice, Engine, Observer};
-use serde_json::Value;
+use engine::{Engine, NamedAdapter, Observer};
 use tokio::sync::Semaphore;
 
 use crate::Options;
-use crate::adapters::Adapters;
 use crate::budget::Budget;
 use crate::lanes::Lanes;
 use crate::metrics::Metrics;
-use crate::refusal::Refusal;
 
 pub(crate) struct State {
     pub engine: Engine,
@@ -19,8 +16,7 @@ pub(crate) struct State {
     pub observer: Arc<dyn Observer>,
     pub is_on_loopback: bool,
     pub started: u64,
-    pub adapters: Adapters,
-    /// Held while an adapter is loaded or unloaded, so that the engine and the list agree.
+    /// Held while an adapter is loaded or unloaded, so that the checks before it stay true.
     pub changing_adapters: Mutex<()>,
     pub metrics: Metrics,
     pub lanes: Lanes,
@@ -32,17 +28,13 @@ pub(crate) struct State {
 }
 
 impl State {
-    /// The names and scales of the adapters for a request with this `model` and `lora`.
-    pub fn choose(&self, model: Option<&str>, lora: Option<Value>) -> Result<Vec<(String, f32)>, Refusal> {
-        self.adapters.choose(model.filter(|name| !self.is_base(name)), lora)
+    pub fn adapter(&self, name: &str) -> Option<NamedAdapter> {
+        self.engine.adapters().into_iter().find(|known| known.name == name)
     }
 
-    /// Those adapters as they are now. A request takes them once, so that a reload cannot give it two versions.
-    pub fn open(&self, chosen: &[(String, f32)]) -> Result<Vec<AdapterChoice>, Refusal> {
-        let open = |(name, scale): &(String, f32)| {
-            Ok(AdapterChoice { adapter: self.engine.adapter(name)?.into(), scale: *scale })
-        };
-        chosen.iter().map(open).collect()
+    /// The strength of the adapter called `name` in requests that choose none.
+    pub fn default_scale(&self, name: &str) -> f32 {
+        self.options.adapters.iter().find(|given| given.name == name).map_or(0.0, |given| given.default_scale)
     }
 
     pub fn is_base(&self, name: &str) -> bool {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use text::Encoding;
 
+use crate::adapters;
 use crate::body::Body;
 use crate::refusal::Refusal;
 use crate::state::State;
@@ -44,14 +45,14 @@ pub(crate) fn tokenize(state: &State, body: &Body) -> Result<Tokenized, Refusal>
     };
     let adds = request.add_special_tokens.unwrap_or(usually_adds);
     let encoding = Encoding { bos: adds, eos: adds, parse_special: request.parse_special.unwrap_or(true) };
-    let tokenizer = state.engine.tokenizer_with(&state.open(&state.choose(request.model.as_deref(), None)?)?)?;
+    let tokenizer = state.engine.tokenizer_with(&adapters::choose(state, request.model.as_deref(), None)?.adapters)?;
     let tokens = tokenizer.encode(&text, encoding).map_err(Error::from)?;
     Ok(Tokenized { count: tokens.len(), tokens })
 }
 
 pub(crate) fn detokenize(state: &State, body: &Body) -> Result<Value, Refusal> {
     let Tokens { model, tokens } = body.parse()?;
-    let tokenizer = state.engine.tokenizer_with(&state.open(&state.choose(model.as_deref(), None)?)?)?;
+    let tokenizer = state.engine.tokenizer_with(&adapters::choose(state, model.as_deref(), None)?.adapters)?;
     if let Some(token) = tokens.iter().find(|&&token| token as usize >= tokenizer.size()) {
         return Err(Refusal::bad_request(format!(
             "the token {token} is beyond the vocabulary of {}",
@@ -65,7 +66,7 @@ pub(crate) fn detokenize(state: &State, body: &Body) -> Result<Value, Refusal> {
 }
 
 pub(crate) fn describe(state: &State) -> Result<Value, Refusal> {
-    let adapters = state.open(&state.choose(None, None)?)?;
+    let adapters = adapters::choose(state, None, None)?.adapters;
     let tokenizer = state.engine.tokenizer_with(&adapters)?;
     let piece = |token: Option<Token>| tokenizer.piece(token?);
     Ok(json!({

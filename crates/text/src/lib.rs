@@ -46,9 +46,7 @@ pub enum Error {
     File(#[from] gguf::Error),
     #[error("the tokenizer model {0:?} is not supported; gpt2, llama, gemma4, t5, nllb, marian and m2m100 are")]
     Model(String),
-    #[error(
-        "the pre-tokenizer {name:?} is not supported; these are: {known}. If you know the right one, give --override-kv tokenizer.ggml.pre=str:NAME"
-    )]
+    #[error("the pre-tokenizer {name:?} is not supported; these are: {known}")]
     PreTokenizer { name: String, known: String },
     #[error("the vocabulary is damaged: {0}")]
     Vocabulary(String),

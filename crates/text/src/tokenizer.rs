@@ -245,6 +245,13 @@ impl Tokenizer {
         ((token as usize) < self.size()).then(|| self.vocabulary.piece(token))
     }
 
+    /// A token's id and its text for people to read, with bytes that are not whole characters escaped.
+    pub fn show(&self, token: Token) -> String {
+        let escaped =
+            |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii());
+        format!("{token:>6} \"{}\"", self.bytes(token).utf8_chunks().map(escaped).collect::<String>())
+    }
+
     /// Whether the token is left out of text unless special tokens are asked for.
     pub fn is_special(&self, token: Token) -> bool {
         matches!(self.vocabulary.kinds.get(token as usize), Some(Kind::Control | Kind::Unknown))
@@ -304,8 +311,8 @@ impl Tokenizer {
         }
         if let Model::Bpe(Bpe { guessed_name: Some(name), .. }) = &self.model {
             notes.push(format!(
-                "the file names no pre-tokenizer, and its vocabulary suggests {name}; if the model has another, give \
-                 --override-kv tokenizer.ggml.pre=str:NAME"
+                "the file names no pre-tokenizer, and its vocabulary suggests {name}; if the model has another, set \
+                 override_kv to tokenizer.ggml.pre=str:NAME"
             ));
         }
         notes

@@ -10,6 +10,8 @@ mod lookup;
 mod model;
 mod successors;
 
+use std::sync::Arc;
+
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -23,6 +25,7 @@ pub use self::successors::Successors;
 use crate::Error;
 
 /// Where guesses come from.
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum Speculation {
     /// No guesses.
@@ -42,8 +45,8 @@ pub enum Speculation {
     },
     /// The scheduler's draft model.
     DraftModel,
-    /// The caller's own guesser.
-    Custom(Box<dyn Drafter>),
+    /// What makes the caller's own guesser.
+    Custom(Arc<dyn Fn() -> Box<dyn Drafter> + Send + Sync>),
 }
 
 impl Speculation {
@@ -65,9 +68,7 @@ impl Speculation {
             (Self::DraftModel, Some(session)) => {
                 Box::new(model::DraftModel::new(session.clone(), model, source, false))
             }
-            (Self::DraftModel, None) => {
-                return Err(Error::Request("speculation with a draft model needs one; give -md"));
-            }
+            (Self::DraftModel, None) => return Err(Error::NoDraftModel),
             (Self::Lookup, _) => Box::new(lookup::Lookup::new(source)),
             (Self::Lookahead { window: 0, .. } | Self::Lookahead { ngram: ..3, .. }, _) => {
                 return Err(Error::Request("lookahead needs a window of 1 or more, and n-grams of 3 or more"));
@@ -75,7 +76,7 @@ impl Speculation {
             (Self::Lookahead { window, ngram, candidates }, _) => {
                 Box::new(lookahead::Lookahead::new(window, ngram, candidates, source))
             }
-            (Self::Custom(drafter), _) => drafter,
+            (Self::Custom(make), _) => make(),
         }))
     }
 }

@@ -8,12 +8,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gguf::Gguf;
 use gguf::names::OMITTED_PARTS;
 use graph::{AdapterFile, Model};
-use hub::{Access, Observer};
+use hub::Access;
+use progress::Observer;
 
 use super::signature;
-use crate::hash::hash;
-use crate::variant::{Variant, lock};
-use crate::{Error, sources};
+use crate::error::Error;
+use crate::loading::hash::hash;
+use crate::loading::variant::{Variant, lock};
+use crate::sources::adapter_file;
 
 /// An adapter keeps this many bindings, and as many variants. Making one again is quick.
 const KEPT: usize = 8;
@@ -53,13 +55,13 @@ fn keep_newest<T>(list: &mut Vec<T>, item: T) {
 
 impl Adapter {
     pub(crate) fn open(path: &Path, base: &Gguf, access: &Access) -> Result<Self, Error> {
-        Self::new(path, base, sources::open_adapter(path, base, access))
+        Self::new(path, base, adapter_file::open_adapter(path, base, access))
     }
 
     /// The same, but nothing that happens to its file later can change it.
     pub(crate) fn open_copy(path: &Path, base: &Gguf, access: &Access) -> Result<Self, Error> {
         if path.is_file() {
-            Self::new(path, base, sources::copy_adapter(path, access))
+            Self::new(path, base, adapter_file::copy_adapter(path, access))
         } else {
             Self::open(path, base, access)
         }

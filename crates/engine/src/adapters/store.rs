@@ -4,16 +4,29 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::adapter::Adapter;
-use crate::Error;
+use crate::error::Error;
 
 /// Each open adapter takes one of the process's memory mappings, of which there are 65,530 by default.
 const MAX_CACHED: usize = 16_384;
+
+/// An adapter that rows can choose by its name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NamedAdapter {
+    /// How many names were loaded before this one. It stays when the adapter is replaced, and is never used again.
+    pub id: usize,
+    /// What it was loaded under.
+    pub name: String,
+    /// The adapter.
+    pub adapter: Adapter,
+}
 
 pub(crate) struct AdapterStore {
     /// The bytes that all of them may take together.
     budget: usize,
     /// These stay until they are unloaded.
-    named: HashMap<String, Adapter>,
+    named: Vec<NamedAdapter>,
+    next_id: usize,
     /// These give way when room is needed, the least recently used first.
     cached: HashMap<PathBuf, Cached>,
     clock: u64,
@@ -26,27 +39,41 @@ struct Cached {
 
 impl AdapterStore {
     pub fn new(budget: usize) -> Self {
-        Self { budget, named: HashMap::new(), cached: HashMap::new(), clock: 0 }
+        Self { budget, named: Vec::new(), next_id: 0, cached: HashMap::new(), clock: 0 }
+    }
+
+    fn index_of(&self, name: &str) -> Result<usize, Error> {
+        self.named.iter().position(|named| named.name == name).ok_or_else(|| Error::UnknownAdapter(name.into()))
     }
 
     pub fn named(&self, name: &str) -> Result<Adapter, Error> {
-        self.named.get(name).cloned().ok_or_else(|| Error::UnknownAdapter(name.into()))
+        Ok(self.named[self.index_of(name)?].adapter.clone())
+    }
+
+    pub fn all_named(&self) -> Vec<NamedAdapter> {
+        self.named.clone()
     }
 
     /// Keeps `adapter` under `name`, and returns those that it has displaced.
     pub fn name(&mut self, name: &str, adapter: Adapter) -> Result<Vec<Adapter>, Error> {
-        let others = self.named.iter().filter(|(other, _)| *other != name);
-        let left = self.budget.saturating_sub(others.map(|(_, other)| other.bytes()).sum());
+        let others = self.named.iter().filter(|other| other.name != name);
+        let left = self.budget.saturating_sub(others.map(|other| other.adapter.bytes()).sum());
         if adapter.bytes() > left {
             return Err(Error::AdapterMemory { needed: adapter.bytes(), left });
         }
-        let mut displaced = Vec::from_iter(self.named.insert(name.into(), adapter));
+        let mut displaced = Vec::new();
+        if let Ok(index) = self.index_of(name) {
+            displaced.push(std::mem::replace(&mut self.named[index].adapter, adapter));
+        } else {
+            self.named.push(NamedAdapter { id: self.next_id, name: name.into(), adapter });
+            self.next_id += 1;
+        }
         displaced.extend(self.make_room(0));
         Ok(displaced)
     }
 
     pub fn remove(&mut self, name: &str) -> Result<Adapter, Error> {
-        self.named.remove(name).ok_or_else(|| Error::UnknownAdapter(name.into()))
+        Ok(self.named.remove(self.index_of(name)?).adapter)
     }
 
     pub fn cached(&mut self, path: &Path) -> Option<Adapter> {
@@ -66,7 +93,8 @@ impl AdapterStore {
 
     /// Closes cached adapters until `bytes` more fit, and returns them.
     fn make_room(&mut self, bytes: usize) -> Vec<Adapter> {
-        let kept = self.named.values().chain(self.cached.values().map(|cached| &cached.adapter));
+        let named = self.named.iter().map(|named| &named.adapter);
+        let kept = named.chain(self.cached.values().map(|cached| &cached.adapter));
         let mut total = bytes + kept.map(Adapter::bytes).sum::<usize>();
         let mut closed = Vec::new();
         while total > self.budget || self.cached.len() >= MAX_CACHED {

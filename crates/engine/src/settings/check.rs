@@ -1,53 +1,56 @@
-//! The ranges of settings, and the combinations that have no meaning.
+//! The values that settings cannot take, and the combinations that have no meaning.
 
 use decode::EarlyStopping;
 use sampler::Stage;
+use serde_json::{Map, Value};
 
-use super::list::{Setting, Settings};
-use super::message::Message;
+use super::list::{PartialSettings, Setting, Settings};
 use super::values::Spec;
-use crate::Error;
+use crate::error::Error;
+use crate::message::Message;
 
-const MAX_BEAMS: f64 = 1024.0;
-const MAX_TOP_LOGPROBS: f64 = 1024.0;
-const LARGE: f64 = 1e6;
-const ANY_COUNT: f64 = 9.3e18;
+impl PartialSettings {
+    /// Sets `setting` to a value in JSON, as a row gives it.
+    pub fn set(&mut self, setting: Setting, value: &Value) -> Result<(), Error> {
+        self.read(setting, value).map_err(|problem| Error::Setting(Message::about_key(setting, format!(": {problem}"))))
+    }
+
+    /// The settings in an object, all of whose keys must stand for one.
+    pub fn from_json(entries: &Map<String, Value>) -> Result<Self, Error> {
+        let mut settings = Self::default();
+        for (key, value) in entries {
+            let setting = Setting::from_key(key).ok_or_else(|| Error::Argument(format!("{key:?} is not a setting")))?;
+            settings.set(setting, value)?;
+        }
+        Ok(settings)
+    }
+
+    /// Refuses a setting that steers generating, beside continuations.
+    pub(super) fn check_allows_scoring(&self) -> Result<(), Error> {
+        let defaults = Settings::default();
+        let mut own = defaults.clone();
+        own.overlay(self);
+        match Setting::those(|declared| declared.is_steering).find(|&one| own.get(one) != defaults.get(one)) {
+            Some(setting) => Err(Error::Setting(
+                Message::about(setting, String::new())
+                    .and(" steers generating, and {continuations} only scores; give one of them"),
+            )),
+            None => Ok(()),
+        }
+    }
+}
 
 impl Settings {
     pub(super) fn check_ranges(&self) -> Result<(), Error> {
-        let ranges = [
-            (Setting::NPredict, self.n_predict as f64, -2.0, ANY_COUNT),
-            (Setting::Temp, self.temp, 0.0, LARGE),
-            (Setting::Seed, self.seed as f64, -1.0, ANY_COUNT),
-            (Setting::TopK, self.top_k as f64, -1.0, ANY_COUNT),
-            (Setting::TopP, self.top_p, 0.0, 1.0),
-            (Setting::MinP, self.min_p, 0.0, 1.0),
-            (Setting::Typical, self.typical, 0.0, 1.0),
-            (Setting::TopNSigma, self.top_n_sigma, -1.0, LARGE),
-            (Setting::XtcProbability, self.xtc_probability, 0.0, 1.0),
-            (Setting::XtcThreshold, self.xtc_threshold, 0.0, 1.0),
-            (Setting::Mirostat, self.mirostat.into(), 0.0, 2.0),
-            (Setting::MirostatLr, self.mirostat_lr, 0.0, LARGE),
-            (Setting::MirostatEnt, self.mirostat_ent, 0.0, LARGE),
-            (Setting::RepeatPenalty, self.repeat_penalty, 1.0 / LARGE, LARGE),
-            (Setting::RepeatLastN, self.repeat_last_n as f64, -1.0, ANY_COUNT),
-            (Setting::PresencePenalty, self.presence_penalty, -LARGE, LARGE),
-            (Setting::FrequencyPenalty, self.frequency_penalty, -LARGE, LARGE),
-            (Setting::DryMultiplier, self.dry_multiplier, 0.0, LARGE),
-            (Setting::DryBase, self.dry_base, 1.0, LARGE),
-            (Setting::DryAllowedLength, self.dry_allowed_length as f64, 1.0, ANY_COUNT),
-            (Setting::DryPenaltyLastN, self.dry_penalty_last_n as f64, -1.0, ANY_COUNT),
-            (Setting::NumBeams, self.num_beams as f64, 1.0, MAX_BEAMS),
-            (Setting::NumBeamGroups, self.num_beam_groups as f64, 1.0, MAX_BEAMS),
-            (Setting::DiversityPenalty, self.diversity_penalty, 0.0, LARGE),
-            (Setting::LengthPenalty, self.length_penalty, -10.0, 10.0),
-            (Setting::NumReturnSequences, self.num_return_sequences as f64, 1.0, MAX_BEAMS),
-            (Setting::TopLogprobs, self.top_logprobs as f64, 0.0, MAX_TOP_LOGPROBS),
-        ];
-        for (setting, value, least, most) in ranges {
+        for &setting in Setting::ALL {
+            let Some((least, most)) = setting.declaration().range else { continue };
+            let value = self.get(setting).as_f64().unwrap_or(f64::NAN);
             if !(least..=most).contains(&value) {
-                let range =
-                    if most == ANY_COUNT { format!("at least {least}") } else { format!("from {least} to {most}") };
+                let range = if most == i64::MAX as f64 {
+                    format!("at least {least}")
+                } else {
+                    format!("from {least} to {most}")
+                };
                 return Err(Error::Setting(Message::about(setting, format!(" is {value}, but must be {range}"))));
             }
         }

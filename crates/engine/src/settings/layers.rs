@@ -9,23 +9,7 @@ use super::list::{PartialSettings, Setting, Settings};
 use super::preset;
 use super::rules::GenerateRules;
 use super::values::Spec;
-use crate::Error;
-
-/// Our settings, and their names under GGUF's `general.sampling`.
-const STORED: &[(Setting, &str)] = &[
-    (Setting::Temp, "temp"),
-    (Setting::TopK, "top_k"),
-    (Setting::TopP, "top_p"),
-    (Setting::MinP, "min_p"),
-    (Setting::RepeatPenalty, "penalty_repeat"),
-    (Setting::RepeatLastN, "penalty_last_n"),
-    (Setting::Samplers, "sequence"),
-    (Setting::XtcProbability, "xtc_probability"),
-    (Setting::XtcThreshold, "xtc_threshold"),
-    (Setting::Mirostat, "mirostat"),
-    (Setting::MirostatEnt, "mirostat_tau"),
-    (Setting::MirostatLr, "mirostat_eta"),
-];
+use crate::error::Error;
 
 /// Where the value of a setting comes from; the weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,22 +78,22 @@ impl SettingLayers {
     /// Takes the defaults that a model's file stores.
     pub(crate) fn read_model(&mut self, metadata: &Metadata) -> Result<(), Error> {
         for (key, value) in metadata.iter() {
-            let stored = STORED.iter().find(|(_, name)| key.strip_prefix("general.sampling.") == Some(name));
-            let Some(&(setting, _)) = stored else { continue };
+            let Some(name) = key.strip_prefix("general.sampling.") else { continue };
+            let Some(setting) = Setting::those(|declared| declared.in_gguf == Some(name)).next() else { continue };
             let as_json = match value {
                 gguf::Value::String(text) => json!(text),
                 other => other.to_string().parse().map_err(|_| Error::Input(format!("{key} is {value}")))?,
             };
             self.in_file.push((setting, as_json));
         }
-        if let Some(text) = metadata.get::<&str>(convert::GENERATION_CONFIG)? {
+        if let Some(text) = metadata.get::<&str>(gguf::names::GENERATION_CONFIG)? {
             let damaged = |error| Error::Input(format!("the generation_config in the file is damaged: {error}"));
             self.generation_config = serde_json::from_str(text).map_err(damaged)?;
         } else {
             // llama.cpp's converter keeps only these, and not whether the model samples.
             for (setting, value) in &self.in_file {
-                if let Some((_, field)) = preset::FIELDS.iter().find(|(known, _)| known == setting) {
-                    self.generation_config.insert((*field).into(), value.clone());
+                if let Some(field) = setting.declaration().in_transformers {
+                    self.generation_config.insert(field.into(), value.clone());
                 }
             }
         }
@@ -117,18 +101,35 @@ impl SettingLayers {
         Ok(())
     }
 
+    /// What the layers that were added give, without the model's and the preset's.
+    pub fn given(&self) -> PartialSettings {
+        let mut given = PartialSettings::default();
+        for layer in &self.given {
+            given.overlay(&layer.settings);
+        }
+        given
+    }
+
     /// Checks each value by itself. Rows may yet complete what the layers leave open.
     pub fn check_ranges(&self) -> Result<(), Error> {
         let mut settings = Settings::default();
-        for layer in &self.given {
-            settings.overlay(&layer.settings);
-        }
+        settings.overlay(&self.given());
         settings.check_ranges()
     }
 
     /// The checked settings for a row that has these of its own.
     pub fn resolve(&self, row: &PartialSettings) -> Result<Settings, Error> {
-        let (layers, generation_config) = self.layers(row)?;
+        let (mut layers, mut generation_config) = self.layers(row)?;
+        // Continuations replace a weaker layer's way of generating.
+        if let Some(giving) = layers.iter().rposition(|layer| layer.settings.has(Setting::Continuations))
+            && layers[giving].settings.continuations.as_ref().is_some_and(|list| !list.is_empty())
+        {
+            layers[giving..].iter().try_for_each(|layer| layer.settings.check_allows_scoring())?;
+            for layer in &mut layers[..giving] {
+                layer.settings.forget_steering();
+            }
+            generation_config = GenerateRules::default();
+        }
         let mut settings = Settings { generation_config, ..Settings::default() };
         for layer in &layers {
             // A constraint replaces a weaker layer's, whatever their kinds.
@@ -138,14 +139,6 @@ impl SettingLayers {
                 settings.grammar = None;
             }
             settings.overlay(&layer.settings);
-        }
-        // Continuations replace a weaker layer's way of generating.
-        if !settings.continuations.is_empty() {
-            let giving = layers.iter().rposition(|layer| layer.settings.has(Setting::Continuations)).unwrap_or(0);
-            for layer in &layers[giving..] {
-                layer.settings.check_allows_scoring()?;
-            }
-            settings.forget_steering();
         }
         settings.check_ranges()?;
         settings.check_combinations()?;
@@ -162,10 +155,8 @@ impl SettingLayers {
     fn layers(&self, row: &PartialSettings) -> Result<(Vec<Layer>, GenerateRules), Error> {
         let mut layers = self.given.clone();
         layers.push(Layer { origin: Origin::Row, settings: row.clone() });
-        let mut chosen = PartialSettings::default();
-        for layer in &layers {
-            chosen.overlay(&layer.settings);
-        }
+        let mut chosen = self.given();
+        chosen.overlay(row);
 
         let mut implied = PartialSettings::default();
         let mut rules = GenerateRules::default();

@@ -1,18 +1,12 @@
 //! Everything that can differ between two generations with one loaded model.
 
 mod check;
+pub(crate) mod declaration;
 mod define;
-mod json;
-mod layers;
-mod list;
-mod message;
+mod keys;
+pub(crate) mod layers;
+pub(crate) mod list;
 mod preset;
 mod request;
 mod rules;
-mod scoring;
-mod values;
-
-pub use layers::{Origin, SettingLayers};
-pub use list::{PartialSettings, Setting, Settings};
-pub use message::Message;
-pub use values::{Bias, Dola, Lookahead, Preset, Reasoning, Spec, Spelled, Stages, Stopping};
+pub(crate) mod values;

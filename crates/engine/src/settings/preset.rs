@@ -8,33 +8,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::list::{PartialSettings, Setting};
-use super::message::Message;
 use super::rules::GenerateRules;
 use super::values::Stages;
-use crate::Error;
+use crate::error::Error;
+use crate::message::Message;
 
 type Entries = Map<String, Value>;
-
-/// Our settings, and the fields that they stand for.
-pub(super) const FIELDS: &[(Setting, &str)] = &[
-    (Setting::Temp, "temperature"),
-    (Setting::TopK, "top_k"),
-    (Setting::TopP, "top_p"),
-    (Setting::MinP, "min_p"),
-    (Setting::Typical, "typical_p"),
-    (Setting::RepeatPenalty, "repetition_penalty"),
-    (Setting::NPredict, "max_new_tokens"),
-    (Setting::MinNewTokens, "min_new_tokens"),
-    (Setting::ReversePrompt, "stop_strings"),
-    (Setting::NoRepeatNgramSize, "no_repeat_ngram_size"),
-    (Setting::DolaLayers, "dola_layers"),
-    (Setting::NumBeams, "num_beams"),
-    (Setting::NumBeamGroups, "num_beam_groups"),
-    (Setting::NumReturnSequences, "num_return_sequences"),
-    (Setting::DiversityPenalty, "diversity_penalty"),
-    (Setting::LengthPenalty, "length_penalty"),
-    (Setting::EarlyStopping, "early_stopping"),
-];
 
 /// `generate()` makes this many tokens unless it is told otherwise.
 const USUAL_LENGTH: usize = 20;
@@ -48,12 +27,12 @@ pub(super) fn settings(config: &Entries, chosen: &PartialSettings) -> Result<(Pa
         min_p: Some(0.0),
         repeat_last_n: Some(-1),
         n_predict: Some(USUAL_LENGTH as i64),
-        samplers: Some(Stages::of(&Stage::TRANSFORMERS)),
+        samplers: Some(Stages::of(Stage::TRANSFORMERS)),
         parse_turn_markers: Some(true),
         ..PartialSettings::default()
     };
-    for &(setting, field) in FIELDS.iter().filter(|(setting, _)| !chosen.has(*setting)) {
-        if let Some(value) = config.get(field) {
+    for &setting in Setting::ALL.iter().filter(|&&setting| !chosen.has(setting)) {
+        if let Some(value) = setting.declaration().in_transformers.and_then(|field| config.get(field)) {
             preset.set(setting, value)?;
         }
     }
@@ -65,7 +44,8 @@ pub(super) fn settings(config: &Entries, chosen: &PartialSettings) -> Result<(Pa
     let is_sampling = chosen.temp.or(preset.temp) > Some(0.0);
     let has_beams = chosen.num_beams.or(preset.num_beams) > Some(1);
     if let Some(field) = first_beyond_the_preset(config, is_sampling, has_beams) {
-        return Err(refusal(&format!("sets {field}, which {{preset}} transformers cannot follow")));
+        let problem = Message::plain(format!("the model's generation_config sets {field}"));
+        return Err(Error::Refused(problem.and(", which {preset} transformers cannot follow")));
     }
     if !has_beams {
         drop_beam_settings(&mut preset, chosen)?;
@@ -78,8 +58,8 @@ pub(super) fn settings(config: &Entries, chosen: &PartialSettings) -> Result<(Pa
     Ok((preset, rules))
 }
 
-fn refusal(problem: &str) -> Error {
-    Error::Limit(Message::new(&format!("the model's generation_config {problem}")))
+fn refusal(problem: &'static str) -> Error {
+    Error::Refused(Message::new("the model's generation_config ").and(problem))
 }
 
 /// Without beams, transformers has no use for these either.

@@ -13,6 +13,12 @@ fn limit(number: i64) -> usize {
 }
 
 impl Settings {
+    /// Whether the prompt is wrapped in the chat template.
+    pub fn is_chat(&self) -> bool {
+        let names_template = self.chat_template.is_some() || self.chat_template_kwargs.is_some();
+        self.chat || self.system_prompt.is_some() || names_template || !self.tools.is_empty()
+    }
+
     pub(crate) fn max_tokens(&self) -> usize {
         limit(self.n_predict)
     }
@@ -51,14 +57,14 @@ impl Settings {
         sampling.stages = self.samplers.value.clone();
         sampling.temperature = self.temp as f32;
         sampling.seed = self.seed as u64;
-        sampling.top_k = self.top_k.max(0) as usize;
-        sampling.top_p = self.top_p as f32;
-        sampling.min_p = self.min_p as f32;
-        sampling.typical = self.typical as f32;
-        sampling.top_n_sigma = self.top_n_sigma as f32;
-        sampling.xtc_probability = self.xtc_probability as f32;
-        sampling.xtc_threshold = self.xtc_threshold as f32;
-        sampling.keep_ties = self.preset.is_some();
+        sampling.truncation.top_k = self.top_k.max(0) as usize;
+        sampling.truncation.top_p = self.top_p as f32;
+        sampling.truncation.min_p = self.min_p as f32;
+        sampling.truncation.typical = self.typical as f32;
+        sampling.truncation.top_n_sigma = self.top_n_sigma as f32;
+        sampling.truncation.xtc_probability = self.xtc_probability as f32;
+        sampling.truncation.xtc_threshold = self.xtc_threshold as f32;
+        sampling.truncation.keep_ties = self.preset.is_some();
         sampling.mirostat = (self.mirostat > 0).then_some(Mirostat {
             version: self.mirostat,
             target: self.mirostat_ent as f32,

@@ -2,9 +2,15 @@
 
 use graph::Token;
 use sampler::{Forced, SourcePenalties};
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
-use super::values::one_or_many;
+/// A list of tokens, or its only one.
+fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Token>, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    serde_json::from_value(if value.is_array() { value } else { vec![value].into() }).map_err(D::Error::custom)
+}
 
 /// They keep their own names in a record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

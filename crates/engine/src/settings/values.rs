@@ -1,11 +1,10 @@
 //! Values with a syntax of their own. A row may give one as its flag's text, or in the natural JSON.
 
-use std::fmt;
 use std::str::FromStr;
 
 use decode::EarlyStopping;
 use sampler::{DolaLayers, Stage};
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -47,49 +46,31 @@ pub enum Reasoning {
     Auto,
 }
 
-impl fmt::Display for Spec {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(out)
-    }
-}
-
-impl fmt::Display for Reasoning {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(out)
-    }
-}
-
-/// A value that is parsed from text, and recorded as that text.
+/// A value with the text that it was parsed from, which is what records hold.
 #[derive(Clone, Debug)]
-pub struct Spelled<T> {
+pub struct WithText<T> {
     pub(crate) value: T,
     text: String,
 }
 
 /// DoLa's early layers: `low`, `high` or a list such as `6,20`.
-pub type Dola = Spelled<DolaLayers>;
+pub type Dola = WithText<DolaLayers>;
 /// When a beam search stops: `true`, `false` or `never`.
-pub type Stopping = Spelled<EarlyStopping>;
+pub type Stopping = WithText<EarlyStopping>;
 /// The steps of sampling in their order, such as `top_k;temperature`.
-pub type Stages = Spelled<Vec<Stage>>;
+pub type Stages = WithText<Vec<Stage>>;
 /// Lookahead's window width, n-gram length and number of candidates, such as `1,3,1`.
-pub type Lookahead = Spelled<[usize; 3]>;
+pub type Lookahead = WithText<[usize; 3]>;
 /// A token and what is added to its logit, such as `15043+1` or `2-inf`.
-pub type Bias = Spelled<(u32, f32)>;
+pub type Bias = WithText<(u32, f32)>;
 
-impl<T> fmt::Display for Spelled<T> {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.text)
-    }
-}
-
-impl<T> Serialize for Spelled<T> {
+impl<T> Serialize for WithText<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.text)
     }
 }
 
-impl<'de, T> Deserialize<'de> for Spelled<T>
+impl<'de, T> Deserialize<'de> for WithText<T>
 where
     Self: FromStr<Err = String>,
 {
@@ -194,35 +175,30 @@ impl FromStr for Bias {
 }
 
 /// A JSON schema, or a string that holds one.
-pub(super) fn schema(value: &Value) -> Result<Option<Value>, serde_json::Error> {
-    let Value::String(text) = value else { return Option::deserialize(value) };
+pub(super) fn schema(value: &Value) -> Result<Value, String> {
+    let Value::String(text) = value else { return Ok(value.clone()) };
     match serde_json::from_str(text) {
-        Ok(Value::Null) => Err(serde_json::Error::custom("null, not a JSON object")),
-        Ok(schema) => Ok(Some(schema)),
-        Err(error) => Err(serde_json::Error::custom(format!("not valid JSON: {error}"))),
+        Ok(Value::Null) => Err("null, not a JSON object".into()),
+        Ok(inner) => schema(&inner),
+        Err(error) => Err(format!("not valid JSON: {error}")),
     }
 }
 
 /// Data sets hold JSON as text where its shape differs from row to row, and an empty text where there is none.
-pub(super) fn json_or_its_text<T: DeserializeOwned + Default>(value: &Value) -> Result<T, serde_json::Error> {
+pub(super) fn object(value: &Value) -> Result<Value, String> {
     match value {
-        Value::String(text) if text.trim().is_empty() => Ok(T::default()),
-        Value::String(text) => text::json::parse(text.as_bytes()).map(Option::unwrap_or_default),
-        other => T::deserialize(other),
+        Value::String(text) if text.trim().is_empty() => Ok(Value::Null),
+        Value::String(text) => text::json::parse(text.as_bytes()).map_err(|error| format!("not valid JSON: {error}")),
+        other => Ok(other.clone()),
     }
 }
 
-/// A list, or its only item.
-pub(super) fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {
-    match Value::deserialize(deserializer)? {
-        many @ Value::Array(_) => Vec::deserialize(many),
-        one => T::deserialize(one).map(|one| vec![one]),
-    }
-    .map_err(D::Error::custom)
+pub(super) fn tools(value: &Value) -> Result<Value, String> {
+    object(value).map(|tools| if tools.is_null() { json!([]) } else { tools })
 }
 
 /// Also takes `{"15043": 1}` and `[[15043, 1]]`, as servers do.
-pub(super) fn biases<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Bias>, D::Error> {
+pub(super) fn biases(value: &Value) -> Result<Value, String> {
     let join = |token: String, bias: &Value| {
         Value::from(format!("{token}+{}", as_text(bias)).replace("+false", "-inf").replace("+-", "-"))
     };
@@ -230,10 +206,9 @@ pub(super) fn biases<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<B
         Some([token, bias]) => join(as_text(token), bias),
         _ => item.clone(),
     };
-    let spelled = match Value::deserialize(deserializer)? {
+    Ok(match value {
         Value::Object(entries) => entries.iter().map(|(token, bias)| join(token.clone(), bias)).collect(),
         Value::Array(items) => items.iter().map(spell).collect(),
-        one => one,
-    };
-    one_or_many(spelled).map_err(D::Error::custom)
+        one => one.clone(),
+    })
 }

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use convert::{Base, OutType};
 use gguf::Gguf;
 use graph::AdapterFile;
-use hub::{Access, Task};
+use hub::Access;
+use progress::Task;
 
 use super::conversions::write_plan;
 use super::location::{ADAPTER_CONFIG, Location, as_hub_id, as_model_id, open_in_place_of_path};
-use crate::Error;
+use crate::error::Error;
 
 /// Opens a GGUF adapter, or converts a PEFT folder or hub repository for `base`.
 pub(crate) fn open_adapter(name: &Path, base: &Gguf, access: &Access) -> Result<AdapterFile, Error> {
@@ -69,7 +70,7 @@ pub(super) fn base_name(adapter: &Path, access: &Access) -> Result<String, Error
     refuse_training_run(&folder)?;
     let name = if is_folder { convert::base_model_name(&folder)? } else { None };
     let Some(name) = name.filter(|name| !name.is_empty()) else {
-        return Err(Error::Input("it does not name its base model; give that with -m or -hf".into()));
+        return Err(Error::advising("it does not name its base model", "give that with {model} or {hf_repo}"));
     };
     convert::check_adapter_config(&folder)?;
     Ok(match convert::base_model_revision(&folder)? {

@@ -7,12 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use convert::{OutType, Plan};
 use files::{Audience, WholeFile};
 use gguf::Gguf;
-use hub::{Access, Progress, Repo, Task};
+use hub::{Access, Repo};
+use progress::{Progress, Task};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::location::{ADAPTER_CONFIG, Location, MODEL_CONFIG, fetch_checkpoint, note_files_at};
 use super::stamp::{Stamp, hash_of_contents};
-use crate::{Error, memory};
+use crate::error::Error;
+use crate::loading::memory;
 
 /// Raised when converting the same source would write something else, so that cached results are not reused.
 const CONVERTER_VERSION: u32 = 3;
@@ -102,7 +104,7 @@ fn readable_files(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn adapter_for_model() -> Error {
-    Error::Input("this is a PEFT adapter, not a model; give it with --lora".into())
+    Error::advising("this is a PEFT adapter, not a model", "give it with {lora}")
 }
 
 fn check_is_model(folder: &Path, access: &Access) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use convert::{ADAPTER_WEIGHTS, MODEL_WEIGHTS, OLDER_TOKENIZER_FILES, SETTINGS_FI
 use gguf::Gguf;
 use hub::{Access, Repo, RepoId};
 
-use crate::Error;
+use crate::error::Error;
 
 pub(super) const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub(super) const MODEL_CONFIG: &str = "config.json";

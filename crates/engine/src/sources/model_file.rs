@@ -10,7 +10,7 @@ use hub::{Access, Repo, RepoId};
 
 use super::location::{Location, as_hub_id, as_model_id, has_checkpoint};
 use super::{adapter_file, conversions};
-use crate::Error;
+use crate::error::Error;
 
 /// A GGUF file names its architecture within this many bytes.
 const PREVIEW_BYTES: u64 = 4096;
@@ -51,9 +51,8 @@ impl ModelFile {
         access.observer.note(&format!("using the base model {name}, which {} names", adapter.display()));
         let path = Path::new(&name);
         let absent = |detail: String| {
-            let problem =
-                format!("its base model {name} is not on this machine{detail}; give the model with -m or -hf");
-            failure(Error::Input(problem))
+            let problem = format!("its base model {name} is not on this machine{detail}");
+            failure(Error::advising(problem, "give the model with {model} or {hf_repo}"))
         };
         let Some(id) = as_model_id(path) else {
             return if path.exists() { Self::open(path, access) } else { Err(absent(String::new())) };
@@ -72,8 +71,7 @@ impl ModelFile {
 
     pub(crate) fn open_local(path: &Path, access: &Access) -> Result<Gguf, Error> {
         if as_hub_id(path).is_some() {
-            let advice = format!("for a model on the hub, write -hf {}", path.display());
-            return Err(Error::Input(format!("there is no such file or folder; {advice}")));
+            return Err(Error::advising("there is no such file or folder", "for a model on the hub, use {hf_repo}"));
         }
         if !path.is_dir() {
             return Location::open_gguf(path, access);

@@ -14,7 +14,7 @@ fn a_repeated_graph_runs_with_its_own_inputs_and_closures() {
         let mut graph = Graph::default();
         let x = graph.input(TensorType::F32, &[1], &[input]);
         let y = graph.custom([1, 1], vec![x], |sources, out| out[0] = factor * sources[0][0]);
-        assert_eq!(executor.run(0, graph, Some(y)).unwrap(), [input * factor]);
+        assert_eq!(executor.compute(0, graph, Some(y), Vec::new()).unwrap(), [input * factor]);
     }
 }
 
@@ -29,7 +29,7 @@ fn a_graph_of_the_same_size_does_not_inherit_a_layout() {
             chain.push(graph.custom([1, 1], vec![chain[link]], |sources, out| out[0] = sources[0][0] + 1.0));
         }
         let last = graph.custom([1, 1], vec![chain[read_late], chain[5]], |sources, out| out[0] = sources[0][0]);
-        assert_eq!(executor.run(0, graph, Some(last)).unwrap(), [read_late as f32 + 1.0]);
+        assert_eq!(executor.compute(0, graph, Some(last), Vec::new()).unwrap(), [read_late as f32 + 1.0]);
     }
 }
 
@@ -44,7 +44,7 @@ fn a_new_resident_is_not_mistaken_for_a_freed_one() {
         let mut graph = Graph::default();
         let x = graph.resident(&large);
         let y = graph.relu(x);
-        assert_eq!(executor.run(0, graph, Some(y)).unwrap(), [value, 0.0]);
+        assert_eq!(executor.compute(0, graph, Some(y), Vec::new()).unwrap(), [value, 0.0]);
     }
 }
 
@@ -59,7 +59,7 @@ fn pick_row(executor: &mut Executor, row: i32) -> Vec<f32> {
     let table = graph.input(TensorType::F32, &[1, 2], &[5.0f32, 6.0]);
     let indices = graph.input(TensorType::I32, &[1], &[row]);
     let picked = graph.get_rows(table, indices);
-    executor.run(0, graph, Some(picked)).unwrap()
+    executor.compute(0, graph, Some(picked), Vec::new()).unwrap()
 }
 
 #[test]
@@ -88,6 +88,23 @@ fn a_custom_operation_never_sees_what_the_heap_held() {
         drop(std::hint::black_box(vec![7.0f32; 2 * width]));
         let mut graph = Graph::default();
         let untouched = graph.custom([width, 1], vec![], |_, _| {});
-        assert_eq!(executor.run(0, graph, Some(untouched)).unwrap(), vec![0.0; width]);
+        assert_eq!(executor.compute(0, graph, Some(untouched), Vec::new()).unwrap(), vec![0.0; width]);
     }
+}
+
+#[test]
+fn shapes_that_ggml_would_read_beyond_are_refused() {
+    let is_refused = |values: usize, masked_keys: usize, masked_queries: usize| {
+        let mut graph = Graph::default();
+        let q = graph.input(TensorType::F32, &[4, 2], &[0f32; 8]);
+        let [k, v, mask] = [[4, 3], [4, values], [masked_keys, masked_queries]]
+            .map(|shape| graph.input(TensorType::F16, &shape, &vec![0u16; shape[0] * shape[1]]));
+        let mixed = graph.flash_attention(q, k, v, mask, 1.0);
+        let compute = || Executor::new(None).unwrap().compute(0, graph, Some(mixed), Vec::new());
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(compute)).is_err()
+    };
+    assert_eq!(
+        [(3, 3, 2), (2, 3, 2), (3, 2, 2), (3, 3, 1)].map(|(a, b, c)| is_refused(a, b, c)),
+        [false, true, true, true]
+    );
 }

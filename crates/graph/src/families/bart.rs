@@ -12,6 +12,7 @@ use super::t5::decoder_start;
 use crate::block::{Block, FeedForward, Mixer, Residual};
 use crate::layers::{
     Activation, CrossAttention, Embedding, Head, Heads, Inputs, Linear, MlpTensors, Norm, Positions, SelfAttention,
+    load_activation,
 };
 use crate::loader::Loader;
 use crate::network::{Context, Encoder, Network};
@@ -149,7 +150,7 @@ fn build_stack(loader: &mut Loader, kind: Kind, is_decoder: bool, shared: &Embed
     let inner = loader.size(&format!("{key_prefix}feed_forward_length"), None)?;
     let head_count = loader.size(&format!("{key_prefix}head_count"), None)?;
     let heads = Heads { queries: head_count, keys: head_count, size: (width / head_count).max(1) };
-    let activation = Activation::load(loader, Activation::ExactGelu)?;
+    let activation = load_activation(loader, Activation::ExactGelu)?;
 
     let mut blocks = Vec::new();
     for index in 0..loader.size(&format!("{key_prefix}block_count"), None)? {

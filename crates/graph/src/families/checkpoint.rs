@@ -4,7 +4,7 @@ use gguf::{Metadata, Scalar, Value};
 
 use super::config_json::ConfigJson;
 use crate::Error;
-use crate::layers::Activation;
+use crate::layers::{ACTIVATION_KEY, stored_activation};
 
 const MAX_VOCABULARY: usize = 1 << 21;
 
@@ -62,8 +62,8 @@ impl Checkpoint {
 
     /// Copies the activation that `key` names.
     pub(super) fn copy_activation(&mut self, json: &ConfigJson, key: &str) -> Result<(), Error> {
-        let name = Activation::stored_name(json.require(key)?).ok_or_else(|| json.unsupported(key))?;
-        self.set(Activation::KEY, name);
+        let name = stored_activation(json.require(key)?).ok_or_else(|| json.unsupported(key))?;
+        self.set(ACTIVATION_KEY, name);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use super::family::{Family, Settings, Treatment, renamed};
 use super::{decoder, llama};
 use crate::Error;
 use crate::block::{Block, FeedForward, Mixer, Residual};
-use crate::layers::{Activation, Embedding, Inputs, Norm, Positions};
+use crate::layers::{Activation, Embedding, Inputs, Norm, Positions, load_activation};
 use crate::loader::Loader;
 use crate::network::{Context, Network};
 
@@ -73,7 +73,7 @@ fn treatment(_: &Settings, name: &str) -> Result<Treatment, Error> {
 fn build(loader: &mut Loader) -> Result<Network, Error> {
     let width = loader.size("embedding_length", None)?;
     let epsilon = loader.positive("attention.layer_norm_epsilon", 1e-5)?;
-    let activation = Activation::load(loader, Activation::Gelu)?;
+    let activation = load_activation(loader, Activation::Gelu)?;
     let final_norm = Norm::load_layer_norm(loader, "output_norm", width, epsilon)?;
     let mut network = decoder::build_with_norm(loader, final_norm, |block| {
         let attention = Mixer::Attention(block.attention_from(Inputs::fused)?);

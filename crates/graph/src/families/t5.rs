@@ -7,8 +7,8 @@ use super::config_json::ConfigJson;
 use super::family::{Family, Treatment, renamed};
 use crate::block::{Block, FeedForward, Mixer, Residual};
 use crate::layers::{
-    Activation, CrossAttention, Embedding, Head, Heads, Inputs, Linear, Mlp, MlpTensors, Norm, SelfAttention,
-    load_position_bias,
+    ACTIVATION_KEY, Activation, CrossAttention, Embedding, Head, Heads, Inputs, Linear, Mlp, MlpTensors, Norm,
+    SelfAttention, load_activation, load_position_bias, stored_activation,
 };
 use crate::loader::Loader;
 use crate::network::{Context, Encoder, Network};
@@ -66,9 +66,9 @@ fn read_activation(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(),
         None if projection == "gated-gelu" => ("feed_forward_proj", "gelu_new"),
         None => ("feed_forward_proj", projection.trim_start_matches("gated-")),
     };
-    let activation = Activation::stored_name(name).ok_or_else(|| json.unsupported(key))?;
+    let activation = stored_activation(name).ok_or_else(|| json.unsupported(key))?;
     if activation != if is_gated { "gelu" } else { "relu" } {
-        checkpoint.set(Activation::KEY, activation);
+        checkpoint.set(ACTIVATION_KEY, activation);
     }
     Ok(())
 }
@@ -170,9 +170,9 @@ fn build_stack(loader: &mut Loader, stack: &str, depth: usize, shared: &Embeddin
 fn feed_forward(loader: &mut Loader, prefix: String, width: usize) -> Result<Mlp, Error> {
     let tensors = MlpTensors { prefix, suffix: "", width, inner: loader.size("feed_forward_length", None)? };
     if loader.find("enc.blk.0.ffn_gate.weight").is_some() {
-        tensors.gated(loader, Activation::load(loader, Activation::Gelu)?)
+        tensors.gated(loader, load_activation(loader, Activation::Gelu)?)
     } else {
-        tensors.plain(loader, Activation::load(loader, Activation::Relu)?)
+        tensors.plain(loader, load_activation(loader, Activation::Relu)?)
     }
 }
 

@@ -1,62 +1,35 @@
 //! The non-linearities of feed-forward layers.
 
 use ggml::Tensor;
+pub(crate) use kernels::Activation;
 
 use crate::Error;
 use crate::loader::Loader;
 use crate::pass::{Pass, Value};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Activation {
-    Relu,
-    Silu,
-    /// The tanh form.
-    Gelu,
-    /// By the error function. It has no lowering for a GPU.
-    ExactGelu,
+/// The setting that names one.
+pub(crate) const ACTIVATION_KEY: &str = "feed_forward_activation";
+
+/// That setting's value for the activation that transformers calls `name`.
+pub(crate) fn stored_activation(name: &str) -> Option<&'static str> {
+    match name {
+        "relu" => Some("relu"),
+        "silu" | "swish" => Some("silu"),
+        "gelu_new" | "gelu_pytorch_tanh" | "gelu_fast" => Some("gelu"),
+        "gelu" => Some("gelu_erf"),
+        _ => None,
+    }
 }
 
-impl Activation {
-    /// The setting that names one.
-    pub const KEY: &str = "feed_forward_activation";
-
-    /// That setting's value for the activation that transformers calls `name`.
-    pub fn stored_name(name: &str) -> Option<&'static str> {
-        match name {
-            "relu" => Some("relu"),
-            "silu" | "swish" => Some("silu"),
-            "gelu_new" | "gelu_pytorch_tanh" | "gelu_fast" => Some("gelu"),
-            "gelu" => Some("gelu_erf"),
-            _ => None,
-        }
-    }
-
-    pub fn load(loader: &Loader, default: Self) -> Result<Self, Error> {
-        match loader.setting(Self::KEY)? {
-            None => Ok(default),
-            Some("relu") => Ok(Self::Relu),
-            Some("silu") => Ok(Self::Silu),
-            Some("gelu") => Ok(Self::Gelu),
-            Some("gelu_erf") => Ok(Self::ExactGelu),
-            Some(other) => {
-                Err(loader.bad_setting(Self::KEY, format!("is {other:?}, not relu, silu, gelu or gelu_erf")))
-            }
-        }
-    }
-
-    /// One row of `activation(x)`, times `factor` in a gated layer.
-    pub fn apply(self, x: &[f32], factor: Option<&[f32]>, out: &mut [f32]) {
-        match self {
-            Self::Relu => kernels::Activation::Relu.apply(x, factor, out),
-            Self::Silu => kernels::Activation::Silu.apply(x, factor, out),
-            Self::Gelu => kernels::Activation::Gelu.apply(x, factor, out),
-            Self::ExactGelu => {
-                out.copy_from_slice(x);
-                kernels::exact_gelu(out);
-                for (out, factor) in out.iter_mut().zip(factor.unwrap_or_default()) {
-                    *out *= factor;
-                }
-            }
+pub(crate) fn load_activation(loader: &Loader, default: Activation) -> Result<Activation, Error> {
+    match loader.setting(ACTIVATION_KEY)? {
+        None => Ok(default),
+        Some("relu") => Ok(Activation::Relu),
+        Some("silu") => Ok(Activation::Silu),
+        Some("gelu") => Ok(Activation::Gelu),
+        Some("gelu_erf") => Ok(Activation::ExactGelu),
+        Some(other) => {
+            Err(loader.bad_setting(ACTIVATION_KEY, format!("is {other:?}, not relu, silu, gelu or gelu_erf")))
         }
     }
 }

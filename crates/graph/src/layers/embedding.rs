@@ -8,7 +8,7 @@ use kernels::{Pool, Projection, Rows, matmul};
 use super::linear::Linear;
 use crate::loader::Loader;
 use crate::matrix::{Matrix, Role, Target};
-use crate::pass::{Owners, Pass, Value};
+use crate::pass::{Pass, RowAdapters, Value};
 use crate::{Adapters, Error, Token};
 
 pub(crate) struct Embedding {
@@ -92,7 +92,7 @@ impl Embedding {
 
 impl<'a> Pass<'a> {
     /// Always on the CPU: a device would hold the whole table to read a few rows.
-    pub fn embed(&mut self, embedding: &'a Embedding, tokens: Vec<Token>, owners: &Rc<Owners<'a>>) -> Value<'a> {
+    pub fn embed(&mut self, embedding: &'a Embedding, tokens: Vec<Token>, owners: &Rc<RowAdapters<'a>>) -> Value<'a> {
         let table = &embedding.table.weight;
         let groups = owners.groups.clone();
         let tensor = self.kernel([table.width(), tokens.len()], &[], move |pool, _, out| {

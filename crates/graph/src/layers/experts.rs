@@ -11,7 +11,7 @@ use super::norm::Norm;
 use crate::Error;
 use crate::loader::Loader;
 use crate::matrix::{ExpertRows, Floats};
-use crate::pass::{Owners, Pass, Value};
+use crate::pass::{Pass, RowAdapters, Value};
 
 /// The most tokens in one task, so that a busy expert is shared between threads.
 const GROUP_TOKENS: usize = 96;
@@ -153,7 +153,7 @@ impl Experts {
         groups
     }
 
-    fn compute(&self, pool: &Pool, x: Rows, owners: &Owners, group: &mut Group) {
+    fn compute(&self, pool: &Pool, x: Rows, owners: &RowAdapters, group: &mut Group) {
         let width = x.width();
         let inner = self.gate.outputs();
         let count = group.rows.len();

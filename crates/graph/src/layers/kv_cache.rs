@@ -56,7 +56,7 @@ pub(crate) struct KvCache {
 
 impl KvCache {
     pub fn new(heads: Heads, types: [CacheType; 2]) -> Self {
-        let host = KvStore::of_types(heads.keys, heads.size, types).into();
+        let host = KvStore::new(heads.keys, heads.size, types).into();
         Self { heads, types, host, device: RefCell::default() }
     }
 

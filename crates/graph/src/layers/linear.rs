@@ -8,7 +8,7 @@ use super::adaptation::Adaptation;
 use crate::Error;
 use crate::loader::Loader;
 use crate::matrix::{ExpertRows, Floats, Matrix, Role, Target};
-use crate::pass::{Owners, Pass, Value};
+use crate::pass::{Pass, RowAdapters, Value};
 
 pub(crate) struct Linear {
     target: Target,
@@ -166,7 +166,7 @@ pub(super) fn project<const N: usize>(
     input: Rows,
     linears: [&Linear; N],
     expert: usize,
-    owners: &Owners,
+    owners: &RowAdapters,
     out: &mut [f32],
 ) {
     let mut width = 0;

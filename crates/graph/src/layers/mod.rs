@@ -19,7 +19,7 @@ mod position_bias;
 mod positions;
 mod rope;
 
-pub(crate) use activation::Activation;
+pub(crate) use activation::{ACTIVATION_KEY, Activation, load_activation, stored_activation};
 pub(crate) use attention::{HeadNorms, Inputs, QueryGrowth, SelfAttention};
 pub(crate) use convolution::ShortConvolution;
 pub(crate) use cross_attention::CrossAttention;

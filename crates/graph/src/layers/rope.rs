@@ -120,7 +120,7 @@ fn yarn_magnitude(loader: &mut Loader, factor: f32) -> Result<f32, Error> {
         (stored, usual, "`attention_factor`, which transformers applies. If it is `attn_factor`")
     };
     loader.notes.push(format!(
-        "the file's {KEY} of {stored} is taken for config.json's {meaning}, give --yarn-attn-factor {}",
+        "the file's {KEY} of {stored} is taken for config.json's {meaning}, set yarn_attn_factor to {}",
         other / taken
     ));
     Ok(taken)
@@ -147,7 +147,7 @@ impl<'a> Pass<'a> {
             let as_integers = || positions.iter().map(|&position| position as i32).collect();
             let positions = self.shared_input(positions, None, TensorType::I32, &[x.rows()], as_integers);
             return self.by_head(x, rope.head_size, |graph, heads| {
-                graph.rope(heads, positions, divisors, 2 * pairs, halves, rope.base, rope.magnitude)
+                graph.rope([heads, positions, divisors], 2 * pairs, halves, rope.base, rope.magnitude)
             });
         }
         let addresses = [std::ptr::from_ref(rope).addr(), positions.as_ptr().addr()];

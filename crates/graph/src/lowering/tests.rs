@@ -71,7 +71,7 @@ proptest! {
                                 prop_assert_eq!(&seen, &history[first..]);
                             }
                         }
-                        for (index, Row { node, .. }) in rows.iter().enumerate() {
+                        for (index, TokenRow { node, .. }) in rows.iter().enumerate() {
                             prop_assert_eq!(lowered.positions[index], histories[&node.link.token].len() - 1);
                             let view = lowered.source.views[index];
                             let seen = &lowered.source.slots[view.start..][..view.length];

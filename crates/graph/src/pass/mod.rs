@@ -15,4 +15,4 @@ pub(crate) use device_state::DeviceState;
 pub use device_state::Offload;
 pub(crate) use interrupt::Interrupt;
 pub(crate) use rows::{EarlyRead, Lowered, OwnTokens, Sight};
-pub(crate) use value::{Owners, Value};
+pub(crate) use value::{RowAdapters, Value};

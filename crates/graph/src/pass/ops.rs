@@ -3,7 +3,7 @@
 use gguf::TensorType;
 
 use super::builder::Pass;
-use super::value::{Owners, Value};
+use super::value::{RowAdapters, Value};
 
 impl<'a> Pass<'a> {
     pub fn add(&mut self, a: &Value<'a>, b: &Value<'a>) -> Value<'a> {
@@ -90,7 +90,7 @@ impl<'a> Pass<'a> {
 
     /// The rows of `top`, then those of `bottom`. A plain copy, so ggml's own serves everywhere.
     pub fn stack(&mut self, top: &Value<'a>, bottom: &Value<'a>) -> Value<'a> {
-        let owners = Owners::new([&top.owners.of_row[..], &bottom.owners.of_row].concat()).into();
+        let owners = RowAdapters::new([&top.owners.of_row[..], &bottom.owners.of_row].concat()).into();
         Value { tensor: self.graph.concat_rows(top.tensor, bottom.tensor), owners, ..top.clone() }
     }
 }

@@ -14,11 +14,11 @@ pub(crate) struct Value<'a> {
     /// The width of the whole tensor.
     pub stride: usize,
     pub columns: Range<usize>,
-    pub owners: Rc<Owners<'a>>,
+    pub owners: Rc<RowAdapters<'a>>,
 }
 
 impl<'a> Value<'a> {
-    pub fn new(tensor: Tensor, width: usize, owners: Rc<Owners<'a>>) -> Self {
+    pub fn new(tensor: Tensor, width: usize, owners: Rc<RowAdapters<'a>>) -> Self {
         Self { tensor, stride: width, columns: 0..width, owners }
     }
 
@@ -49,14 +49,14 @@ impl<'a> Value<'a> {
 }
 
 /// Which adapters apply to which rows.
-pub(crate) struct Owners<'a> {
+pub(crate) struct RowAdapters<'a> {
     pub of_row: Vec<&'a Adapters>,
     pub all_rows: Vec<usize>,
     /// Each distinct set of adapters, with its rows.
     pub groups: Vec<(&'a Adapters, Vec<usize>)>,
 }
 
-impl<'a> Owners<'a> {
+impl<'a> RowAdapters<'a> {
     pub fn new(of_row: Vec<&'a Adapters>) -> Self {
         let mut groups: Vec<(_, Vec<_>)> = Vec::new();
         for (row, &adapters) in of_row.iter().enumerate().filter(|(_, adapters)| adapters.len() > 0) {

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::Session;
 use crate::Node;
-use crate::batch::Row;
+use crate::batch::TokenRow;
 use crate::layers::KvCache;
 
 /// The nodes of the sequence `end` after its first `skipped` tokens, oldest first.
@@ -78,7 +78,7 @@ impl Session {
         let first = computed.saturating_sub(span.start).min(all.len());
         let missing = &all[first..];
         if let Some(window) = &mut self.window {
-            window.admit(&missing.iter().map(|node| Row { node, reads: Vec::new() }).collect::<Vec<_>>());
+            window.admit(&missing.iter().map(|node| TokenRow { node, reads: Vec::new() }).collect::<Vec<_>>());
         }
 
         let root = &end.link.root;

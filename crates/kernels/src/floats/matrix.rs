@@ -39,6 +39,9 @@ pub(crate) fn kernel<'a, L: Lanes, E: Element>(
     })
 }
 
+/// Multiplies `rows` by one tile of tokens, whose inputs fill `V` vectors.
+///
+/// A vector holds eight values of each of its tokens: of one with AVX2 and NEON, and of two with AVX-512.
 fn multiply<L: Lanes, E: Element, const V: usize>(
     lanes: L,
     values: &[E],
@@ -51,8 +54,9 @@ fn multiply<L: Lanes, E: Element, const V: usize>(
     lanes.run(
         #[inline(always)]
         || {
-            let ways = L::COUNT / 8;
+            let tokens_per_vector = L::COUNT / 8;
             let mut ahead = Lookahead::after(bytemuck::cast_slice(values));
+            // By vector, by token in that vector, and by row of the strip.
             let mut results = [[[0.0; STRIP]; 2]; V];
             for first in (0..rows.len()).step_by(STRIP) {
                 let count = STRIP.min(rows.len() - first);
@@ -62,6 +66,7 @@ fn multiply<L: Lanes, E: Element, const V: usize>(
                         // The last tile repeats its last row.
                         tile[r] = &values[(first + at + r).min(rows.len() - 1) * width..][..width];
                     }
+                    // The first tile of tokens fetches the weights from memory, and later ones find them in the cache.
                     let sums = if tokens.start == 0 {
                         dots::<L, E, V>(
                             lanes,
@@ -73,12 +78,14 @@ fn multiply<L: Lanes, E: Element, const V: usize>(
                     } else {
                         dots::<L, E, V>(lanes, tile, inputs, |_| {})
                     };
-                    for t in 0..V * ways {
-                        results[t / ways][t % ways][at..at + TILE_ROWS].copy_from_slice(&sums[t / ways][t % ways]);
+                    for vector in 0..V {
+                        for token in 0..tokens_per_vector {
+                            results[vector][token][at..at + TILE_ROWS].copy_from_slice(&sums[vector][token]);
+                        }
                     }
                 }
-                for (t, token) in tokens.clone().enumerate() {
-                    let results = &results[t / ways][t % ways];
+                for (in_tile, token) in tokens.clone().enumerate() {
+                    let results = &results[in_tile / tokens_per_vector][in_tile % tokens_per_vector];
                     // A constant length makes the usual case plain stores.
                     if count == STRIP {
                         sink.put(token, rows.start + first, results);

@@ -50,15 +50,6 @@ impl Isa {
         *BEST.get_or_init(|| self) == self
     }
 
-    /// The same, held to AVX2.
-    pub fn without_avx512(self) -> Self {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2(avx2, _) => Self::Avx2(avx2, None),
-            _ => self,
-        }
-    }
-
     /// What people call it.
     pub fn name(self) -> &'static str {
         match self {

@@ -6,6 +6,3 @@ pub(crate) mod products;
 
 pub use attention::attend;
 pub use products::product;
-
-#[allow(deprecated)]
-pub use crate::released::dot;

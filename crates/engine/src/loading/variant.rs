@@ -1,0 +1,174 @@
+//! The model, its tokenizer and its chat template, as they are or as some adapters change them.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use gguf::{Gguf, Metadata};
+use graph::{AdapterFile, Model};
+use sampler::{Constraint, ConstraintCompiler, Grammar};
+use text::{ChatTemplate, Tokenizer};
+
+use crate::error::Error;
+use crate::message::Message;
+use crate::settings::list::{Setting, Settings};
+
+const TOKENS_KEY: &str = "tokenizer.ggml.tokens";
+const TEMPLATE_KEY: &str = "tokenizer.chat_template";
+const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}\
+    {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+pub(crate) struct Variant {
+    pub model: Arc<Model>,
+    pub tokenizer: Arc<Tokenizer>,
+    chat_template: Option<String>,
+    compiled: Mutex<Compiled>,
+}
+
+/// The latest template and constraint, since rows mostly repeat them.
+#[derive(Default)]
+struct Compiled {
+    template: Option<(String, Arc<ChatTemplate>)>,
+    /// For outputs that keep their leading space, and for those that lose it.
+    compilers: [Option<Arc<ConstraintCompiler>>; 2],
+    constraint: Option<KnownConstraint>,
+}
+
+struct KnownConstraint {
+    grammar: Grammar,
+    strips_space: bool,
+    constraint: Constraint,
+}
+
+/// Nothing that the engine keeps under a lock is left half changed by a panic.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn tokenizer_keys(adapter: &AdapterFile) -> impl Iterator<Item = (&str, &gguf::Value)> {
+    adapter.gguf().metadata.iter().filter(|(key, _)| key.starts_with("tokenizer."))
+}
+
+/// Whether `adapter` brings whole tensors, a tokenizer or a chat template.
+pub(crate) fn needs_variant(adapter: &AdapterFile) -> bool {
+    adapter.replacements().next().is_some() || tokenizer_keys(adapter).next().is_some()
+}
+
+/// The model's metadata, in which each adapter's own tokenizer and chat template have taken their place.
+pub(crate) fn metadata_with(model: &Metadata, adapters: &[&AdapterFile]) -> Metadata {
+    let mut metadata = model.clone();
+    for adapter in adapters {
+        if tokenizer_keys(adapter).any(|(key, _)| key == TOKENS_KEY) {
+            let keys: Vec<_> = metadata.iter().map(|(key, _)| key.to_owned()).collect();
+            for key in keys.iter().filter(|key| key.starts_with("tokenizer.") && !key.contains("chat_template")) {
+                metadata.remove(key);
+            }
+        }
+        for (key, value) in tokenizer_keys(adapter) {
+            metadata.set(key, value.clone());
+        }
+    }
+    metadata
+}
+
+/// Gives a tokenizer that an adapter has brought the end tokens of the `base`, where `generate()` stops whatever the
+/// tokenizer is, and its own EOS if that is a new one.
+pub(crate) fn carry_end_tokens(
+    base: &Tokenizer,
+    adapters: &[&AdapterFile],
+    metadata: &mut Metadata,
+) -> Result<(), Error> {
+    if adapters.iter().flat_map(|adapter| tokenizer_keys(adapter)).all(|(key, _)| key != TOKENS_KEY) {
+        return Ok(());
+    }
+    let new_eos = metadata.get("tokenizer.ggml.eos_token_id")?.filter(|&eos| Some(eos) != base.eos());
+    let ends: Vec<_> = base.end_tokens().iter().copied().chain(new_eos).map(|token| token as i32).collect();
+    metadata.set(text::keys::END_TOKENS, &ends[..]);
+    Ok(())
+}
+
+impl Variant {
+    /// The model as its file has it.
+    pub fn load(file: &Gguf) -> Result<Self, Error> {
+        let model = Model::load(file, &[]).map_err(|error| match error {
+            graph::Error::Architecture(name) => Error::unknown_architecture(name),
+            other => other.into(),
+        })?;
+        Self::new(model.into(), Tokenizer::load(&file.metadata)?.into(), &file.metadata)
+    }
+
+    /// This model, which was loaded from `file`, as `adapters` change it. It shares what they leave alone.
+    pub fn changed_by(&self, file: &Gguf, adapters: &[&AdapterFile]) -> Result<Self, Error> {
+        let mut model = self.model.clone();
+        if adapters.iter().any(|adapter| adapter.replacements().next().is_some()) {
+            model = self.model.variant(file, adapters)?.into();
+        }
+        let mut metadata = metadata_with(&file.metadata, adapters);
+        carry_end_tokens(&self.tokenizer, adapters, &mut metadata)?;
+        let mut tokenizer = self.tokenizer.clone();
+        if adapters.iter().flat_map(|adapter| tokenizer_keys(adapter)).any(|(key, _)| !key.contains("chat_template")) {
+            tokenizer = Tokenizer::load(&metadata)?.into();
+        }
+        Self::new(model, tokenizer, &metadata)
+    }
+
+    fn new(model: Arc<Model>, tokenizer: Arc<Tokenizer>, metadata: &Metadata) -> Result<Self, Error> {
+        let tokens = tokenizer.size();
+        let embedded = model.vocabulary_size();
+        if tokens > embedded {
+            return Err(Error::Input(format!(
+                "its vocabulary has {tokens} tokens, but its embeddings only {embedded}"
+            )));
+        }
+        let chat_template = metadata.get::<&str>(TEMPLATE_KEY)?.map(String::from);
+        Ok(Self { model, tokenizer, chat_template, compiled: Mutex::default() })
+    }
+
+    /// The template that `given` stands for, or else the model's own.
+    pub fn template_source<'a>(&'a self, given: Option<&'a str>) -> Option<&'a str> {
+        if given == Some("chatml") { Some(CHATML) } else { given.or(self.chat_template.as_deref()) }
+    }
+
+    /// The template that these settings choose, compiled.
+    pub fn template(&self, settings: &Settings) -> Result<Arc<ChatTemplate>, Error> {
+        let Some(source) = self.template_source(settings.chat_template.as_deref()) else {
+            return Err(Error::Limit(Message::new("this model has no chat template; give one with {chat_template}")));
+        };
+        if settings.chat_template.is_some() && !source.contains('{') {
+            let problem = format!(" {source:?} is not Jinja; give the template itself, or chatml");
+            return Err(Error::Setting(Message::about(Setting::ChatTemplate, problem)));
+        }
+        if let Some((known, template)) = &lock(&self.compiled).template
+            && known == source
+        {
+            return Ok(template.clone());
+        }
+        let template = Arc::new(ChatTemplate::new(source, &self.tokenizer)?);
+        lock(&self.compiled).template = Some((source.into(), template.clone()));
+        Ok(template)
+    }
+
+    /// Compiling can take seconds, so it happens outside the lock.
+    pub fn constraint(&self, grammar: Grammar, strips_space: bool, is_shared: bool) -> Result<Constraint, Error> {
+        if let Some(known) = &lock(&self.compiled).constraint
+            && known.grammar == grammar
+            && known.strips_space == strips_space
+        {
+            return Ok(known.constraint.clone());
+        }
+        let constraint = self.compiler(strips_space, is_shared)?.compile(&grammar)?;
+        lock(&self.compiled).constraint =
+            Some(KnownConstraint { grammar, strips_space, constraint: constraint.clone() });
+        Ok(constraint)
+    }
+
+    fn compiler(&self, strips_space: bool, is_shared: bool) -> Result<Arc<ConstraintCompiler>, Error> {
+        let slot = &mut lock(&self.compiled).compilers[usize::from(strips_space)];
+        if let Some(compiler) = slot {
+            return Ok(compiler.clone());
+        }
+        let describe = |token| (self.tokenizer.bytes(token), self.tokenizer.is_special(token));
+        let tokens = (0..self.model.vocabulary_size() as u32).map(describe);
+        let compiler = ConstraintCompiler::new(tokens, strips_space)?;
+        let compiler = if is_shared { compiler.with_quick_steps() } else { compiler };
+        Ok(slot.insert(compiler.into()).clone())
+    }
+}

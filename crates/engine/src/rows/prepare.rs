@@ -1,0 +1,177 @@
+//! From a row to what runs: settings, template, tokens, limits and constraint.
+
+use std::collections::HashMap;
+
+use decode::{Continuation, Request, Task};
+use graph::{Model, Token};
+use sampler::Forced;
+
+use crate::error::Error;
+use crate::loading::loaded::Loaded;
+use crate::loading::variant::Variant;
+use crate::message::Message;
+use crate::rows::estimate::{Demand, tokens_before_output};
+use crate::rows::input::Input;
+use crate::rows::prepared::Prepared;
+use crate::rows::record::Continued;
+use crate::rows::record::Record;
+use crate::rows::row::Row;
+use crate::settings::list::{Setting, Settings};
+
+const SHOWN_ITS_ANSWER: &str = "the last message is the assistant's, so the model is shown that answer and asked for \
+    another; to compare answers with it use `runner eval`, and to go on with it set {continue_final_message}";
+const TOOLS_SPELLED_OUT: &str = "the chat template has no place for {tools}, so the system message describes them";
+const UNEVEN_CONTINUATIONS: &str = "some continuations join the prompt's last token and others do not, so their \
+    scores are not comparable; end the prompt with a space";
+
+impl Loaded {
+    pub fn prepare(&self, row: Row) -> Result<Prepared, Error> {
+        let mut settings = self.settings.resolve(&row.settings)?;
+        if settings.seed < 0 {
+            settings.seed = row.fallback_seed.unwrap_or_else(rand::random).into();
+        }
+        let chosen = self.choose(row.adapters.as_deref())?;
+        let variant = &*chosen.variant;
+        if settings.prompt_logprobs && variant.model.has_encoder() {
+            return Err(Error::setting("{prompt_logprobs} needs a decoder-only model, and this one has an encoder"));
+        }
+        let input = Input::new(row.prompt, variant, &settings)?;
+        let is_chat = input.is_chat();
+        let mut prompt = input.tokens(variant, &settings)?;
+        let first_token = set_languages(&mut prompt, variant, &settings)?.or(variant.model.forced_first_token());
+        settings.eos_token.extend(variant.tokenizer.end_tokens());
+        if is_chat {
+            // A template ends turns with the tokenizer's EOS, even if generation_config.json forgot it.
+            settings.eos_token.extend(variant.tokenizer.eos());
+        }
+        settings.eos_token.sort_unstable();
+        settings.eos_token.dedup();
+
+        let mut record = Record::new(self.load_time);
+        record.id = row.id;
+        record.meta = row.meta;
+        record.seed = Some(settings.seed);
+        record.settings = self.description.clone();
+        record.settings.insert("lora".into(), chosen.description.clone());
+        record.settings.extend(settings.recorded());
+
+        let continuations = continuations(&input, &prompt, variant, &settings, first_token)?;
+        if !continuations.is_empty() {
+            record.continuations = Some(continuations.iter().map(Continued::new).collect());
+        }
+        if matches!(&input, Input::Chat(conversation) if conversation.ends_with_answer()) {
+            record.caution = Some(SHOWN_ITS_ANSWER);
+        } else if matches!(&input, Input::Chat(conversation) if conversation.are_tools_spelled_out) {
+            record.caution = Some(TOOLS_SPELLED_OUT);
+        } else if continuations.iter().any(|other| other.replaced != continuations[0].replaced) {
+            record.caution = Some(UNEVEN_CONTINUATIONS);
+        }
+
+        let mut request = chosen.request(prompt.clone());
+        set_generation(&mut request, &settings, variant, is_chat, first_token)?;
+        let dola_layers = dola_layers(&settings, &variant.model)?;
+        let added = |continuation: &Continuation| continuation.tokens.len().saturating_sub(continuation.replaced);
+        request.max_tokens = continuations.iter().map(added).max().unwrap_or(request.max_tokens);
+        let demand = Demand {
+            model: &variant.model,
+            settings: &settings,
+            recorded_settings: &record.settings,
+            prompt_tokens: prompt.len(),
+            max_tokens: request.max_tokens,
+            scored_tokens: continuations.iter().map(|continuation| continuation.tokens.len()).sum(),
+            dola_layers: dola_layers.len(),
+        };
+        let (context, estimate) = demand.fit(self.capacity)?;
+        request.context = context;
+        request.task = match settings.beams() {
+            _ if !continuations.is_empty() => Task::Choose(continuations),
+            Some(beams) => Task::Search(beams),
+            None => Task::Sample { dola_layers, speculation: settings.speculation() },
+        };
+        // Compiling is slow, so it comes after every check.
+        if let Some(grammar) = settings.grammar() {
+            request.constraint =
+                Some(variant.constraint(grammar, request.text.strip_space, self.capacity.is_shared)?);
+        }
+        record.prompt_tokens = prompt;
+        Ok(Prepared { record, request, tokenizer: variant.tokenizer.clone(), estimate })
+    }
+}
+
+/// Names the row's languages in `prompt`, and gives the token that the output must begin with for that.
+fn set_languages(prompt: &mut Vec<Token>, variant: &Variant, settings: &Settings) -> Result<Option<Token>, Error> {
+    let refusal = |setting, error| Error::Setting(Message::about(setting, format!(": {error}")));
+    if let Some(code) = &settings.src_lang {
+        variant.tokenizer.set_source_language(prompt, code).map_err(|error| refusal(Setting::SrcLang, error))?;
+    }
+    let Some(code) = &settings.tgt_lang else { return Ok(None) };
+    variant.tokenizer.set_target_language(prompt, code).map_err(|error| refusal(Setting::TgtLang, error))
+}
+
+/// The row's continuations, in the tokens that training would have had for them.
+fn continuations(
+    input: &Input,
+    prompt: &[Token],
+    variant: &Variant,
+    settings: &Settings,
+    first_token: Option<Token>,
+) -> Result<Vec<Continuation>, Error> {
+    let tokenizer = &variant.tokenizer;
+    let tokenized = |text: &String| {
+        if !variant.model.has_encoder() {
+            return input.continuation(text, prompt, tokenizer, &settings.eos_token);
+        }
+        let tokens = tokenizer.encode_target(text, first_token).map_err(|error| match error {
+            text::Error::Language(_) => Error::setting("{continuations} needs {tgt_lang} on this model"),
+            other => other.into(),
+        })?;
+        Ok(Continuation { text: text.clone(), replaced: 0, tokens })
+    };
+    let continuations: Vec<_> = settings.continuations.iter().map(tokenized).collect::<Result<_, _>>()?;
+    let mut texts = HashMap::new();
+    for Continuation { text, replaced, tokens } in &continuations {
+        if let Some(other) = texts.insert((replaced, tokens), text).filter(|other| *other != text) {
+            return Err(Error::SameTokens(other.clone(), text.clone()));
+        }
+    }
+    Ok(continuations)
+}
+
+/// Tells `request` how tokens are chosen, how many, and how they become text and log-probabilities.
+fn set_generation(
+    request: &mut Request,
+    settings: &Settings,
+    variant: &Variant,
+    is_chat: bool,
+    first_token: Option<Token>,
+) -> Result<(), Error> {
+    let start = tokens_before_output(&variant.model, request.prompt.len());
+    request.max_tokens = match settings.generation_config.max_length {
+        None => settings.max_tokens(),
+        Some(length) if length > start => length - start,
+        Some(length) => {
+            let problem = format!("the prompt has {start} tokens, and the model's max_length of {length} counts them");
+            return Err(Error::Limit(Message::plain(problem).and("; give {n_predict}")));
+        }
+    };
+    request.sampling = settings.sampling();
+    if let Some(token) = first_token {
+        request.sampling.forced.push(Forced { position: 0, tokens: vec![token] });
+        request.sampling.is_first_token_hidden = variant.tokenizer.is_special(token);
+    }
+    settings.generation_config.apply(&mut request.sampling, &request.prompt, start, request.max_tokens);
+    request.text = settings.text_options(variant.tokenizer.adds_space() && (is_chat || variant.model.has_encoder()));
+    request.logprobs = settings.logprobs;
+    request.top_logprobs = settings.top_logprobs;
+    request.prompt_logprobs = settings.prompt_logprobs;
+    Ok(())
+}
+
+fn dola_layers(settings: &Settings, model: &Model) -> Result<Vec<usize>, Error> {
+    let Some(layers) = &settings.dola_layers else { return Ok(Vec::new()) };
+    if !model.has_early_exits() {
+        return Err(Error::setting("{dola_layers} needs a decoder-only model, and this one has an encoder"));
+    }
+    let resolved = layers.value.resolve(model.decoder_blocks(), model.has_tied_embeddings());
+    resolved.map_err(|error| Error::Setting(Message::about(Setting::DolaLayers, format!(": {error}"))))
+}

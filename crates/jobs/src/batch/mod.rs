@@ -1,0 +1,67 @@
+//! A batch: many rows through one loaded model, with their records in the order of the input.
+
+mod input;
+pub(crate) mod options;
+mod output;
+mod reader;
+mod resume;
+pub(crate) mod running;
+
+use std::cell::Cell;
+use std::path::Path;
+
+use dataset::Answers;
+use engine::{Engine, Prepared, Task};
+
+use self::input::Input;
+use self::options::{Batch, Existing, RecordsTo, RowsFrom};
+use self::output::{Claims, Output};
+use self::running::Summary;
+use crate::data_file::DataFile;
+use crate::errors::Result;
+use crate::rows::{self, RowMaker};
+use crate::setup::Setup;
+
+impl Batch {
+    /// Runs it on `setup`, and calls `before_row` with each row that is about to start.
+    ///
+    /// A row that fails has its error in its record. Mistakes in the files are found before the model is loaded.
+    pub fn run(self, setup: &Setup, mut before_row: impl FnMut(&Engine, &Prepared)) -> Result<Summary> {
+        let access = &setup.access;
+        let (path, stream) = match self.input {
+            RowsFrom::File(path) => (path, None),
+            RowsFrom::Stream(stream) => (Path::new("-").into(), Some(stream)),
+        };
+        if stream.is_none() {
+            access.ledger.note_text(&path)?;
+        }
+        let is_resumed = matches!(self.output, RecordsTo::File(_, Existing::Resume));
+        let claims = Claims::new(self.output, &self.fields, access)?;
+        let recipe = rows::recipe(self.template.as_deref(), Answers::None)?;
+        let file = DataFile::new(&path, &recipe, access);
+        let mut total = None;
+        let mut columns = None;
+        if stream.is_none() && file.is_file() {
+            let total = total.insert(0);
+            columns = Some(file.survey(|entry| {
+                *total += u64::from(self.shard.takes(entry.ordinal));
+                Ok(())
+            })?);
+        }
+        let mut output = Output::open(claims, &self.fields, columns.as_deref(), &setup.settings)?;
+
+        let engine = setup.builder()?.record_hashes().load()?;
+        let seed = rows::base_seed(&engine);
+        let base_seed = seed.unwrap_or_else(rand::random);
+        let has_noted_data_key = &Cell::new(false);
+        let mut maker = RowMaker { engine: &engine, access, recipe: &recipe, base_seed, has_noted_data_key };
+        let progress = access.observer.begin(Task::Rows(""));
+        let mut input = Input::open(file, stream, self.shard, &*progress);
+        if is_resumed {
+            resume::skip_done(&mut input, &mut output, &mut maker, seed.is_none())?;
+            access.observer.note(&format!("resuming after {} rows", output.written));
+        }
+        output.begin()?;
+        running::run(input, output, &maker, total, &mut before_row)
+    }
+}

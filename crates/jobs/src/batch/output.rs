@@ -1,0 +1,175 @@
+//! Where records go, and in what form.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+use api::BatchLine;
+use dataset::{Entry, Format, View};
+use engine::{Access, Error, Message, Record, SettingLayers};
+use files::Kind;
+use serde_json::Value;
+
+use super::options::{Existing, RecordsTo};
+use crate::errors::{Context, Result};
+use crate::sink::{self, Sink};
+use crate::{records, texts};
+
+/// What a table has beside the input's columns.
+const ADDED_COLUMNS: [&str; 3] = ["text", "finish_reason", "error"];
+
+/// What a batch may write.
+pub(super) enum Claims {
+    Files { records: files::Output, journal: Option<files::Output>, existing: Existing },
+    Stream(Box<dyn Write>),
+}
+
+impl Claims {
+    pub fn new(destination: RecordsTo, fields: &[String], access: &Access) -> Result<Self> {
+        let (path, existing) = match destination {
+            RecordsTo::File(path, existing) => (path, existing),
+            RecordsTo::Stream(stream) => return Ok(Self::Stream(stream)),
+        };
+        let ledger = &access.ledger;
+        let kind = sink::kind_of(&path);
+        let records = if existing == Existing::Resume {
+            ledger.claim_to_continue(&path, kind)
+        } else {
+            ledger.claim(&path, kind)
+        }?;
+        let has_view = kind == Kind::Table || !fields.is_empty();
+        let can_be_resumed = path.is_file() || !path.exists();
+        let journal =
+            (has_view && can_be_resumed).then(|| ledger.claim(&path.with_added_extension("partial"), Kind::Journal));
+        Ok(Self::Files { records, journal: journal.transpose()?, existing })
+    }
+}
+
+pub(super) struct Output {
+    sink: Sink,
+    /// `None` for whole records.
+    view: Option<View>,
+    /// A view leaves out what resuming must check, so until the batch has ended its whole records go here too.
+    journal: Option<Sink>,
+    pub written: usize,
+    pub failed: usize,
+}
+
+fn view(
+    format: Format,
+    fields: &[String],
+    columns: Option<&[String]>,
+    settings: &SettingLayers,
+) -> Result<Option<View>> {
+    match columns {
+        _ if !fields.is_empty() => records::view_of(format, fields, &Record::default().to_json(), columns).map(Some),
+        _ if !format.is_table() => Ok(None),
+        _ if let Some(setting) = settings.given().needing_record() => {
+            let problem = Message::about(setting, " has no column in a table".into());
+            Err(Error::Setting(problem.and("; name its field in {fields}")))
+        }
+        Some(columns) => Ok(Some(View::beside_input(format, columns, &ADDED_COLUMNS))),
+        None => Err(Error::setting(
+            "a table needs its columns before the first row, and a pipe has none; name them with {fields}",
+        )),
+    }
+}
+
+impl Output {
+    /// Opens without changing anything yet. `columns` are the input's, if they are known.
+    pub fn open(
+        claims: Claims,
+        fields: &[String],
+        columns: Option<&[String]>,
+        settings: &SettingLayers,
+    ) -> Result<Self> {
+        let (records, claimed_journal, existing) = match claims {
+            Claims::Files { records, journal, existing } => (records, journal, existing),
+            Claims::Stream(stream) => {
+                let view = view(Format::Json, fields, columns, settings)?;
+                return Ok(Self { sink: Sink::of_stream(stream), view, journal: None, written: 0, failed: 0 });
+            }
+        };
+        let view = view(Format::of(records.path()), fields, columns, settings)?;
+        let advice = "give {resume} to go on with it, or {overwrite} to replace it";
+        let sink = Sink::open(&records, (existing == Existing::Keep).then_some(advice))?;
+        let mut journal = None;
+        if let (Some((file, path)), Some(claim)) = (sink.stored(), &claimed_journal) {
+            let is_empty = file.metadata()?.len() == 0;
+            if existing == Existing::Resume && !is_empty && !claim.path().exists() {
+                let [path, journal_path] = [path, claim.path()].map(|path| path.display());
+                refuse!("{path} cannot be resumed: it is complete, or {journal_path} has been removed");
+            }
+            let opened = journal.insert(Sink::open(claim, None)?);
+            if is_empty {
+                opened.truncate()?;
+            }
+        }
+        Ok(Self { sink, view, journal, written: 0, failed: 0 })
+    }
+
+    /// The file to read earlier records from, if there can be any, and its path.
+    pub fn stored(&self) -> Result<Option<(File, PathBuf)>> {
+        let Some((file, path)) = self.journal.as_ref().unwrap_or(&self.sink).stored() else { return Ok(None) };
+        Ok(Some((file.try_clone()?, path.into())))
+    }
+
+    /// Notes that `record`, a stored line of `bytes`, is done.
+    pub fn skip(&mut self, record: &Value, bytes: usize, entry: &Entry) -> Result<()> {
+        self.journal.as_mut().unwrap_or(&mut self.sink).length += bytes as u64;
+        if let (Some(view), Some((file, path))) = (&self.view, self.sink.stored()) {
+            let header = if self.written == 0 { view.header() } else { Vec::new() };
+            let is_stored =
+                |line: &Vec<u8>| texts::read_at(file, self.sink.length, line.len()).is_ok_and(|found| found == *line);
+            // In an output of release 0.1, a row that could not be read has no cells.
+            let lines = [Some(entry.values()), entry.keys.as_ref().ok()].map(|cells| view.line(record, cells));
+            let Some(stored) = lines.into_iter().map(|line| [header.clone(), line].concat()).find(is_stored) else {
+                let problem = Message::plain(format!("{} has been changed", path.display()));
+                return Err(Error::Refused(problem.and(", or was written with other {fields}")));
+            };
+            self.sink.length += stored.len() as u64;
+        }
+        self.count(!record["error"].is_null());
+        Ok(())
+    }
+
+    /// Drops whatever follows the rows that are done.
+    pub fn begin(&mut self) -> Result<()> {
+        self.journal.iter().chain([&self.sink]).try_for_each(Sink::truncate)?;
+        match &self.view {
+            Some(view) if self.written == 0 => self.sink.write(&view.header()),
+            _ => Ok(()),
+        }
+    }
+
+    /// A row that came as a `batch_line` of OpenAI's gets its response in place of a whole record.
+    pub fn write(&mut self, record: &Record, entry: &Entry, batch_line: Option<BatchLine>) -> Result<()> {
+        let line = match (&self.view, batch_line) {
+            (Some(view), _) => view.line(&record.to_json(), Some(entry.values())),
+            (None, Some(line)) => (text::json::to_string(&line.output(record)) + "\n").into(),
+            (None, None) => record.to_line().into(),
+        };
+        let mut written = self.sink.write(&line);
+        if let (Ok(()), Some(journal)) = (&written, &mut self.journal) {
+            written = journal.write(record.to_line().as_bytes());
+        }
+        if self.sink.stored().is_some() {
+            let context = || Message::new("the batch has stopped; when there is room, go on with {resume}");
+            written = written.map_err(|cause| Error::Context { context: context(), cause: cause.into() });
+        }
+        written?;
+        self.count(record.error.is_some());
+        Ok(())
+    }
+
+    fn count(&mut self, failed: bool) {
+        self.written += 1;
+        self.failed += usize::from(failed);
+    }
+
+    /// Says that every row has been written.
+    pub fn end(&self) -> Result<()> {
+        let Some((_, path)) = self.journal.as_ref().and_then(Sink::stored) else { return Ok(()) };
+        std::fs::remove_file(path).context(|| format!("{} cannot be removed", path.display()))
+    }
+}

@@ -1,0 +1,81 @@
+//! What an evaluation is asked to do.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use dataset::Answers;
+use engine::Access;
+use eval::Metric;
+
+use super::contender::Contender;
+
+/// How often each set-up is right on some rows, and which differences are more than noise.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// The rows with their right answers: a JSON Lines, JSON, CSV or TSV file.
+    pub data: PathBuf,
+    /// The column of right answers; by default `completion`, or the last of `messages`.
+    pub expect: Option<String>,
+    /// What to choose the likeliest of, instead of generating.
+    pub labels: Option<Labels>,
+    /// The others are compared with the first.
+    pub contenders: Vec<Contender>,
+    /// What no set-up should be below.
+    pub min: Vec<Bound>,
+    /// What none should be above.
+    pub max: Vec<Bound>,
+    /// Where to keep each set-up's record for each row.
+    pub output: Option<PathBuf>,
+    /// Whether to replace that file if it exists.
+    pub overwrite: bool,
+    /// If there are any, only these fields of each record and these columns of its row are kept.
+    pub fields: Vec<String>,
+    /// Where [`Findings::write_page`](crate::Findings::write_page) puts the report as HTML.
+    pub page: Option<PathBuf>,
+    /// Its observer and its ledger serve all set-ups.
+    pub access: Access,
+}
+
+impl Evaluation {
+    /// For the rows in `data`, with no set-up yet.
+    pub fn new(data: impl Into<PathBuf>) -> Self {
+        Self { data: data.into(), ..Self::default() }
+    }
+
+    pub(super) fn answers(&self) -> Answers {
+        self.expect.clone().map_or(Answers::AsInTraining, Answers::Under)
+    }
+}
+
+/// The answers that a set-up chooses among.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Labels {
+    /// The values that the right answers have.
+    Auto,
+    /// These.
+    Listed(Vec<String>),
+}
+
+/// A limit on a figure, written as `accuracy=0.9`.
+#[derive(Clone, Copy, Debug)]
+pub struct Bound {
+    /// Which figure.
+    pub metric: Metric,
+    /// The limit.
+    pub value: f64,
+}
+
+impl FromStr for Bound {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, number) = text.split_once('=').ok_or("not METRIC=X, such as accuracy=0.9")?;
+        let value = number.trim().parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0);
+        let bound = Self { metric: name.parse()?, value: value.ok_or("the bound is not a number of 0 or more")? };
+        if bound.value > 1.0 && !matches!(bound.metric, Metric::Chrf | Metric::Loss) {
+            return Err(format!("{} runs from 0 to 1", bound.metric.key()));
+        }
+        Ok(bound)
+    }
+}

@@ -1,4 +1,7 @@
 //! The hub's HTTP interface: what a revision holds, what a file is, and its bytes.
+//!
+//! The `hf-hub` crate does not take its place. Its version 1.0 ignores `HF_HUB_OFFLINE`, does not expand `~` in `HF_HOME`,
+//! and starts an asynchronous runtime, which every run with `-hf` would wait for.
 
 use std::io::{self, Read, Write};
 

@@ -168,36 +168,3 @@ fn an_output_column_cannot_wrap_around() {
     let projection = Projection::new(weights, usize::MAX - 1);
     matmul(&Pool::new(1, Isa::best()).unwrap(), Rows::new(&[0.0; 8], 4), &[1], &[projection], &mut [0.0; 8]);
 }
-
-#[test]
-#[allow(deprecated)]
-fn the_first_release_s_multiply_takes_formats_and_fallbacks() {
-    use runner_kernels::{Format, Product, RowDot, multiply};
-
-    struct Fallback(Codec);
-    impl RowDot for Fallback {
-        fn prepared_bytes(&self, width: usize) -> usize {
-            self.0.prepared_bytes(width)
-        }
-        fn prepare(&self, input: &[f32], prepared: &mut [u8]) {
-            self.0.prepare(input, prepared);
-        }
-        fn dot(&self, width: usize, row: &[u8], prepared: &[u8]) -> f32 {
-            self.0.dot(width, row, prepared)
-        }
-    }
-
-    let mut random = ChaCha8Rng::seed_from_u64(5);
-    let matrix = Matrix::random(&mut random, TensorType::Q5_K, [256, 5], Values::Random);
-    let input = random_input(&mut random, 256, Values::Extreme);
-    let fallback = &Fallback(Codec::of(matrix.kind).unwrap());
-    let old = |format| runner_kernels::Matrix { format, fallback, data: matrix.data(), width: 256, rows: 5 };
-    let products = [Product::new(old(Some(Format::Q5_K)), 0), Product::new(old(None), 5)];
-    let mut out = [0.0; 10];
-    multiply(&Pool::new(2, Isa::best()).unwrap(), Rows::new(&input, 256), &[0], &products, &mut out);
-    assert_eq!(out[..5], matrix.reference(&input, false));
-    assert_eq!(out[0], reference::dot(Format::Q5_K, &matrix.data()[..176], &input));
-    for row in 0..5 {
-        assert!((out[row] - out[5 + row]).abs() <= 1e-4 * out[row].abs());
-    }
-}

@@ -78,7 +78,7 @@ fn a_row_is_never_written_outside_its_table() {
     let row = graph.input(TensorType::F32, &[1], &[1.0f32]);
     let indices = graph.input(TensorType::I64, &[1], &[-1i64]);
     graph.set_rows(table, row, indices);
-    Executor::new(None).unwrap().run(0, graph, None).unwrap();
+    Executor::new(None).unwrap().compute(0, graph, None, Vec::new()).unwrap();
 }
 
 #[test]

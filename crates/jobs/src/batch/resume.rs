@@ -94,7 +94,12 @@ fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()>
     }
     let added = expected["settings"].as_object().into_iter().flat_map(|settings| settings.keys());
     for name in listed.keys().chain(added.filter(|name| *name == "precise" || Setting::from_key(name).is_some())) {
-        let [then, now] = [stored, expected].map(|record| comparable_setting(&record["settings"], name));
+        let [then, mut now] = [stored, expected].map(|record| comparable_setting(&record["settings"], name));
+        if let (Some(stages), "samplers") = (now.as_str(), name.as_str()) {
+            // A stage that is newer than the record is compared through the setting of its name.
+            let is_known = |stage: &&str| Setting::from_key(stage).is_none_or(|own| listed.contains_key(own.name()));
+            now = stages.split(';').filter(is_known).collect::<Vec<_>>().join(";").into();
+        }
         if !is_same_value(&then, &now) {
             let what = if name == "model_hash" { "weights: their hash".into() } else { format!("settings: {name}") };
             refuse!("it was made with other {what} was {then}, and is now {now}");

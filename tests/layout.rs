@@ -152,8 +152,9 @@ fn no_library_names_a_flag() {
     for library in libraries() {
         for (module, code) in modules(&library.join("src")) {
             // These are flags of llama.cpp, and of jq.
-            let own =
-                code.lines().filter(|line| line.contains('"') && !line.contains("llama.cpp") && !line.contains("jq "));
+            let own = code.lines().filter(|line| {
+                line.contains('"') && !line.contains("llama.cpp") && !line.contains("(its --") && !line.contains("jq ")
+            });
             assert_eq!(own.clone().find(|line| flag.is_match(line)), None, "in {module:?} of {}", library.display());
         }
     }

@@ -134,7 +134,7 @@ fn a_table_comes_back_with_its_columns_and_no_formula() {
     assert_eq!(read_table(&folder.path().join("f.csv"), b',')[1], ["-5", "'=1+1", "4"]);
     batch(folder.path(), "in.csv", rows, "--template {{text}} --fields txet").fails(2, "\"txet\" is neither a column");
     batch(folder.path(), "in.csv", rows, "--template {{text}} --logprobs -o l.csv")
-        .fails(2, "no column for --logprobs");
+        .fails(2, "--logprobs has no column");
     let one = on(tiny::model("llama"), "-p a -n 0 --json --fields tokens,error").succeeds();
     assert_eq!(one.stdout, "{\"tokens\":[],\"error\":null}\n");
     assert_eq!(folder.path().read_dir().unwrap().count(), 4);
@@ -152,7 +152,7 @@ fn a_table_resumes_from_the_records_beside_it() {
     command("-o out.csv --resume").fails(1, "out.csv.partial has been removed");
     std::fs::write(path("out.csv.partial"), first_record).unwrap();
     command("-o out.csv --resume --temp 2").fails(1, "temp was 0.8");
-    command("-o out.csv --resume --continuation a").fails(1, "continuations was null");
+    command("-o out.csv --resume --continuation a").fails(1, "continuations was []");
     command("-o out.csv --resume --fields text").fails(1, "other --fields");
     command("-o out.csv --resume").notes("resuming after 1 rows");
     assert_eq!(std::fs::read(path("out.csv")).unwrap(), whole);

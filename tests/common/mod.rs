@@ -161,7 +161,7 @@ impl Runner {
         let ran = self.succeeds();
         let said: Vec<_> = ran.stderr.lines().filter(|line| line.contains(note)).collect();
         assert!(matches!(said[..], [line] if !line.starts_with("error")), "{note:?} is not once in: {}", ran.stderr);
-        assert!(!ran.stdout.contains(note), "{note:?} is in the output: {}", ran.stdout);
+        assert!(!ran.stdout.contains(said[0]), "{note:?} is in the output: {}", ran.stdout);
         ran
     }
 

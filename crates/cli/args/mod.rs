@@ -18,5 +18,5 @@ pub use model::{ModelArgs, Parallel};
 pub use prompt::PromptArgs;
 pub use run::RunArgs;
 pub use setup::SetupArgs;
-pub use source::SourceArgs;
+pub use source::{SourceArgs, from_variable};
 pub use template::TemplateArgs;

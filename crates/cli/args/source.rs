@@ -34,7 +34,7 @@ pub struct SourceArgs {
 }
 
 /// Whether `value` is what the variable `name` holds, and so may not have come from a flag.
-pub(super) fn from_variable(name: &str, value: impl AsRef<OsStr>) -> bool {
+pub fn from_variable(name: &str, value: impl AsRef<OsStr>) -> bool {
     std::env::var_os(name).is_some_and(|set| set == value.as_ref())
 }
 

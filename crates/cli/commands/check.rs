@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jobs::{Check, Outcome, Verdict};
 
-use crate::args::ModelArgs;
+use crate::args::{ModelArgs, from_variable};
 use crate::exit::{Ending, Result};
 use crate::stdout;
 
@@ -29,7 +29,7 @@ pub fn run(Args { suite, update, junit, mut model }: Args) -> Result<Ending> {
         // A variable does not outrank the suite.
         model.source.model = None;
         model.source.hf_repo = None;
-        check.hub_file = model.source.hf_file.take();
+        check.hub_file = model.source.hf_file.take().filter(|name| !from_variable("LLAMA_ARG_HF_FILE", name));
     }
     check.setup = model.setup()?;
     check.without_adapters = model.no_lora;

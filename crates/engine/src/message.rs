@@ -40,6 +40,13 @@ impl Message {
         self
     }
 
+    /// This, followed by `text` as it is.
+    #[must_use]
+    pub fn and_plain(mut self, text: impl ToString) -> Self {
+        self.parts.push(Part::Text(text.to_string()));
+        self
+    }
+
     /// The name of `setting`, and then `text` as it is.
     pub fn about(setting: Setting, text: String) -> Self {
         Self { parts: vec![Part::Setting(setting), Part::Text(text)] }

@@ -118,7 +118,7 @@ fn student_quantile(freedom: usize) -> f64 {
     // Beyond this it no longer moves, and the search for it gets slow.
     const MOST_FREEDOM: usize = 100_000;
     let distribution = StudentsT::new(0.0, 1.0, freedom.min(MOST_FREEDOM) as f64).expect("the freedom is above 0");
-    (distribution.inverse_cdf(0.975) * 1e4).round() / 1e4
+    (distribution.inverse_cdf(0.975) * 1e8).round() / 1e8
 }
 
 /// A loss is a ratio of two sums, so each row counts by how far it moves that ratio (the delta method).
@@ -141,7 +141,8 @@ fn influence(losses: impl Iterator<Item = Loss> + Clone) -> Option<impl Fn(Loss)
 mod tests {
     #[test]
     fn quantiles_are_those_of_the_tables() {
-        let quantiles = [1, 5, 30, 1000, 50_000_000].map(super::student_quantile);
+        let quantiles =
+            [1, 5, 30, 1000, 50_000_000].map(|freedom| (super::student_quantile(freedom) * 1e4).round() / 1e4);
         assert_eq!(quantiles, [12.7062, 2.5706, 2.0423, 1.9623, 1.96]);
     }
 }

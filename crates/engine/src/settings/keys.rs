@@ -69,6 +69,9 @@ impl PartialSettings {
         let as_texts = read(texts.iter().map(|text| json!(text)).collect());
         match texts.iter().map(as_number).collect() {
             Some(numbers) if as_texts.is_err() => read(numbers),
+            None if as_texts.is_err() && texts.iter().all(|text| text.parse::<f64>().is_ok()) => {
+                Err("NaN and infinity are out of range".into())
+            }
             _ => as_texts,
         }
     }

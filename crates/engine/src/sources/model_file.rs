@@ -11,6 +11,7 @@ use hub::{Access, Repo, RepoId};
 use super::location::{Location, as_hub_id, as_model_id, has_checkpoint};
 use super::{adapter_file, conversions};
 use crate::error::Error;
+use crate::message::Message;
 
 /// A GGUF file names its architecture within this many bytes.
 const PREVIEW_BYTES: u64 = 4096;
@@ -71,7 +72,8 @@ impl ModelFile {
 
     pub(crate) fn open_local(path: &Path, access: &Access) -> Result<Gguf, Error> {
         if as_hub_id(path).is_some() {
-            return Err(Error::advising("there is no such file or folder", "for a model on the hub, use {hf_repo}"));
+            let advice = Message::new("there is no such file or folder; for a model on the hub, write {hf_repo} ");
+            return Err(Error::Refused(advice.and_plain(path.display())));
         }
         if !path.is_dir() {
             return Location::open_gguf(path, access);

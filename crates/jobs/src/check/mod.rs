@@ -8,7 +8,7 @@ mod suite;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use engine::{Engine, Record, Task};
+use engine::{Engine, Error, Record, Task};
 use files::{Audience, Kind, WholeFile};
 
 use self::outcome::{Outcome, Verdict};
@@ -84,8 +84,12 @@ impl Check {
     /// `loaded` is the model that the last case ran on, which this one mostly wants too.
     fn run_case(&self, case: &Case, loaded: &mut Option<(ModelSource, Engine)>) -> Result<Record> {
         let mut model = self.setup.model.clone().unwrap_or(case.model.clone());
-        if let ModelSource::Hub { file: file @ None, .. } = &mut model {
-            *file = self.hub_file.clone();
+        match (&mut model, &self.hub_file) {
+            (ModelSource::Hub { file, .. }, Some(name)) => *file = Some(name.clone()),
+            (_, Some(_)) => {
+                return Err(Error::setting("{hf_file} names a file of a repository, and this model is a path"));
+            }
+            (_, None) => {}
         }
         // Another model is freed before this one is loaded.
         let engine = match loaded.take().filter(|(known, _)| *known == model) {

@@ -10,8 +10,8 @@ use crate::common::*;
 /// These cannot change a result, and other tests hold them to that.
 const ONLY_FOR_SPEED: &str = "--threads --ubatch-size --batch-size --no-kv-cache --parallel --spec --lookahead \
     --prompt-cache --prompt-cache-all --prompt-cache-ro --guess-table --guess-table-ro";
-/// These matter only to the hub, whose tests cover them, or only print.
-const TESTED_ELSEWHERE: &str = "--hf-token --offline --log-disable --help --version";
+/// These matter only to the hub or to a model that calls tools, whose tests cover them, or only print.
+const TESTED_ELSEWHERE: &str = "--read-calls --parallel-tool-calls --hf-token --offline --log-disable --help --version";
 /// Every way to run a command, with the flags that ask for what it does anyway, or that change nothing that it reports.
 const COMMANDS: [(&str, &str); 12] = [
     ("-m llama.gguf -p a\\nb --ctx-size 40 -s 1", ""),
@@ -53,6 +53,8 @@ const TRIALS: &str = "
     --lora-scaled adapter:0.5
     --lora adapter | --no-lora
     --tools [{}]
+    --tool-choice required
+    --chat-template {{reasoning_effort}}. | --reasoning-effort low
     --continue-final-message
     --top-logprobs 2
     --prompt-logprobs

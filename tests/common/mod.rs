@@ -2,6 +2,7 @@
 
 pub mod cases;
 pub mod library;
+pub mod puppet;
 pub mod rewrite;
 pub mod served;
 pub mod tiny;

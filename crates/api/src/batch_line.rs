@@ -3,7 +3,9 @@
 use engine::{Error, Prepared, Record};
 use serde_json::{Map, Value, json};
 
-use crate::{Call, Response, Route};
+use crate::call::Call;
+use crate::response::Response;
+use crate::route::Route;
 
 /// A line of a Batch file.
 pub struct BatchLine {
@@ -26,12 +28,11 @@ impl BatchLine {
     /// Reads its request from its `keys`, and gives the keys of the row.
     pub fn parse(&mut self, mut keys: Map<String, Value>) -> Result<Map<String, Value>, Error> {
         let url = keys.shift_remove("url").unwrap_or_default();
-        let route = match url.as_str() {
-            Some("/v1/chat/completions") => Route::Chat,
-            Some("/v1/completions") => Route::Text,
-            _ => {
-                return Err(Error::Input(format!("its url is {url}, and not /v1/chat/completions or /v1/completions")));
-            }
+        let Some(route) = Route::ALL.into_iter().find(|route| url == route.path()) else {
+            return Err(Error::Input(format!(
+                "its url is {url}, and not one of {}",
+                Route::ALL.map(Route::path).join(", ")
+            )));
         };
         let Some(Value::Object(body)) = keys.shift_remove("body") else {
             return Err(Error::Input("it has no body".into()));

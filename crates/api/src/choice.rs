@@ -1,31 +1,27 @@
-//! One row's part of a response.
+//! One row's part of a response of chat completions or plain completions.
 
 use std::sync::Arc;
 
-use engine::{Finish, Prepared, Prompt, Record, Setting, Token};
+use engine::{Delta, Event, Finish, Prepared, Prompt, Record, Token};
 use serde_json::{Value, json};
 use text::Tokenizer;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::reply::{Parts, Reply};
-use crate::{Call, Route, logprobs};
-
-/// The marker that begins thinking is among this many of a prompt's last tokens.
-const PROMPT_END_TOKENS: usize = 12;
+use crate::call::Call;
+use crate::logprobs::{self, Unsent};
+use crate::route::Route;
 
 /// Makes an entry of a response's `choices`, or those of its chunks.
 pub(crate) struct Choice {
     index: usize,
-    /// What the ids of its calls are made from.
-    name: String,
     tokenizer: Arc<Tokenizer>,
-    /// `None` for a plain completion.
-    reply: Option<Reply>,
+    is_chat: bool,
     /// The prompt, if it is to be echoed and has not been.
     echo: Option<String>,
     is_echoed: bool,
-    /// The texts of the end tokens, if special tokens are shown so that markers are.
-    end_texts: Vec<String>,
+    logprobs: Unsent,
+    /// How many tokens' log-probabilities events have brought.
+    steps_seen: usize,
+    calls_begun: usize,
     has_begun: bool,
 }
 
@@ -34,122 +30,130 @@ fn spell(tokens: &[Token], tokenizer: &Tokenizer) -> String {
 }
 
 impl Choice {
-    /// `name` is that of the response.
-    pub fn new(call: &Call, name: &str, index: usize, row: &Prepared) -> Self {
-        let record = row.record();
+    pub fn new(call: &Call, index: usize, row: &Prepared) -> Self {
         let tokenizer = row.tokenizer().clone();
-        let tokens = &record.prompt_tokens;
-        let mut reply = None;
-        let mut end_texts = Vec::new();
-        if call.route == Route::Chat {
-            let is_free = Setting::CONSTRAINTS.iter().all(|constraint| record.settings[constraint.name()].is_null());
-            let prompt_end =
-                is_free.then(|| spell(&tokens[tokens.len().saturating_sub(PROMPT_END_TOKENS)..], &tokenizer));
-            reply = Some(Reply::new(prompt_end.as_deref(), call.tools.clone()));
-            let end_tokens = record.settings["eos_token"].as_array().filter(|_| record.settings["special"] == true);
-            let end_tokens = end_tokens.into_iter().flatten().filter_map(Value::as_u64);
-            end_texts.extend(end_tokens.map(|token| spell(&[token as Token], &tokenizer)));
-        }
         let echo = call.echo.then(|| match call.prompts.get(index / call.n) {
             Some(Prompt::Text(text)) => text.clone(),
-            _ => spell(tokens, &tokenizer),
+            _ => spell(&row.record().prompt_tokens, &tokenizer),
         });
-        Self { index, name: name.into(), tokenizer, reply, echo, is_echoed: call.echo, end_texts, has_begun: false }
+        Self {
+            index,
+            tokenizer,
+            is_chat: call.route == Route::Chat,
+            echo,
+            is_echoed: call.echo,
+            logprobs: Unsent::default(),
+            steps_seen: 0,
+            calls_begun: 0,
+            has_begun: false,
+        }
     }
 
-    /// For a chunk with more of the row's text, unless none of it can be given yet.
-    pub fn chunk(&mut self, text: &str) -> Option<Value> {
-        let parts = self.sort(text, false);
-        if parts == Parts::default() {
-            return None;
+    /// For the chunks that `event` gives. Log-probabilities wait for the next text.
+    pub fn chunks(&mut self, event: &Event) -> Vec<Value> {
+        match event {
+            Event::Text(text) if !self.is_chat => vec![self.text_chunk(text)],
+            Event::Reply(deltas) if self.is_chat => deltas.iter().filter_map(|delta| self.delta_chunk(delta)).collect(),
+            // Those of an echoed prompt come first, and only the record has them.
+            Event::Logprobs(steps) if !self.is_echoed => {
+                self.logprobs.add(logprobs::of_event(steps), &self.tokenizer, self.is_chat);
+                self.steps_seen += steps.len();
+                Vec::new()
+            }
+            Event::Done(record) => {
+                self.add_logprobs_of(record);
+                let has_more = !self.has_begun || !self.logprobs.is_empty();
+                let mut chunks = Vec::from_iter(has_more.then(|| self.empty_chunk()));
+                end(chunks.push_mut(self.empty_chunk()), record);
+                chunks
+            }
+            _ => Vec::new(),
         }
-        Some(self.entry("delta", parts))
-    }
-
-    /// For the chunks that end it: what was held back with all the log-probabilities, and then why it ended.
-    pub fn last_chunks(&mut self, record: &Record) -> Vec<Value> {
-        let parts = self.sort("", true);
-        let reason = finish_reason(record, &parts);
-        let logprobs = self.logprobs(record);
-        let mut chunks = Vec::new();
-        if parts != Parts::default() || logprobs.is_some() || !self.has_begun {
-            chunks.push_mut(self.entry("delta", parts))["logprobs"] = logprobs.into();
-        }
-        let last = chunks.push_mut(self.entry("delta", Parts::default()));
-        last["finish_reason"] = reason.into();
-        add_own_fields(last, record);
-        chunks
     }
 
     /// For a response that is not streamed.
     pub fn whole(&mut self, record: &Record) -> Value {
-        let parts = self.sort(&record.text, true);
-        let reason = finish_reason(record, &parts);
-        let is_only_calls = !parts.calls.is_empty() && parts.answer.is_empty();
-        let mut entry = self.entry("message", parts);
-        if let Some(message) = entry.get_mut("message") {
-            message["refusal"] = Value::Null;
-            if is_only_calls {
-                message["content"] = Value::Null;
+        self.add_logprobs_of(record);
+        let mut entry = match record.message.as_ref().filter(|_| self.is_chat) {
+            Some(reply) => {
+                let mut message = reply.to_json();
+                message
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|fields| fields.retain(|key, value| key == "content" || !value.is_null()));
+                message["refusal"] = Value::Null;
+                self.entry("message", message)
             }
+            None => self.text_chunk(&record.text),
+        };
+        if record.logprobs.is_some() && entry["logprobs"].is_null() {
+            entry["logprobs"] = self.logprobs.take(self.is_chat);
         }
-        entry["logprobs"] = self.logprobs(record).into();
-        entry["finish_reason"] = reason.into();
-        add_own_fields(&mut entry, record);
+        end(&mut entry, record);
         entry
     }
 
-    fn sort(&mut self, text: &str, is_last: bool) -> Parts {
-        let text = self.end_texts.iter().find_map(|end| text.strip_suffix(end)).unwrap_or(text);
-        match &mut self.reply {
-            Some(reply) => reply.push(text, is_last),
-            None => Parts { answer: self.echo.take().unwrap_or_default() + text, ..Parts::default() },
+    fn add_logprobs_of(&mut self, record: &Record) {
+        if let Some(of_output) = logprobs::of_record(record, self.steps_seen) {
+            let of_prompt = logprobs::of_prompt(record).filter(|_| self.is_echoed);
+            self.logprobs.add(of_prompt.chain(of_output), &self.tokenizer, self.is_chat);
         }
     }
 
-    fn logprobs(&self, record: &Record) -> Option<Value> {
-        match self.reply {
-            Some(_) => logprobs::of_chat(record, &self.tokenizer),
-            None => logprobs::of_text(record, &self.tokenizer, self.is_echoed),
-        }
+    fn empty_chunk(&mut self) -> Value {
+        if self.is_chat { self.chat_chunk(json!({})) } else { self.text_chunk("") }
     }
 
-    /// `key` is where a chat has its parts.
-    fn entry(&mut self, key: &str, parts: Parts) -> Value {
-        let is_first = !std::mem::replace(&mut self.has_begun, true);
-        if self.reply.is_none() {
-            return json!({"index": self.index, "text": parts.answer, "logprobs": null, "finish_reason": null});
-        }
-        let mut message = if is_first { json!({"role": "assistant"}) } else { json!({}) };
-        if is_first || !parts.answer.is_empty() {
-            message["content"] = parts.answer.into();
-        }
-        if !parts.thinking.is_empty() {
-            message["reasoning_content"] = parts.thinking.into();
-        }
-        let mut calls = Vec::new();
-        for (number, call) in parts.calls.into_iter().enumerate() {
-            // Mistral's templates take only ids of nine letters or digits.
-            let id = xxh3_64_with_seed(self.name.as_bytes(), (self.index << 16 | number) as u64) >> 28;
-            let function = json!({"name": call.name, "arguments": Value::from(call.arguments).to_string()});
-            let call = calls.push_mut(json!({"id": format!("{id:09x}"), "type": "function", "function": function}));
-            if key == "delta" {
-                call["index"] = number.into();
+    fn text_chunk(&mut self, text: &str) -> Value {
+        let text = self.echo.take().unwrap_or_default() + text;
+        self.entry("text", text.into())
+    }
+
+    fn delta_chunk(&mut self, delta: &Delta) -> Option<Value> {
+        let delta = match delta {
+            Delta::Reasoning(text) => json!({"reasoning_content": text}),
+            Delta::Content(text) => json!({"content": text}),
+            Delta::Call { id, name } => {
+                self.calls_begun += 1;
+                let function = json!({"name": name, "arguments": ""});
+                json!({"tool_calls": [{"index": self.calls_begun - 1, "id": id, "type": "function", "function": function}]})
             }
+            Delta::Arguments(text) => {
+                json!({"tool_calls": [{"index": self.calls_begun - 1, "function": {"arguments": text}}]})
+            }
+            _ => return None,
+        };
+        Some(self.chat_chunk(delta))
+    }
+
+    fn chat_chunk(&mut self, mut delta: Value) -> Value {
+        if !self.has_begun {
+            delta["role"] = "assistant".into();
+            delta["content"] = delta["content"].as_str().unwrap_or_default().into();
         }
-        if !calls.is_empty() {
-            message["tool_calls"] = calls.into();
+        self.entry("delta", delta)
+    }
+
+    fn entry(&mut self, key: &str, value: Value) -> Value {
+        self.has_begun = true;
+        let mut entry = json!({"index": self.index, key: value, "logprobs": null, "finish_reason": null});
+        if !self.logprobs.is_empty() {
+            entry["logprobs"] = self.logprobs.take(self.is_chat);
         }
-        json!({"index": self.index, key: message, "logprobs": null, "finish_reason": null})
+        entry
     }
 }
 
-fn finish_reason(record: &Record, parts: &Parts) -> &'static str {
-    match record.finish_reason {
+/// Says in `entry` why the choice has ended.
+fn end(entry: &mut Value, record: &Record) {
+    let has_calls = entry.get("text").is_none() && record.message.as_ref().is_some_and(|reply| !reply.calls.is_empty());
+    entry["finish_reason"] = match record.finish_reason {
         Finish::Length | Finish::Context => "length",
-        _ if !parts.calls.is_empty() => "tool_calls",
+        _ if has_calls => "tool_calls",
         _ => "stop",
     }
+    .into();
+    add_own_fields(entry, record);
 }
 
 /// What a record has that OpenAI's API has no place for.

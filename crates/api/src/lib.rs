@@ -1,18 +1,27 @@
-//! OpenAI's completions API, without its transport: for a server, and for Batch files.
+//! OpenAI's and Anthropic's APIs, without their transport: for a server, and for Batch files.
 //!
 //! [`Call::parse`] turns a request's body into a row's keys, and [`Call::rows`] completes the row that is made from them.
-//! A [`Response`] turns the rows' text and records into the answer, whole or in chunks.
+//! A [`Response`] turns the rows' events and records into the answer, whole or in chunks. The Responses API and the
+//! Messages API are translations: their requests become chat completions, and a chat's reply becomes their blocks.
 
 mod batch_line;
+mod blocks;
+mod body;
 mod call;
 mod choice;
-mod literal;
+mod fields;
 mod logprobs;
-mod reply;
+mod messages;
+mod problem;
 mod response;
-mod tool_calls;
-mod tools;
+mod responses;
+mod route;
+mod usage;
 
 pub use batch_line::BatchLine;
-pub use call::{Call, Route};
-pub use response::{Response, Usage};
+pub use call::Call;
+pub use fields::Fields;
+pub use problem::Problem;
+pub use response::{Chunk, Response};
+pub use route::Route;
+pub use usage::Usage;

@@ -1,10 +1,10 @@
-//! A record's log-probabilities in OpenAI's two forms.
+//! Log-probabilities in OpenAI's two forms.
 
 use engine::{Candidate, Record, Token};
 use serde_json::{Map, Value, json};
 use text::Tokenizer;
 
-struct Step<'a> {
+pub(crate) struct Step<'a> {
     token: Token,
     /// A prompt's first token has none.
     logprob: Option<f32>,
@@ -23,8 +23,17 @@ fn steps<'a>(
     })
 }
 
-fn output_steps(record: &Record) -> Option<impl Iterator<Item = Step<'_>>> {
-    Some(steps(&record.tokens, record.logprobs.as_ref()?.iter().copied().map(Some), &record.top_logprobs))
+/// Those of its output after the first `skipped`.
+pub(crate) fn of_record(record: &Record, skipped: usize) -> Option<impl Iterator<Item = Step<'_>>> {
+    Some(steps(&record.tokens, record.logprobs.as_ref()?.iter().copied().map(Some), &record.top_logprobs).skip(skipped))
+}
+
+pub(crate) fn of_prompt(record: &Record) -> impl Iterator<Item = Step<'_>> {
+    steps(&record.prompt_tokens, record.prompt_logprobs.iter().flatten().copied(), &record.prompt_top_logprobs)
+}
+
+pub(crate) fn of_event(steps: &[engine::Step]) -> impl Iterator<Item = Step<'_>> {
+    steps.iter().map(|step| Step { token: step.token, logprob: Some(step.logprob), candidates: &step.candidates })
 }
 
 /// With the digits that a record has for it.
@@ -32,42 +41,64 @@ fn number(value: impl Into<Option<f32>>) -> Value {
     value.into().and_then(|value| value.to_string().parse::<f64>().ok()).into()
 }
 
-pub(crate) fn of_chat(record: &Record, tokenizer: &Tokenizer) -> Option<Value> {
+/// As a chat lists them.
+pub(crate) fn entries<'a>(steps: impl Iterator<Item = Step<'a>>, tokenizer: &Tokenizer) -> Vec<Value> {
     let describe = |token: Token, logprob: Value| {
         let bytes = tokenizer.bytes(token);
         json!({"token": String::from_utf8_lossy(&bytes), "logprob": logprob, "bytes": bytes, "id": token})
     };
-    let mut content = Vec::new();
-    for step in output_steps(record)? {
+    let entry = |step: Step| {
         let mut entry = describe(step.token, number(step.logprob));
         entry["top_logprobs"] = step.candidates.iter().map(|top| describe(top.token, number(top.logprob))).collect();
-        content.push(entry);
-    }
-    Some(json!({"content": content, "refusal": null}))
+        entry
+    };
+    steps.map(entry).collect()
 }
 
-/// With `echo`, the prompt's come first.
-pub(crate) fn of_text(record: &Record, tokenizer: &Tokenizer, echo: bool) -> Option<Value> {
-    let prompt_logprobs = record.prompt_logprobs.iter().flatten().copied().filter(|_| echo);
-    let of_prompt = steps(&record.prompt_tokens, prompt_logprobs, &record.prompt_top_logprobs);
-    let mut texts = Vec::new();
-    let mut logprobs = Vec::new();
-    let mut tops = Vec::new();
-    let mut offsets = Vec::new();
-    let mut offset = 0;
-    for step in of_prompt.chain(output_steps(record)?) {
-        let text = String::from_utf8_lossy(&tokenizer.bytes(step.token)).into_owned();
-        // Of tokens that are spelled alike, the likeliest stays. The token itself is always listed.
-        let mut top = Map::new();
-        for candidate in step.candidates {
-            top.entry(&candidate.text).or_insert(number(candidate.logprob));
+/// Those of one choice that have not been given out.
+#[derive(Default)]
+pub(crate) struct Unsent {
+    entries: Vec<Value>,
+    /// The lists of a plain completion, and how many characters all its tokens so far have.
+    texts: Vec<String>,
+    logprobs: Vec<Value>,
+    tops: Vec<Option<Map<String, Value>>>,
+    offsets: Vec<usize>,
+    offset: usize,
+}
+
+impl Unsent {
+    pub fn add<'a>(&mut self, steps: impl Iterator<Item = Step<'a>>, tokenizer: &Tokenizer, is_chat: bool) {
+        if is_chat {
+            return self.entries.extend(entries(steps, tokenizer));
         }
-        top.entry(&text).or_insert(number(step.logprob));
-        tops.push(step.logprob.map(|_| top));
-        logprobs.push(number(step.logprob));
-        offsets.push(offset);
-        offset += text.chars().count();
-        texts.push(text);
+        for step in steps {
+            let text = String::from_utf8_lossy(&tokenizer.bytes(step.token)).into_owned();
+            // Of tokens that are spelled alike, the likeliest stays. The token itself is always listed.
+            let mut top = Map::new();
+            for candidate in step.candidates {
+                top.entry(&candidate.text).or_insert(number(candidate.logprob));
+            }
+            top.entry(&text).or_insert(number(step.logprob));
+            self.tops.push(step.logprob.map(|_| top));
+            self.logprobs.push(number(step.logprob));
+            self.offsets.push(self.offset);
+            self.offset += text.chars().count();
+            self.texts.push(text);
+        }
     }
-    Some(json!({"tokens": texts, "token_logprobs": logprobs, "top_logprobs": tops, "text_offset": offsets}))
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.texts.is_empty()
+    }
+
+    /// A choice's `logprobs`.
+    pub fn take(&mut self, is_chat: bool) -> Value {
+        let Self { entries, texts, logprobs, tops, offsets, .. } =
+            std::mem::replace(self, Self { offset: self.offset, ..Self::default() });
+        if is_chat {
+            return Map::from_iter([("content".into(), entries.into()), ("refusal".into(), Value::Null)]).into();
+        }
+        json!({"tokens": texts, "token_logprobs": logprobs, "top_logprobs": tops, "text_offset": offsets})
+    }
 }

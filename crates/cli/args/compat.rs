@@ -60,14 +60,14 @@ const REFUSED: &[(&str, &str)] = &[
     ("-mli --multiline-input", "end a line with a backslash to go on, or paste several lines"),
     ("--in-prefix-bos", "put the BOS token's text in --in-prefix"),
     (
-        "--reasoning-format --reasoning-effort --reasoning-budget --reasoning-budget-message --reasoning-preserve --no-reasoning-preserve",
+        "--reasoning-format --reasoning-budget --reasoning-budget-message --reasoning-preserve --no-reasoning-preserve",
         "use --reasoning, or pass the template's own variables with --chat-template-kwargs",
     ),
 ];
 
 /// The variables that stand for refused flags.
 const REFUSED_VARIABLES: &str = "CONTEXT_SHIFT GRP_ATTN_N GRP_ATTN_W MODEL_URL DOCKER_REPO RPC LOG_FILE THINK THINK_BUDGET \
-    THINK_BUDGET_MESSAGE REASONING_EFFORT REASONING_PRESERVE";
+    THINK_BUDGET_MESSAGE REASONING_PRESERVE";
 
 fn lists(list: &str, flag: &str) -> bool {
     list.split_whitespace().any(|listed| listed == flag)

@@ -53,6 +53,9 @@ impl SetupArgs {
         if is_flag && settings.reasoning != Reasoning::Auto && !settings.is_chat() {
             return Err(usage("--reasoning sets a variable of the chat template; add --chat"));
         }
+        if setup.settings.origin(Setting::ReasoningEffort) == Origin::Caller && !settings.is_chat() {
+            return Err(usage("--reasoning-effort sets a variable of the chat template; add --chat"));
+        }
         Ok(setup)
     }
 }

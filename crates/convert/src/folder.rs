@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use crate::json::Json;
 
+pub(crate) const TOOL_TEMPLATE_FILE: &str = "additional_chat_templates/tool_use.jinja";
+
 /// What describes a model or an adapter, and its tokenizer.
-pub const SETTINGS_FILES: [&str; 9] = [
+pub const SETTINGS_FILES: [&str; 10] = [
     "config.json",
     "adapter_config.json",
     "generation_config.json",
@@ -16,6 +18,7 @@ pub const SETTINGS_FILES: [&str; 9] = [
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    TOOL_TEMPLATE_FILE,
 ];
 
 /// What tokenizer.json takes the place of.

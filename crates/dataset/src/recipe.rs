@@ -12,7 +12,13 @@ use crate::row_settings;
 type Keys = Map<String, Value>;
 
 /// These belong to a conversation, as data sets hold one.
-const OF_A_CONVERSATION: [Setting; 3] = [Setting::Tools, Setting::ChatTemplateKwargs, Setting::ContinueFinalMessage];
+const OF_A_CONVERSATION: [Setting; 5] = [
+    Setting::Tools,
+    Setting::ToolChoice,
+    Setting::ParallelToolCalls,
+    Setting::ChatTemplateKwargs,
+    Setting::ContinueFinalMessage,
+];
 
 /// Where each row has its right answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +46,8 @@ pub struct Example {
     pub row: Result<JsonRow, Error>,
     /// The right answer, if the recipe looks for one and it was found.
     pub answer: Option<String>,
+    /// Whether that is a message's `tool_calls`, as JSON.
+    pub is_answer_a_call: bool,
     /// If the entry is a line of an OpenAI Batch file, its request.
     pub batch_line: Option<BatchLine>,
     /// A key that has a setting's name, and that is data because the recipe has a template or looks for answers.
@@ -94,7 +102,13 @@ impl Recipe {
 
     /// The row of `entry`. Its `src_lang` and `tgt_lang` are settings only if the model `has_languages`.
     pub fn make(&self, entry: &Entry, has_languages: bool) -> Example {
-        let mut example = Example { row: refusal(""), answer: None, batch_line: None, named_like_setting: None };
+        let mut example = Example {
+            row: refusal(""),
+            answer: None,
+            is_answer_a_call: false,
+            batch_line: None,
+            named_like_setting: None,
+        };
         example.row = match &entry.keys {
             Err(problem) => refusal(problem),
             Ok(keys) if entry.is_of_table => self.row_of_table(keys.clone(), &mut example),
@@ -139,7 +153,7 @@ impl Recipe {
             if self.template.is_some() {
                 return refusal("it is a request with its own prompt, and the template would take that one's place");
             }
-            example.answer = self.take_answer(&Keys::new(), &mut keys)?;
+            self.take_answer(&Keys::new(), &mut keys, example)?;
             return JsonRow::new(keys);
         }
         let order: Vec<_> = keys.keys().cloned().collect();
@@ -171,7 +185,7 @@ impl Recipe {
         row_settings::add(settings.unwrap_or_default(), &mut keys)?;
         languages.retain(|key, _| !has(&keys, key));
         keys.append(&mut languages);
-        example.answer = self.take_answer(&data, &mut keys)?;
+        self.take_answer(&data, &mut keys, example)?;
         if let Some(template) = &self.template {
             if has(&keys, "messages") {
                 return refusal("it has messages, and the template would take their place; leave one of them out");
@@ -189,25 +203,33 @@ impl Recipe {
     }
 
     /// Finds the right answer, and makes sure that `keys` end before it.
-    fn take_answer(&self, data: &Keys, keys: &mut Keys) -> Result<Option<String>, Error> {
-        let Some(key) = self.answer_key() else { return Ok(None) };
+    fn take_answer(&self, data: &Keys, keys: &mut Keys, example: &mut Example) -> Result<(), Error> {
+        let Some(key) = self.answer_key() else { return Ok(()) };
         let given = data.get(key).filter(|value| !value.is_null());
         let is_continued =
             given.is_some() && keys.get(Setting::ContinueFinalMessage.name()) == Some(&Value::Bool(true));
         let messages = keys.get_mut("messages").and_then(Value::as_array_mut).filter(|_| !is_continued);
         let last_answer = messages.and_then(|messages| messages.pop_if(|last| last["role"] == "assistant"));
-        match (given, last_answer, &self.answers) {
+        let message = match (given, &last_answer, &self.answers) {
             (Some(Value::Array(messages)), _, Answers::AsInTraining) => match &messages[..] {
-                [message] => message_text(message).map(Some),
-                _ => refusal("completion must be a text, or a list of one message"),
+                [message] => message,
+                _ => return refusal("completion must be a text, or a list of one message"),
             },
-            (Some(value), ..) => answer_text(value, key).map(Some),
-            (None, Some(message), Answers::AsInTraining) => message_text(&message).map(Some),
-            (None, None, Answers::AsInTraining) => {
-                refusal("it has no right answer: neither a completion nor a last message from the assistant")
+            (Some(value), ..) => {
+                example.answer = Some(answer_text(value, key)?);
+                return Ok(());
             }
-            (None, ..) => refusal(format!("it has no right answer under {key:?}")),
-        }
+            (None, Some(message), Answers::AsInTraining) => message,
+            (None, None, Answers::AsInTraining) => {
+                return refusal("it has no right answer: neither a completion nor a last message from the assistant");
+            }
+            (None, ..) => return refusal(format!("it has no right answer under {key:?}")),
+        };
+        let calls = &message["tool_calls"];
+        example.is_answer_a_call = calls.get(0).is_some();
+        example.answer =
+            Some(if example.is_answer_a_call { text::json::to_string(calls) } else { message_text(message)? });
+        Ok(())
     }
 }
 
@@ -277,9 +299,8 @@ fn message_text(message: &Value) -> Result<String, Error> {
         Value::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect(),
         content => content.as_str().map(String::from),
     };
-    let has_tool_calls = message["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty());
-    match text.filter(|text| !text.trim().is_empty() && !has_tool_calls) {
+    match text.filter(|text| !text.trim().is_empty()) {
         Some(text) => Ok(text),
-        None => refusal("the assistant's last message is empty or calls a tool, and only text can be compared"),
+        None => refusal("the assistant's last message has neither a text nor a call"),
     }
 }

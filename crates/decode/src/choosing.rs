@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use graph::{Batch, Node, Ticket, Token};
+use text::reply::{Delta, Reply};
 
 use crate::logprobs::{Logprobs, reads_per_pass};
 use crate::strategy::{Pass, Strategy};
@@ -47,6 +48,7 @@ struct Read {
 pub(crate) struct Chooser {
     candidates: Vec<Candidate>,
     end_tokens: Vec<Token>,
+    is_chat: bool,
     prompt_end: Node,
     /// How many candidates have been scored to their end.
     done: usize,
@@ -58,10 +60,16 @@ pub(crate) struct Chooser {
 }
 
 impl Chooser {
-    pub fn new(continuations: Vec<Continuation>, blank: &Logprobs, end_tokens: Vec<Token>, prompt_end: Node) -> Self {
+    pub fn new(
+        continuations: Vec<Continuation>,
+        blank: &Logprobs,
+        end_tokens: Vec<Token>,
+        is_chat: bool,
+        prompt_end: Node,
+    ) -> Self {
         let candidate = |continuation| Candidate { continuation, logprobs: blank.clone() };
         let candidates = continuations.into_iter().map(candidate).collect();
-        Self { candidates, end_tokens, prompt_end, done: 0, tip: None, reads: Vec::new(), next_tip: None }
+        Self { candidates, end_tokens, is_chat, prompt_end, done: 0, tip: None, reads: Vec::new(), next_tip: None }
     }
 }
 
@@ -137,6 +145,11 @@ impl Strategy for Chooser {
         let (_, Candidate { continuation, logprobs }) = best.expect("there is a continuation");
         let has_end_token = continuation.tokens.last().is_some_and(|last| self.end_tokens.contains(last));
         let finish = if has_end_token { Finish::Eos } else { Finish::Stop };
-        (vec![Output { text: continuation.text, ..logprobs.into_output(continuation.tokens, finish) }], None)
+        let mut output = Output { text: continuation.text, ..logprobs.into_output(continuation.tokens, finish) };
+        if self.is_chat {
+            output.reply = Some(Reply::of_text(&output.text));
+            output.last_deltas = vec![Delta::Content(output.text.clone())];
+        }
+        (vec![output], None)
     }
 }

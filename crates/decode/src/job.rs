@@ -175,7 +175,13 @@ impl Job {
             Task::Score(scoring) => Box::new(Scorer::new(scoring, tip)),
             Task::Choose(continuations) => {
                 let blank = Logprobs::new(&request);
-                Box::new(Chooser::new(continuations, &blank, request.sampling.end_tokens, tip))
+                Box::new(Chooser::new(
+                    continuations,
+                    &blank,
+                    request.sampling.end_tokens,
+                    request.reader.is_some(),
+                    tip,
+                ))
             }
             Task::Search(beams) => {
                 let wants_distinct_texts = request.constraint.is_some() && beams.returned > 1;
@@ -300,5 +306,6 @@ fn new_sequence(request: &mut Request, history: &[Token], tokenizer: &Arc<Tokeni
     let tokenizer = tokenizer.clone();
     let bytes_of = Rc::new(move |token| tokenizer.bytes(token));
     let sampler = Sampler::new(std::mem::take(&mut request.sampling), history, request.constraint.take(), bytes_of);
-    Sequence::new(sampler, TextStream::new(std::mem::take(&mut request.text)), limit, Logprobs::new(request))
+    let stream = TextStream::new(std::mem::take(&mut request.text)).read_by(request.reader.take());
+    Sequence::new(sampler, stream, limit, Logprobs::new(request))
 }

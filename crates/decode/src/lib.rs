@@ -25,7 +25,7 @@ mod strategy;
 pub use drafters::{Draft, Drafter, Speculation, Successors, Verdict};
 pub use error::Error;
 pub use fairness::{Claim, ordinary_share};
-pub use logprobs::MAX_READS_PER_PASS;
+pub use logprobs::{MAX_READS_PER_PASS, Step};
 pub use prompt_cache::PromptCacheFile;
 pub use queue::Limits;
 pub use request::{

@@ -12,6 +12,17 @@ pub(crate) fn reads_per_pass(others: usize) -> usize {
     (4 * MAX_READS_PER_PASS / (others + 1)).clamp(16, MAX_READS_PER_PASS)
 }
 
+/// A generated token with its log-probability.
+#[derive(Debug)]
+pub struct Step {
+    /// The token.
+    pub token: Token,
+    /// Its log-probability.
+    pub logprob: f32,
+    /// The likeliest tokens in its place with theirs, best first.
+    pub top: Vec<(Token, f32)>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Logprobs {
     /// Of the sequence's own tokens.
@@ -20,11 +31,19 @@ pub(crate) struct Logprobs {
     /// Of the `top_count` likeliest tokens at each step.
     top: Vec<Vec<(Token, f32)>>,
     top_count: usize,
+    /// How many steps have been given out.
+    released: usize,
 }
 
 impl Logprobs {
     pub fn new(request: &Request) -> Self {
-        Self { own: Vec::new(), is_own_wanted: request.logprobs, top: Vec::new(), top_count: request.top_logprobs }
+        Self {
+            own: Vec::new(),
+            is_own_wanted: request.logprobs,
+            top: Vec::new(),
+            top_count: request.top_logprobs,
+            released: 0,
+        }
     }
 
     pub fn are_wanted(&self) -> bool {
@@ -38,6 +57,17 @@ impl Logprobs {
             let best = kernels::top_k(logits, self.top_count);
             self.top.push(best.into_iter().map(|(token, logit)| (token, logit - normalizer)).collect());
         }
+    }
+
+    /// The steps since the last call, if they were asked for. `tokens` are all of the sequence's.
+    pub fn release(&mut self, tokens: &[Token]) -> Vec<Step> {
+        let new = std::mem::replace(&mut self.released, self.own.len())..self.own.len();
+        let step = |index: usize| Step {
+            token: tokens[index],
+            logprob: self.own[index],
+            top: self.top.get(index).cloned().unwrap_or_default(),
+        };
+        if self.is_own_wanted { new.map(step).collect() } else { Vec::new() }
     }
 
     /// The likeliest tokens at each step, if they were asked for.

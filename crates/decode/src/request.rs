@@ -6,6 +6,7 @@ use std::time::Duration;
 use graph::{Adapters, Model, Token};
 use sampler::Constraint;
 use serde::{Deserialize, Serialize};
+use text::reply::{Delta, Reader, Reply};
 use text::{TextOptions, Tokenizer};
 
 use crate::{Claim, Error, Speculation};
@@ -26,6 +27,8 @@ pub struct Request {
     pub constraint: Option<Constraint>,
     /// How tokens become text, and where it stops.
     pub text: TextOptions,
+    /// In a chat, what reads the reply.
+    pub reader: Option<Reader>,
     /// The most tokens to generate.
     pub max_tokens: usize,
     /// The most tokens that the decoder holds: the prompt, or T5's start token, and the output.
@@ -115,6 +118,7 @@ impl Request {
             sampling,
             constraint: None,
             text: TextOptions::default(),
+            reader: None,
             max_tokens,
             context: usize::MAX,
             logprobs: false,
@@ -190,12 +194,29 @@ pub struct Output {
     pub score: Option<f32>,
     /// False if the sequence ended before its constraint was met.
     pub satisfied: bool,
+    /// The stop string that ended it.
+    pub stop: Option<String>,
+    /// What the request's reader made of it.
+    pub reply: Option<Reply>,
+    /// The pieces of that which no event has given yet.
+    pub(crate) last_deltas: Vec<Delta>,
 }
 
 impl Output {
     /// An output with these tokens and no text.
     pub(crate) fn of_tokens(tokens: Vec<Token>, finish: Finish) -> Self {
-        Self { text: String::new(), tokens, logprobs: None, top_logprobs: None, finish, score: None, satisfied: true }
+        Self {
+            text: String::new(),
+            tokens,
+            logprobs: None,
+            top_logprobs: None,
+            finish,
+            score: None,
+            satisfied: true,
+            stop: None,
+            reply: None,
+            last_deltas: Vec::new(),
+        }
     }
 }
 

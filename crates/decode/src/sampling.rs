@@ -110,8 +110,8 @@ impl Strategy for Sampling {
         self.sequence.finish.is_some()
     }
 
-    fn release_text(&mut self) -> &str {
-        self.sequence.stream.release()
+    fn only_sequence(&mut self) -> Option<&mut Sequence> {
+        Some(&mut self.sequence)
     }
 
     fn final_tokens(&self) -> &[Token] {

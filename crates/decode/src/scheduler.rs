@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use graph::{Adapter, Adapters, Batch, Session, SideEncoding, Token};
 use text::Tokenizer;
+use text::reply::Delta;
 
 use crate::drafters::SharedExperience;
 use crate::error::catching_panics;
@@ -16,7 +17,7 @@ use crate::job::{self, Job, Reuse};
 use crate::prompt_cache::PromptCache;
 use crate::queue::{Queue, Waiting};
 use crate::{
-    Completion, Error, Finish, Limits, Output, PromptCacheFile, Request, Speculation, Successors, Task, Timings,
+    Completion, Error, Finish, Limits, Output, PromptCacheFile, Request, Speculation, Step, Successors, Task, Timings,
     Variant,
 };
 
@@ -30,6 +31,10 @@ const ENCODING_POLL: Duration = Duration::from_millis(1);
 pub enum Event {
     /// More final text. A request's pieces add up to its best output's text.
     Text(usize, String),
+    /// More of a chat's reply. The pieces add up to the best output's.
+    Reply(usize, Vec<Delta>),
+    /// Log-probabilities, ahead of their tokens' text. A search has them only in its completion.
+    Logprobs(usize, Vec<Step>),
     /// The request has ended.
     Done(usize, Completion),
 }
@@ -225,11 +230,7 @@ impl Scheduler {
         }
         let mut events = Vec::new();
         for job in &mut self.jobs {
-            let text = job.strategy.release_text();
-            job.released += text.len();
-            if !text.is_empty() {
-                events.push(Event::Text(job.id, text.into()));
-            }
+            release_news(job, &mut events);
         }
         let ended: Vec<_> = self.jobs.extract_if(.., |job| !job.is_running()).collect();
         if !ended.is_empty() {
@@ -374,14 +375,28 @@ impl Scheduler {
     fn retire(&mut self, job: Job, events: &mut Vec<Event>) {
         let id = job.id;
         let released = job.released;
-        let completion = job.finish(&self.session, &mut self.reuse);
+        let mut completion = job.finish(&self.session, &mut self.reuse);
         self.reuse.prefixes.keep_sequences(self.limits.kept_sequences.saturating_add(self.jobs.len()));
         let rest = &completion.outputs[0].text[released..];
         if !rest.is_empty() {
             events.push(Event::Text(id, rest.into()));
         }
+        let deltas = std::mem::take(&mut completion.outputs[0].last_deltas);
+        events.extend((!deltas.is_empty()).then_some(Event::Reply(id, deltas)));
         events.push(Event::Done(id, completion));
     }
+}
+
+/// Adds the events for what has become final in `job` since its last.
+fn release_news(job: &mut Job, events: &mut Vec<Event>) {
+    let Some(sequence) = job.strategy.only_sequence() else { return };
+    let steps = sequence.logprobs.release(&sequence.tokens);
+    events.extend((!steps.is_empty()).then_some(Event::Logprobs(job.id, steps)));
+    let text = sequence.stream.release();
+    job.released += text.len();
+    events.extend((!text.is_empty()).then(|| Event::Text(job.id, text.into())));
+    let deltas = sequence.stream.take_deltas();
+    events.extend((!deltas.is_empty()).then_some(Event::Reply(job.id, deltas)));
 }
 
 fn never_started(id: usize, error: Error) -> Event {

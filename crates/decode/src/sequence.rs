@@ -19,7 +19,7 @@ pub(crate) struct Sequence {
     pub sampler: Sampler,
     pub stream: TextStream,
     pub tokens: Vec<Token>,
-    logprobs: Logprobs,
+    pub logprobs: Logprobs,
     pub limit: Limit,
     pub finish: Option<Finish>,
 }
@@ -64,6 +64,13 @@ impl Sequence {
     pub fn into_output(mut self, score: Option<f32>) -> Output {
         let satisfied = self.sampler.is_satisfied();
         let finish = self.finish.unwrap_or(Finish::Error);
-        Output { text: self.stream.text().into(), score, satisfied, ..self.logprobs.into_output(self.tokens, finish) }
+        let mut output = Output { score, satisfied, ..self.logprobs.into_output(self.tokens, finish) };
+        output.text = self.stream.text().into();
+        output.stop = self.stream.stop().filter(|_| finish == Finish::Stop).map(String::from);
+        if let Some((reply, deltas)) = self.stream.take_reply(finish != Finish::Eos) {
+            output.reply = Some(reply);
+            output.last_deltas = deltas;
+        }
+        output
     }
 }

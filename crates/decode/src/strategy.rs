@@ -3,6 +3,7 @@ use std::time::Duration;
 use graph::{Batch, Node, Outputs, Token};
 use text::Tokenizer;
 
+use crate::sequence::Sequence;
 use crate::{Error, Output, Score};
 
 /// What a strategy may know of a pass that has run.
@@ -21,9 +22,9 @@ pub(crate) trait Strategy {
 
     fn is_done(&self) -> bool;
 
-    /// Text that has become final since the last call.
-    fn release_text(&mut self) -> &str {
-        ""
+    /// Its sequence, if it has only one, whose tokens are then final as they come.
+    fn only_sequence(&mut self) -> Option<&mut Sequence> {
+        None
     }
 
     /// The tokens that have become final so far.

@@ -21,7 +21,7 @@ use crate::rows::record::Record;
 use crate::rows::row::{AdapterChoice, AdapterRef, Row};
 use crate::running::benchmark::{Speeds, Workload};
 use crate::running::stream::{Event, Listener, Running, Stream};
-use crate::running::worker::{Command, Reply, Submission};
+use crate::running::worker::{Command, Recipient, Submission};
 use crate::settings::layers::SettingLayers;
 use crate::settings::list::PartialSettings;
 
@@ -78,6 +78,11 @@ impl Engine {
         self.shared.loaded.prepare(row)
     }
 
+    /// The tokens of a row's prompt, even if they would not fit in the context.
+    pub fn prompt_tokens(&self, row: Row) -> Result<Vec<Token>, Error> {
+        self.shared.loaded.prompt_tokens(row)
+    }
+
     /// [`Engine::submit`] for a row that has been prepared.
     pub fn stream(&self, prepared: Prepared) -> Stream {
         let (sender, events) = mpsc::channel();
@@ -95,7 +100,7 @@ impl Engine {
             let id = self.shared.rows_started.fetch_add(1, Ordering::Relaxed);
             let engine = self.clone();
             running.push(Running { cancel: Box::new(move || engine.send(Command::Cancel(id))) });
-            submissions.push(Submission { id, prepared, reply: Reply::new(listener, self.blank_record()) });
+            submissions.push(Submission { id, prepared, recipient: Recipient::new(listener, self.blank_record()) });
         }
         self.send(Command::Start(submissions));
         running
@@ -127,7 +132,13 @@ impl Engine {
         let bytes = (prompt.len() + tokens.len()) * loaded.capacity.bytes_per_token;
         let estimate = Estimate::of_memory(bytes + 3 * chosen.variant.model.snapshot_bytes());
         let tokenizer = chosen.variant.tokenizer.clone();
-        self.finish(Prepared { record: self.blank_record(), request, tokenizer, estimate })?;
+        self.finish(Prepared {
+            record: self.blank_record(),
+            request,
+            tokenizer,
+            estimate,
+            thinks_before_constraint: false,
+        })?;
         Ok(results.try_iter().collect())
     }
 
@@ -190,6 +201,11 @@ impl Engine {
     /// The model of rows that choose no adapters.
     pub fn model(&self) -> &Model {
         &self.shared.default_variant.model
+    }
+
+    /// What records call that model: its path, or its name on the hub.
+    pub fn model_name(&self) -> &str {
+        self.shared.loaded.description["model"].as_str().unwrap_or_default()
     }
 
     /// The tokenizer of rows that choose no adapters.

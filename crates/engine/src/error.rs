@@ -33,6 +33,9 @@ pub enum Error {
     /// What was being done, and what went wrong there.
     #[error("{context}: {cause}")]
     Context { context: Message, cause: Box<Error> },
+    /// The key of a row, or the field of a request, that is to blame.
+    #[error("{cause}")]
+    Key { key: String, cause: Box<Error> },
     #[error("interrupted")]
     Interrupted,
     #[error("the model {name} cannot be loaded: {cause}")]
@@ -91,6 +94,23 @@ impl Error {
         Self::Refused(Message::plain(problem).and("; ").and(advice))
     }
 
+    /// This error, as the fault of a row's `key`.
+    #[must_use]
+    pub fn of_key(self, key: &str) -> Self {
+        Self::Key { key: key.into(), cause: self.into() }
+    }
+
+    /// The key or the setting that is to blame, if one is.
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Self::Key { key, .. } => Some(key),
+            Self::Setting(message) | Self::Limit(message) | Self::Refused(message) => {
+                message.settings().next().map(Setting::name)
+            }
+            _ => None,
+        }
+    }
+
     /// Its text, with each setting called what `spell` calls it.
     pub fn spelled(&self, spell: impl Fn(Setting) -> String) -> String {
         self.spelled_by(&spell)
@@ -104,6 +124,7 @@ impl Error {
             Self::Model { cause, .. } | Self::DraftModel { cause, .. } | Self::Adapter { cause, .. } => {
                 text.strip_suffix(&cause.to_string()).unwrap_or_default().to_owned() + &cause.spelled_by(spell)
             }
+            Self::Key { cause, .. } => cause.spelled_by(spell),
             _ => Message::plain(text).and(self.advice()).spelled(spell),
         }
     }
@@ -136,7 +157,7 @@ impl Error {
     pub fn is_wrong_usage(&self) -> bool {
         match self {
             Self::Setting(_) | Self::Argument(_) => true,
-            Self::Model { cause, .. } | Self::Context { cause, .. } => cause.is_wrong_usage(),
+            Self::Model { cause, .. } | Self::Context { cause, .. } | Self::Key { cause, .. } => cause.is_wrong_usage(),
             _ => false,
         }
     }

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
+use crate::calls::Call;
+
 /// The form in which answers are compared: without white space at the ends, and with Unicode's composed characters.
 pub fn comparable(text: &str) -> String {
     text.trim().nfc().collect()
@@ -20,6 +22,12 @@ pub struct Answer {
     pub expected: Option<String>,
     /// The model's answer.
     pub text: String,
+    /// The calls of tools that the right answer has.
+    #[serde(skip)]
+    pub expected_calls: Vec<Call>,
+    /// Those that the model has made.
+    #[serde(skip)]
+    pub calls: Vec<Call>,
     /// Why the row failed. It then counts as wrong.
     pub error: Option<String>,
     /// On the right answer, if that was scored.

@@ -7,25 +7,25 @@ use unicode_normalization::UnicodeNormalization;
 const MAX_FIELDS: usize = 200;
 
 #[derive(Default)]
-struct Share {
+pub(crate) struct Share {
     right: usize,
     rows: usize,
 }
 
 impl Share {
-    fn add(&mut self, is_right: bool) {
+    pub fn add(&mut self, is_right: bool) {
         self.right += usize::from(is_right);
         self.rows += 1;
     }
 
-    fn value(&self) -> Option<f64> {
+    pub fn value(&self) -> Option<f64> {
         (self.rows > 0).then(|| self.right as f64 / self.rows as f64)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct JsonFields {
-    valid: Share,
+    pub valid: Share,
     /// By their paths, such as `address.city`, in the order of their first coming.
     fields: Vec<(String, Share)>,
 }
@@ -61,10 +61,6 @@ impl JsonFields {
         }
     }
 
-    pub fn valid_share(&self) -> Option<f64> {
-        self.valid.value()
-    }
-
     /// Each field's accuracy, over the rows whose right answer has it.
     pub fn accuracies(&self) -> impl Iterator<Item = (&str, f64)> {
         self.fields.iter().filter_map(|(path, share)| Some((path.as_str(), share.value()?)))
@@ -72,7 +68,7 @@ impl JsonFields {
 }
 
 /// As `==`, but 2 is 2.0, and a character may be composed or not.
-fn are_equal(a: &Value, b: &Value) -> bool {
+pub(crate) fn are_equal(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Number(float), Value::Number(whole)) | (Value::Number(whole), Value::Number(float))
             if float.is_f64() && !whole.is_f64() =>

@@ -4,6 +4,7 @@
 //! the tallies row by row, and gives the result as a table, as JSON or as a page.
 
 mod answer;
+mod calls;
 mod chart;
 mod chrf;
 mod comparison;
@@ -18,6 +19,7 @@ mod table;
 mod tally;
 
 pub use answer::{Answer, Loss, comparable};
+pub use calls::Call;
 pub use html::html;
 pub use labels::Labels;
 pub use metric::Metric;

@@ -16,15 +16,28 @@ pub enum Metric {
     Chrf,
     /// The mean of the rows' ROUGE-L F-measures, over the rows whose right answer has words.
     RougeL,
-    /// Where the right answer is JSON, the share of answers that are JSON too.
+    /// Where the right answer is JSON, the share of answers that are JSON too. Where it is a call, of those with a valid one.
     JsonValid,
+    /// Where the right answer is a call, the share of answers that call the right tools and no others.
+    RightTool,
+    /// The share of those same answers that also give the right arguments.
+    RightArguments,
     /// The mean of minus the log-probability, over all tokens of the right answers.
     Loss,
 }
 
 impl Metric {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Accuracy, Self::MacroF1, Self::ExactMatch, Self::Chrf, Self::RougeL, Self::JsonValid, Self::Loss];
+    pub(crate) const ALL: [Self; 9] = [
+        Self::Accuracy,
+        Self::MacroF1,
+        Self::ExactMatch,
+        Self::Chrf,
+        Self::RougeL,
+        Self::JsonValid,
+        Self::RightTool,
+        Self::RightArguments,
+        Self::Loss,
+    ];
 
     /// Its key in JSON.
     pub fn key(self) -> &'static str {
@@ -35,6 +48,8 @@ impl Metric {
             Self::Chrf => "chrf",
             Self::RougeL => "rouge_l",
             Self::JsonValid => "json_valid",
+            Self::RightTool => "right_tool",
+            Self::RightArguments => "right_arguments",
             Self::Loss => "loss",
         }
     }
@@ -47,6 +62,8 @@ impl Metric {
             Self::Chrf => "chrF",
             Self::RougeL => "ROUGE-L",
             Self::JsonValid => "valid JSON",
+            Self::RightTool => "right tool",
+            Self::RightArguments => "right arguments",
             Self::Loss => "loss",
         }
     }
@@ -56,7 +73,7 @@ impl Metric {
         match self {
             Self::Accuracy | Self::Loss => true,
             Self::MacroF1 => has_labels,
-            Self::ExactMatch | Self::Chrf | Self::RougeL | Self::JsonValid => !has_labels,
+            _ => !has_labels,
         }
     }
 

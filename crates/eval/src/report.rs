@@ -99,7 +99,7 @@ fn describe_setup(tally: &Tally) -> Value {
         entry[metric.key()] = tally.value(metric).into();
     }
     let fields = || Map::from_iter(tally.json.accuracies().map(|(path, accuracy)| (path.into(), accuracy.into())));
-    entry["fields"] = tally.json.valid_share().map(|_| fields()).into();
+    entry["fields"] = tally.json.valid.value().map(|_| fields()).into();
     entry["labels"] = json!(tally.confusion.as_ref().map(|confusion| &confusion.labels));
     entry["confusions"] = json!(tally.confusion.as_ref().map(|confusion| confusion.mistakes()));
     entry["cut_off"] = tally.cut_off.into();

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::time::Duration;
 
+use crate::calls::Calls;
 use crate::chrf::Chrf;
 use crate::confusion::Confusion;
 use crate::json_fields::JsonFields;
@@ -41,6 +42,7 @@ pub struct Tally {
     pub(crate) tokens: usize,
     /// How long its rows took, if they were run.
     pub time: Option<Duration>,
+    calls: Calls,
     exact_matches: usize,
     rouge_sum: f64,
     chrf: Chrf,
@@ -59,6 +61,7 @@ impl Tally {
             cut_off: 0,
             tokens: 0,
             time: None,
+            calls: Calls::default(),
             exact_matches: 0,
             rouge_sum: 0.0,
             chrf: Chrf::default(),
@@ -76,7 +79,14 @@ impl Tally {
                 confusion.add(given, expected);
             } else {
                 self.exact_matches += usize::from(marks.is_right);
-                marks.is_right |= self.json.add(given, expected);
+                if answer.expected_calls.is_empty() {
+                    marks.is_right |= self.json.add(given, expected);
+                    marks.is_right &= answer.calls.is_empty();
+                } else {
+                    let calls = if answer.error.is_some() { &[] } else { &answer.calls[..] };
+                    self.json.valid.add(!calls.is_empty());
+                    marks.is_right = self.calls.add(calls, &answer.expected_calls);
+                }
                 self.chrf.add(given, expected);
                 let rouge = rouge_l(given, expected);
                 self.rouge_sum += rouge.unwrap_or(0.0);
@@ -116,7 +126,9 @@ impl Tally {
                 let rows = self.marks.iter().filter(|marks| marks.rouge_l.is_some()).count();
                 (rows > 0).then(|| self.rouge_sum / rows as f64)
             }
-            Metric::JsonValid => self.json.valid_share(),
+            Metric::JsonValid => self.json.valid.value(),
+            Metric::RightTool => self.calls.tools.value(),
+            Metric::RightArguments => self.calls.arguments.value(),
             Metric::Loss => mean_loss(self.marks.iter().map(|marks| marks.loss)),
         }
     }

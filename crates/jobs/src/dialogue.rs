@@ -62,7 +62,7 @@ impl Dialogue {
             // An encoder-decoder answers each input by itself.
             (_, Some(_)) if self.engine.model().has_encoder() => self.clear(),
             (Prompt::Messages(messages), Some(answer)) => {
-                messages.push(json!({"role": "assistant", "content": answer.text}))
+                messages.push(answer.message.clone().unwrap_or_default().to_json())
             }
             (Prompt::Tokens(tokens), Some(answer)) => *tokens = [&answer.prompt_tokens[..], &answer.tokens].concat(),
             _ => {}

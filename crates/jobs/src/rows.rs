@@ -5,7 +5,7 @@ use std::path::Path;
 
 use api::BatchLine;
 use dataset::{Answers, Entry, Example, Recipe};
-use engine::{Access, AdapterChoice, Engine, Error, JsonRow, PartialSettings, Row, Scaled};
+use engine::{Access, AdapterChoice, AdapterRef, Engine, Error, JsonRow, PartialSettings, Row, Scaled};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::errors::Result;
@@ -38,13 +38,20 @@ pub(crate) struct RowMaker<'a> {
     pub recipe: &'a Recipe,
     /// What the seeds of rows without their own are counted from.
     pub base_seed: u32,
-    pub has_noted_data_key: &'a Cell<bool>,
+    pub noted: &'a Noted,
+}
+
+/// What has been said once, and is not said for further rows.
+#[derive(Default)]
+pub(crate) struct Noted {
+    data_key: Cell<bool>,
+    unknown_model: Cell<bool>,
 }
 
 impl RowMaker<'_> {
     pub fn example(&self, entry: &Entry) -> Example {
         let example = self.recipe.make(entry, self.engine.tokenizer().has_languages());
-        if let Some(key) = example.named_like_setting.as_ref().filter(|_| !self.has_noted_data_key.replace(true)) {
+        if let Some(key) = example.named_like_setting.as_ref().filter(|_| !self.noted.data_key.replace(true)) {
             let advice = "to make it a setting, put it under \"settings\"";
             self.access.observer.note(&format!("note: the key {key:?} is data here; {advice}"));
         }
@@ -55,6 +62,9 @@ impl RowMaker<'_> {
     pub fn row(&self, written: JsonRow, entry: &Entry, batch_line: Option<&BatchLine>) -> Result<Row> {
         let mut row = open(written, self.engine, Path::new(""), self.access)?;
         if let Some(call) = batch_line.and_then(|line| line.call.as_ref()) {
+            if let Some(model) = call.model.as_deref().filter(|_| row.adapters.is_none()) {
+                row.adapters = self.adapter_called(model)?.map(|adapter| vec![adapter]);
+            }
             row = call.rows(row, self.engine)?.next().expect("a request has a prompt");
         }
         // The ordinal and not the line number, so that blank lines change nothing.
@@ -64,6 +74,28 @@ impl RowMaker<'_> {
         row.settings.seed.get_or_insert(-1);
         row.fallback_seed = Some(derive_seed(self.base_seed, &name));
         Ok(row)
+    }
+
+    /// The adapter at the path that a request gives as its `model`. `None` leaves it the engine's own.
+    fn adapter_called(&self, model: &str) -> Result<Option<AdapterChoice>> {
+        let path = Path::new(model);
+        let is_own = |own: &AdapterChoice| matches!(&own.adapter, AdapterRef::Opened(own) if own.path() == path);
+        if self.engine.default_adapters().iter().any(is_own) || self.engine.model_name() == model {
+            return Ok(None);
+        }
+        let adapter = match path.join("adapter_config.json").exists() {
+            true => Some(self.engine.open_adapter(path)?),
+            // Such a file may be a model.
+            false => path.is_file().then(|| self.engine.open_adapter(path).ok()).flatten(),
+        };
+        if let Some(adapter) = adapter {
+            return Ok(Some(Scaled { adapter: adapter.into(), scale: 1.0 }));
+        }
+        if !self.noted.unknown_model.replace(true) {
+            let result = "so its requests run on the model and the adapters that are loaded";
+            self.access.observer.note(&format!("warning: the model {model:?} is not the path of an adapter, {result}"));
+        }
+        Ok(None)
     }
 }
 

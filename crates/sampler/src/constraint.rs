@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use llguidance::api::TopLevelGrammar;
+use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
 use llguidance::toktrie::{ApproximateTokEnv, InferenceCapabilities, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
 
 use crate::pattern::check_pattern;
+use crate::reply::ReplyGrammar;
+use crate::spelling::Controls;
 use crate::{Error, Token, gbnf, schema};
 
 /// The size limit of a schema, a regular expression or a grammar.
@@ -46,6 +48,28 @@ fn with_stack_for<T: Send>(levels: usize, work: impl FnOnce() -> Result<T, Error
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         Err(error) => Err(Error::constraint(format!("there is not enough memory to compile it ({error})"))),
     })
+}
+
+fn check_size(bytes: usize) -> Result<(), Error> {
+    if bytes > MAX_GRAMMAR_BYTES {
+        return Err(failure(format!("it has {bytes} bytes, above the limit of {MAX_GRAMMAR_BYTES}")));
+    }
+    Ok(())
+}
+
+fn to_lark(grammar: &Grammar) -> Result<String, Error> {
+    match grammar {
+        Grammar::Regex(pattern) => {
+            check_size(pattern.len())?;
+            check_pattern(pattern)?;
+            Ok(format!("start: /{}/", llguidance::regex_to_lark(pattern, "")))
+        }
+        Grammar::Gbnf(source) => check_size(source.len()).and_then(|()| gbnf::to_lark(source)),
+        Grammar::JsonSchema(schema) => {
+            check_size(schema.to_string().len())?;
+            with_stack_for(0, || schema::to_lark(schema))
+        }
+    }
 }
 
 /// How tokens are numbered for llguidance. After the real ones come an end marker, each single byte (to say what
@@ -124,27 +148,32 @@ impl ConstraintCompiler {
 
     /// Compiles `grammar`, or refuses what it cannot enforce.
     pub fn compile(&self, grammar: &Grammar) -> Result<Constraint, Error> {
-        let size = match grammar {
-            Grammar::JsonSchema(schema) => schema.to_string().len(),
-            Grammar::Regex(text) | Grammar::Gbnf(text) => text.len(),
-        };
-        if size > MAX_GRAMMAR_BYTES {
-            return Err(failure(format!("it has {size} bytes, above the limit of {MAX_GRAMMAR_BYTES}")));
-        }
-        let lark = match grammar {
-            Grammar::Regex(pattern) => {
-                check_pattern(pattern)?;
-                return self.start(TopLevelGrammar::from_regex(pattern), 0);
-            }
-            Grammar::Gbnf(source) => gbnf::to_lark(source)?,
-            Grammar::JsonSchema(schema) => with_stack_for(0, || schema::to_lark(schema))?,
-        };
-        // llguidance follows rules and groups by recursion.
-        let levels = lark.matches(['\n', '(']).count();
-        self.start(TopLevelGrammar::from_lark(lark), levels)
+        self.start(to_lark(grammar)?, Vec::new())
     }
 
-    fn start(&self, grammar: TopLevelGrammar, levels: usize) -> Result<Constraint, Error> {
+    /// The same for a chat's `reply`, in which `answer` holds only the answer.
+    pub fn compile_reply(&self, answer: Option<&Grammar>, reply: &ReplyGrammar) -> Result<Constraint, Error> {
+        let schemas = reply.calls.iter().flat_map(|calls| &calls.functions);
+        check_size(schemas.map(|(name, schema)| name.len() + schema.to_string().len()).sum())?;
+        let Numbering { size, strips_space } = self.numbering;
+        let numbers = |token| [token].into_iter().chain(strips_space.then(|| self.numbering.stripped(token))).collect();
+        if let Some((text, _)) = reply.controls.iter().find(|(_, token)| *token >= size) {
+            return Err(Error::Unspellable(format!("`{text}`")));
+        }
+        let controls = Controls::new(&reply.controls, numbers);
+        let answer = answer.map(to_lark).transpose()?;
+        let (main, parts) = with_stack_for(0, || reply.to_lark(answer, &controls))?;
+        self.start(main, parts)
+    }
+
+    /// `parts` are the grammars that `main` refers to, with their names.
+    fn start(&self, main: String, parts: Vec<(String, String)>) -> Result<Constraint, Error> {
+        // llguidance follows rules and groups by recursion.
+        let levels =
+            parts.iter().map(|(_, lark)| lark).chain([&main]).map(|lark| lark.matches(['\n', '(']).count()).sum();
+        let mut grammar = TopLevelGrammar::from_lark(main);
+        let named = |(name, lark)| GrammarWithLexer { name: Some(name), ..GrammarWithLexer::from_lark(lark) };
+        grammar.grammars.extend(parts.into_iter().map(named));
         let matcher = with_stack_for(levels, || {
             let parser = self.factory.create_parser(grammar).map_err(failure)?;
             let matcher = Matcher::new(Ok(parser));

@@ -7,16 +7,20 @@ mod dola;
 pub mod gbnf;
 mod pattern;
 mod penalties;
+mod reply;
 mod sampler;
 mod schema;
 mod settings;
+mod spelling;
 mod stages;
 
 pub use constraint::{Constraint, ConstraintCompiler, Grammar, MAX_GRAMMAR_BYTES};
 pub use constraint_hint::Hint;
 pub use dola::DolaLayers;
+pub use reply::{Calls, ReplyGrammar};
 pub use sampler::Sampler;
 pub use settings::{Dry, Forced, Mirostat, Settings, SourcePenalties};
+pub use spelling::Spelling;
 pub use stages::{Stage, Truncation};
 
 /// A token's id in the vocabulary.
@@ -42,5 +46,12 @@ pub enum Error {
 impl Error {
     fn constraint(problem: impl Into<String>) -> Self {
         Self::Constraint(problem.into())
+    }
+
+    fn in_tool(self, name: &str) -> Self {
+        match self {
+            Self::Constraint(problem) => Self::Constraint(format!("the tool {name:?}: {problem}")),
+            other => other,
+        }
     }
 }

@@ -17,15 +17,15 @@ struct Pick {
 /// The adapters for a request with this `model` and `lora`. It takes them once, so a reload cannot give it two versions.
 pub(crate) fn choose(state: &State, model: Option<&str>, lora: Option<Value>) -> Result<Chosen, Refusal> {
     let loaded = state.engine.adapters();
+    let refusal = |problem: String| Refusal::bad_request(problem).of_key("lora");
     let named = model.filter(|name| !state.is_base(name));
     let mut chosen: Vec<(&NamedAdapter, f32)> = Vec::new();
     if let Some(lora) = lora {
-        let malformed =
-            |_| Refusal::bad_request(r#"lora must be a list of {"id", "scale"} objects, and names no file"#);
+        let malformed = |_| refusal(r#"lora must be a list of {"id", "scale"} objects, and names no file"#.into());
         for Pick { id, scale } in serde_json::from_value::<Vec<Pick>>(lora).map_err(malformed)? {
-            let unknown = || Refusal::bad_request(format!("no adapter has the id {id}; GET /lora-adapters lists them"));
+            let unknown = || refusal(format!("no adapter has the id {id}; GET /lora-adapters lists them"));
             if chosen.iter().any(|(known, _)| known.id == id) {
-                return Err(Refusal::bad_request(format!("lora has the id {id} twice")));
+                return Err(refusal(format!("lora has the id {id} twice")));
             }
             chosen.push((loaded.iter().find(|known| known.id == id).ok_or_else(unknown)?, scale.unwrap_or(1.0)));
         }

@@ -1,14 +1,13 @@
-//! The two routes that generate. Dropping a [`Generation`], as a closed connection does, cancels its rows.
+//! The routes that generate. Dropping a [`Generation`], as a closed connection does, cancels its rows.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use api::{Route, Usage};
+use api::{Chunk, Route, Usage};
 use axum::response::sse::{Event as Message, Sse};
 use axum::response::{IntoResponse, Response};
 use engine::{Error, Event, Listener, Prompt, Record, ResultSize, Running};
 use futures_util::{StreamExt, stream};
-use serde_json::Value;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use crate::admission::{self, QueuedRow, SMALL_BYTES};
@@ -48,7 +47,7 @@ pub(crate) async fn complete(
     let lane = state.lanes.for_body(body.size());
     let (its_state, its_trace) = (state.clone(), trace.clone());
     let begin = move || {
-        let asked = Asked::parse(route, &its_state, &body)?;
+        let asked = Asked::parse(route, &its_state, body.parse()?, body.size())?;
         if asked.is_slow_to_prepare() && body.size() <= LARGE_BODY_BYTES {
             return Ok(Progress::Parsed(asked.into()));
         }
@@ -79,10 +78,15 @@ fn listener(index: usize, place: QueuedRow, sender: mpsc::UnboundedSender<(usize
 
 impl Generation {
     fn start(asked: Asked, state: Arc<State>, trace: Arc<Trace>) -> Result<Self, Refusal> {
+        let fields = asked.fields.clone();
+        Self::prepare_and_start(asked, state, trace).map_err(|refusal| refusal.in_terms_of(&fields))
+    }
+
+    fn prepare_and_start(asked: Asked, state: Arc<State>, trace: Arc<Trace>) -> Result<Self, Refusal> {
         if state.places.is_spent() {
             return Err(admission::queue_is_full());
         }
-        let Asked { call, row, adapter_label: adapter } = asked;
+        let Asked { call, row, adapter_label: adapter, .. } = asked;
         let rows_of_prompts = call.rows(row, &state.engine)?;
         let name = format!("{:024x}", rand::random::<u128>() >> 32);
         let mut response = api::Response::new(call, &name, &state.options.aliases[0]);
@@ -162,43 +166,40 @@ impl Generation {
         lane.run(move || work(self)).await
     }
 
-    /// The data of the messages for the next event.
-    async fn next_messages(mut self) -> Result<(Vec<String>, Self), Refusal> {
-        let (index, event) = self.next_event().await?;
+    async fn chunks_for(self, index: usize, event: Event) -> Result<(Vec<Chunk>, Self), Refusal> {
         let bytes = if matches!(event, Event::Done(_)) { self.response_bytes[index] } else { 0 };
-        self.write(bytes, move |mut generation| Ok((generation.messages_for(index, &event), generation))).await
+        self.write(bytes, move |mut generation| Ok((generation.response.chunks(index, &event), generation))).await
     }
 
-    fn messages_for(&mut self, index: usize, event: &Event) -> Vec<String> {
-        let mut messages: Vec<_> = self.response.chunks(index, event).iter().map(Value::to_string).collect();
-        if self.response.is_complete() {
-            messages.push("[DONE]".into());
-        }
-        messages
-    }
-
-    async fn stream(self) -> Result<Response, Refusal> {
-        // Until the first event, a failure can still have its own status.
-        let (first, generation) = self.next_messages().await?;
-        let rest = stream::unfold(Some(generation), async |generation| {
-            let generation = generation.filter(|generation| !generation.response.is_complete())?;
-            let trace = generation.trace.clone();
-            trace.update(|outcome| outcome.status = CLIENT_LEFT);
-            match generation.next_messages().await {
-                Ok((messages, generation)) => {
-                    if generation.response.is_complete() {
-                        trace.update(|outcome| outcome.status = 200);
-                    }
-                    Some((messages, Some(generation)))
-                }
-                Err(refusal) => {
-                    trace.update(|outcome| outcome.status = refusal.status.as_u16());
-                    Some((vec![refusal.to_json().to_string()], None))
-                }
+    /// The chunks for the next event of a stream that has begun, and the generation unless it has ended.
+    async fn next_chunks(mut self) -> (Vec<Chunk>, Option<Self>) {
+        let trace = self.trace.clone();
+        trace.update(|outcome| outcome.status = CLIENT_LEFT);
+        let (index, event) = match self.next_event().await {
+            Ok(next) => next,
+            Err(Refusal { problem }) => {
+                trace.update(|outcome| outcome.status = problem.status);
+                return (vec![self.response.failure(&problem)], None);
             }
+        };
+        match self.chunks_for(index, event).await {
+            Ok((chunks, generation)) if !generation.response.is_complete() => (chunks, Some(generation)),
+            ended => {
+                trace.update(|outcome| outcome.status = ended.as_ref().map_or_else(|bug| bug.problem.status, |_| 200));
+                (ended.map(|(chunks, _)| chunks).unwrap_or_default(), None)
+            }
+        }
+    }
+
+    async fn stream(mut self) -> Result<Response, Refusal> {
+        // Until the first event, a failure can still have its own status.
+        let (index, event) = self.next_event().await?;
+        let (first, generation) = self.chunks_for(index, event).await?;
+        let unfinished = Some(generation).filter(|generation| !generation.response.is_complete());
+        let rest = stream::unfold(unfinished, async |generation| Some(generation?.next_chunks().await));
+        let events = stream::iter(first).chain(rest.flat_map(stream::iter)).map(|Chunk { name, data, .. }| {
+            Ok::<_, Infallible>(name.into_iter().fold(Message::default(), Message::event).data(data))
         });
-        let messages = stream::iter(first).chain(rest.flat_map(stream::iter));
-        let events = messages.map(|data| Ok::<_, Infallible>(Message::default().data(data)));
         // nginx would otherwise collect the stream before passing it on.
         Ok(([("x-accel-buffering", "no")], Sse::new(events)).into_response())
     }

@@ -1,26 +1,36 @@
-//! Errors, in OpenAI's shape.
+//! Errors, as responses.
 
+use api::{Fields, Problem, Route};
 use axum::Json;
+use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use engine::{Error, Setting};
-use serde_json::{Value, json};
 
 /// A message may quote a request, which may be large.
 const MAX_MESSAGE_BYTES: usize = 2000;
 
-#[derive(Debug)]
+fn shortened(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
+    text
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Refusal {
-    pub status: StatusCode,
-    code: Option<&'static str>,
-    message: String,
+    pub problem: Problem,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        let mut message = message.to_string();
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Self { status, code: None, message }
+        Self {
+            problem: Problem {
+                status: status.as_u16(),
+                message: shortened(message.to_string()),
+                code: None,
+                param: None,
+            },
+        }
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
@@ -29,21 +39,36 @@ impl Refusal {
 
     pub fn unknown_model(name: &str) -> Self {
         let message = format!("there is no model or adapter called {name:?}; GET /v1/models lists them");
-        Self::new(StatusCode::NOT_FOUND, message).with_code("model_not_found")
+        Self::new(StatusCode::NOT_FOUND, message).with_code("model_not_found").of_key("model")
     }
 
-    pub fn with_code(self, code: &'static str) -> Self {
-        Self { code: Some(code), ..self }
+    pub fn with_code(mut self, code: &'static str) -> Self {
+        self.problem.code = Some(code);
+        self
     }
 
-    pub fn to_json(&self) -> Value {
-        let kind = match self.status {
-            StatusCode::UNAUTHORIZED => "authentication_error",
-            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
-            status if status.is_server_error() => "server_error",
-            _ => "invalid_request_error",
-        };
-        json!({"error": {"message": self.message, "type": kind, "param": null, "code": self.code}})
+    /// Blames a key of the row.
+    pub fn of_key(mut self, key: &str) -> Self {
+        self.problem.param = Some(shortened(key.into()));
+        self
+    }
+
+    /// Calls the key that it blames what the request with these `fields` calls it.
+    pub fn in_terms_of(mut self, fields: &Fields) -> Self {
+        self.problem.param = self.problem.param.map(|key| fields.name_of(&key).into());
+        self
+    }
+
+    fn to_response(&self, route: Route) -> Response {
+        let status = StatusCode::from_u16(self.problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, Json(self.problem.to_json(route))).into_response();
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
     }
 }
 
@@ -62,14 +87,15 @@ fn as_field(setting: Setting) -> String {
 
 impl From<&Error> for Refusal {
     fn from(error: &Error) -> Self {
-        match error {
+        let refusal = match error {
             Error::UnknownAdapter(name) => Self::unknown_model(name),
             _ if error.is_internal() => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
             Error::Limit(message) if message.to_string().contains("the context holds") => {
                 Self::bad_request(error.spelled(as_field)).with_code("context_length_exceeded")
             }
             _ => Self::bad_request(error.spelled(as_field)),
-        }
+        };
+        error.key().into_iter().fold(refusal, Self::of_key)
     }
 }
 
@@ -81,13 +107,16 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(self.to_json())).into_response();
-        if matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
-        }
-        if self.status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
+        let mut response = self.to_response(Route::Chat);
+        response.extensions_mut().insert(self);
         response
     }
+}
+
+/// Gives the refusals on Anthropic's routes that API's form, whichever layer they come from.
+pub(crate) async fn in_form_of_route(request: Request, next: Next) -> Response {
+    let is_anthropic = request.uri().path().starts_with(Route::Messages.path());
+    let response = next.run(request).await;
+    let refusal = response.extensions().get::<Refusal>().filter(|_| is_anthropic);
+    refusal.map(|refusal| refusal.to_response(Route::Messages)).unwrap_or(response)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use api::Route;
 use axum::extract::{Path, State as Shared};
 use axum::http::{HeaderValue, Method, StatusCode, header};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
 use serde::Serialize;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::body::Body;
-use crate::refusal::Refusal;
+use crate::refusal::{self, Refusal};
 use crate::state::State;
 use crate::{adapter_routes, admission, completions, guard, tokenizing, trace};
 
@@ -52,9 +52,11 @@ async fn model(Shared(state): App, Path(name): Path<String>) -> Result<Json<Valu
 
 pub(crate) fn router(state: Arc<State>) -> Router {
     let models = async |Shared(state): App| Json(json!({"object": "list", "data": adapter_routes::models(&state)}));
-    let mut router = Router::new()
-        .route("/v1/chat/completions", generating(Route::Chat))
-        .route("/v1/completions", generating(Route::Text))
+    let mut router = Route::ALL
+        .into_iter()
+        .fold(Router::new(), |router, route| router.route(route.path(), generating(route)))
+        .route("/v1/messages/count_tokens", posting(|state, body| tokenizing::count(Route::Messages, state, body)))
+        .route("/v1/responses/input_tokens", posting(|state, body| tokenizing::count(Route::Responses, state, body)))
         .route("/v1/models", get(models))
         .route("/v1/models/{*name}", get(model))
         .route("/health", get(async || Json(json!({"status": "ok"}))))
@@ -72,7 +74,8 @@ pub(crate) fn router(state: Arc<State>) -> Router {
         .method_not_allowed_fallback(async || {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
         })
-        .layer(from_fn_with_state(state.clone(), guard::guard));
+        .layer(from_fn_with_state(state.clone(), guard::guard))
+        .layer(from_fn(refusal::in_form_of_route));
     let origins = state.options.origins.clone();
     if !origins.is_empty() {
         let is_allowed =

@@ -1,13 +1,15 @@
 //! The routes about the tokenizer, as vLLM, llama-server and lm-eval know them.
 
+use api::Route;
 use engine::{Error, Token};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use text::Encoding;
 
 use crate::adapters;
 use crate::body::Body;
 use crate::refusal::Refusal;
+use crate::rows::Asked;
 use crate::state::State;
 
 #[derive(Deserialize)]
@@ -35,13 +37,43 @@ pub(crate) struct Tokenized {
     tokens: Vec<Token>,
 }
 
+/// The prompt that a request on `route` would get. `bytes` is the size that `body` had as text.
+fn prompt_of(route: Route, state: &State, body: Map<String, Value>, bytes: usize) -> Result<Vec<Token>, Refusal> {
+    let Asked { call, row, fields, .. } = Asked::parse(route, state, body, bytes)?;
+    let tokens = call
+        .rows(row, &state.engine)
+        .and_then(|mut rows| state.engine.prompt_tokens(rows.next().expect("a chat has a row")));
+    tokens.map_err(|error| Refusal::from(error).in_terms_of(&fields))
+}
+
+pub(crate) fn count(route: Route, state: &State, body: &Body) -> Result<Value, Refusal> {
+    let mut counted = json!({"input_tokens": prompt_of(route, state, body.parse()?, body.size())?.len()});
+    if route == Route::Responses {
+        counted["object"] = "response.input_tokens".into();
+    }
+    Ok(counted)
+}
+
 pub(crate) fn tokenize(state: &State, body: &Body) -> Result<Tokenized, Refusal> {
-    let request: Text = body.parse()?;
+    let mut fields: Map<String, Value> = body.parse()?;
+    if fields.contains_key("messages") {
+        // The template writes all special tokens.
+        fields.retain(|key, value| key != "add_special_tokens" || *value != false);
+        if let Some(adds) = fields.shift_remove("add_generation_prompt").filter(|adds| *adds == false)
+            && let Some(variables) = fields.entry("chat_template_kwargs").or_insert(json!({})).as_object_mut()
+        {
+            variables.insert("add_generation_prompt".into(), adds);
+        }
+        let tokens = prompt_of(Route::Chat, state, fields, body.size())?;
+        return Ok(Tokenized { count: tokens.len(), tokens });
+    }
+    let request = Text::deserialize(fields)
+        .map_err(|error| Refusal::bad_request(format!("the body is not a valid request: {error}")))?;
     // vLLM takes a prompt and adds the special tokens, and llama-server takes a content and does not.
     let (text, usually_adds) = match (request.prompt, request.content) {
         (Some(text), None) => (text, true),
         (None, Some(text)) => (text, false),
-        _ => return Err(Refusal::bad_request("give exactly one of prompt and content")),
+        _ => return Err(Refusal::bad_request("give exactly one of prompt, content and messages")),
     };
     let adds = request.add_special_tokens.unwrap_or(usually_adds);
     let encoding = Encoding { bos: adds, eos: adds, parse_special: request.parse_special.unwrap_or(true) };

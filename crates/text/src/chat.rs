@@ -9,6 +9,9 @@ use crate::literal::LiteralMarks;
 use crate::mapped::Side;
 use crate::{Encoding, Error, Token, Tokenizer, python};
 
+/// The text of each message when a template is tried out.
+const TRIAL_TEXT: &str = "A_TRIAL_MESSAGE";
+
 /// A compiled Jinja template that turns a conversation into a prompt.
 pub struct ChatTemplate {
     jinja: Jinja,
@@ -51,7 +54,7 @@ impl ChatTemplate {
         let defaults = [("add_generation_prompt", true.into()), ("tools", Json::Null), ("documents", Json::Null)];
         let mut variables: Map<_, _> = defaults.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         variables.extend(arguments.clone());
-        variables.insert("messages".into(), messages.into());
+        variables.insert("messages".into(), messages.iter().map(with_reasoning_under_each_name).collect());
         self.jinja.render(variables)
     }
 
@@ -119,21 +122,65 @@ impl ChatTemplate {
             &["user", "assistant", "tool", "assistant", "user"],
         ];
         // The opening of the next turn may hold `<think>`, and a tool's result `<tool_response>`. Neither marks a turn.
-        let mut arguments = arguments.clone();
-        arguments.insert("add_generation_prompt".into(), false.into());
+        let mut with_tools = arguments.clone();
+        with_tools.insert("add_generation_prompt".into(), false.into());
+        let mut without_tools = with_tools.clone();
+        let has_tools = without_tools.shift_remove("tools").is_some();
         let mut markers = Vec::new();
-        for roles in conversations {
-            let messages: Vec<_> = roles.iter().map(|role| json!({"role": role, "content": "a"})).collect();
-            let rendered = self.render_whole(&messages, &arguments).unwrap_or_default();
-            for (token, span) in tokenizer.added.spellings(&rendered) {
-                let is_blank = rendered[span].trim().is_empty();
-                if !is_blank && (tokenizer.is_special(token) || !roles.contains(&"tool")) {
-                    markers.push(token);
-                }
+        for (arguments, has_tools) in
+            [(&without_tools, false)].into_iter().chain(has_tools.then_some((&with_tools, true)))
+        {
+            for roles in conversations {
+                let messages: Vec<_> = roles.iter().map(|role| json!({"role": role, "content": TRIAL_TEXT})).collect();
+                let rendered = self.render_whole(&messages, arguments).unwrap_or_default();
+                let is_plain = !has_tools && !roles.contains(&"tool");
+                let around = tokens_around_turns(tokenizer, &rendered, roles[0] == "system");
+                markers.extend(around.into_iter().filter(|&token| is_plain || tokenizer.is_special(token)));
             }
         }
         markers
     }
+}
+
+/// The added tokens of a `rendered` conversation, less those that its instructions to the model only mention.
+///
+/// Instructions come before the user's first message. A token there marks a turn if nothing but white space, a role's name
+/// or other such tokens stands between it and the start or a message.
+fn tokens_around_turns(tokenizer: &Tokenizer, rendered: &str, has_system: bool) -> Vec<Token> {
+    let found = tokenizer.added.spellings(rendered).filter(|(_, span)| !rendered[span.clone()].trim().is_empty());
+    let found: Vec<_> = found.collect();
+    let texts: Vec<_> = rendered.match_indices(TRIAL_TEXT).map(|(start, text)| start..start + text.len()).collect();
+    let first_user = texts.get(usize::from(has_system)).map_or(0, |span| span.start);
+    let is_gap_empty = |from: usize, to: usize| {
+        from <= to && ["", "system", "user"].contains(&rendered[from..to].trim().to_lowercase().as_str())
+    };
+    let mut anchors = texts;
+    anchors.push(0..0);
+    let mut is_marker: Vec<_> = found.iter().map(|(_, span)| span.start >= first_user).collect();
+    for index in (0..found.len()).chain((0..found.len()).rev()) {
+        let span = &found[index].1;
+        if !is_marker[index]
+            && anchors.iter().any(|anchor| is_gap_empty(anchor.end, span.start) || is_gap_empty(span.end, anchor.start))
+        {
+            is_marker[index] = true;
+            anchors.push(span.clone());
+        }
+    }
+    found.iter().zip(is_marker).filter(|(_, is_marker)| *is_marker).map(|((token, _), _)| *token).collect()
+}
+
+/// transformers gives a template a message's reasoning as `reasoning_content` and as `thinking`, whatever its key was.
+fn with_reasoning_under_each_name(message: &Json) -> Json {
+    let names = ["reasoning_content", "thinking", "reasoning"];
+    let (Some(reasoning), Some(fields)) =
+        (names.iter().map(|name| &message[name]).find(|given| !given.is_null()), message.as_object())
+    else {
+        return message.clone();
+    };
+    let mut named = Map::from_iter([("thinking".into(), reasoning.clone())]);
+    named.extend(fields.clone());
+    named.insert("reasoning_content".into(), reasoning.clone());
+    named.into()
 }
 
 fn for_each_string(value: &mut Json, visit: &mut impl FnMut(&mut String)) {

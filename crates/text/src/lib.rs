@@ -13,6 +13,7 @@ mod normalizer;
 mod pretokenizer;
 mod prompt_template;
 mod python;
+pub mod reply;
 mod sandbox;
 mod sentencepiece;
 mod stream;
@@ -54,6 +55,8 @@ pub enum Error {
     Unembedded(String),
     #[error("the chat template failed: {0}")]
     Template(String),
+    #[error("the tokenizer's response_template cannot be followed: {0}")]
+    ResponseTemplate(String),
     #[error("the template failed: {0}")]
     PromptTemplate(String),
     #[error("{0}")]

@@ -1,7 +1,7 @@
 //! Where Jinja in Python differs from minijinja: methods, `str()` and `json.dumps`.
 
 use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::{Environment, Error, ErrorKind, Value, filters};
 
 const MAX_DEPTH: usize = 100;
 
@@ -14,6 +14,22 @@ pub(crate) fn imitate(environment: &mut Environment) {
     environment.set_formatter(|out, _, value| Ok(out.write_str(&to_str(value)?)?));
     environment.add_filter("string", to_str);
     environment.add_filter("tojson", to_json);
+    // Jinja's filters of texts take any value, as `str()` writes it.
+    environment.add_filter("upper", |value: &Value| Ok(to_str(value)?.to_uppercase()));
+    environment.add_filter("lower", |value: &Value| Ok(to_str(value)?.to_lowercase()));
+    environment.add_filter("title", |value: &Value| Ok(filters::title(to_str(value)?.into())));
+    environment.add_filter("trim", |value: &Value, characters: Option<&str>| {
+        let is_trimmed =
+            |character: char| characters.map_or(character.is_whitespace(), |listed| listed.contains(character));
+        Ok(to_str(value)?.trim_matches(is_trimmed).to_owned())
+    });
+    environment.add_filter("replace", |value: &Value, old: &Value, new: &Value, count: Option<usize>| {
+        Ok(to_str(value)?.replacen(&to_str(old)?, &to_str(new)?, count.unwrap_or(usize::MAX)))
+    });
+    environment.add_filter("join", |value: &Value, separator: Option<&str>| {
+        let texts = value.try_iter()?.map(|item| to_str(&item)).collect::<Result<Vec<_>, _>>()?;
+        Ok(texts.join(separator.unwrap_or_default()))
+    });
     environment.add_filter("length", |value: &Value| match value.len() {
         None if !value.is_undefined() => Err(error(format!("a value of type {} has no length", value.kind()))),
         length => Ok(length.unwrap_or(0)),
@@ -61,6 +77,7 @@ impl Style {
             ValueKind::None => word("null", "None"),
             ValueKind::Bool if value.is_true() => word("true", "True"),
             ValueKind::Bool => word("false", "False"),
+            ValueKind::Number if !value.is_integer() => Ok(self.float(f64::try_from(value.clone())?)),
             ValueKind::String => Ok(self.quote(&value.to_string())),
             ValueKind::Seq | ValueKind::Iterable => {
                 let items = value.try_iter()?.map(|item| self.write(&item, depth + 1));
@@ -78,6 +95,16 @@ impl Style {
                 Ok(format!("{{{}}}", self.join(keys.iter().map(entry).collect::<Result<_, Error>>()?, depth)))
             }
             _ => Ok(value.to_string()),
+        }
+    }
+
+    fn float(&self, number: f64) -> String {
+        let scientific = format!("{number:e}");
+        match scientific.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+            Some((_, -4..16)) => format!("{number:?}"),
+            Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+            None if self.json => scientific.replace("inf", "Infinity"),
+            None => scientific.to_lowercase(),
         }
     }
 

@@ -1,7 +1,9 @@
 //! Turns tokens into text as they come: whole characters only, and nothing that a stop string may yet take back.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::reply::{Delta, Reader, Reply};
 use crate::{Token, Tokenizer};
 
 /// A string that ends generation as soon as the generated text holds it.
@@ -34,6 +36,23 @@ pub struct TextStream {
     at_start: bool,
     released: usize,
     ended: bool,
+    /// The index of the stop string that has ended it.
+    stop: Option<usize>,
+    /// In a chat, what reads the text, how much of the text it has had, and the control tokens that it has yet to get.
+    reader: Option<Reader>,
+    read: usize,
+    controls: VecDeque<Control>,
+    reasoning_tokens: usize,
+}
+
+#[derive(Clone)]
+struct Control {
+    /// Its place in the text, which has its spelling only if it `is_shown`.
+    place: usize,
+    spelling: String,
+    is_shown: bool,
+    is_special: bool,
+    is_end: bool,
 }
 
 impl TextStream {
@@ -46,14 +65,46 @@ impl TextStream {
             partial: Vec::new(),
             released: 0,
             ended: false,
+            stop: None,
+            reader: None,
+            read: 0,
+            controls: VecDeque::new(),
+            reasoning_tokens: 0,
         }
+    }
+
+    /// Has `reader` read the text. Stop strings then count only after the reply's thinking.
+    #[must_use]
+    pub fn read_by(self, reader: Option<Reader>) -> Self {
+        Self { reader, ..self }
     }
 
     /// Adds a token. Returns whether a stop string has ended the text.
     pub fn push(&mut self, tokenizer: &Tokenizer, token: Token, is_end_token: bool) -> bool {
         let bytes = tokenizer.bytes(token);
-        if (is_end_token || tokenizer.is_special(token)) && !self.options.special {
-            self.ended |= self.options.stops.iter().any(|stop| stop.text.as_bytes() == bytes);
+        let is_special = tokenizer.is_special(token);
+        let is_shown = self.options.special || !is_end_token && !is_special;
+        let is_thinking = self.reader.as_ref().is_some_and(Reader::is_thinking);
+        self.reasoning_tokens += usize::from(is_thinking);
+        if self.reader.as_ref().is_some_and(|reader| is_end_token || reader.format().is_control(token)) {
+            if is_shown {
+                self.text += &String::from_utf8_lossy(&std::mem::take(&mut self.partial));
+            }
+            let spelling = String::from_utf8_lossy(&bytes).into();
+            self.controls.push_back(Control {
+                place: self.text.len(),
+                spelling,
+                is_shown,
+                is_special,
+                is_end: is_end_token,
+            });
+        }
+        if !is_shown {
+            if !self.ended && !is_thinking {
+                self.stop = self.options.stops.iter().position(|stop| stop.text.as_bytes() == bytes);
+                self.ended = self.stop.is_some();
+            }
+            self.feed_reader();
             return self.ended;
         }
         self.push_bytes(&bytes)
@@ -71,18 +122,71 @@ impl TextStream {
         let old_length = self.text.len();
         self.text.push_str(&String::from_utf8_lossy(&self.partial[..whole]));
         self.partial.drain(..whole);
+        self.feed_reader();
 
         // The stop that is complete first wins, so the result does not depend on how tokens divide the text.
-        let find = |stop: &Stop| {
-            let from = self.text.ceil_char_boundary((old_length + 1).saturating_sub(stop.text.len()));
+        let find = |(index, stop): (usize, &Stop)| {
+            let from = self.text.ceil_char_boundary((old_length + 1).saturating_sub(stop.text.len())).max(self.read);
             let start = from + self.text[from..].find(&stop.text)?;
-            Some((start + stop.text.len(), if stop.printed { start + stop.text.len() } else { start }))
+            Some((start + stop.text.len(), if stop.printed { start + stop.text.len() } else { start }, index))
         };
-        if let Some((_, keep)) = self.options.stops.iter().filter_map(find).min() {
+        if let Some((_, keep, index)) = self.options.stops.iter().enumerate().filter_map(find).min() {
             self.text.truncate(keep);
+            self.controls.retain(|control| control.place < keep);
+            self.stop = Some(index);
             self.ended = true;
         }
         self.ended
+    }
+
+    /// Gives the reader all up to the first place in the answer at which a stop string may begin.
+    fn feed_reader(&mut self) {
+        let Some(reader) = &mut self.reader else { return };
+        let stops = if self.ended { &[] } else { &self.options.stops[..] };
+        loop {
+            let rest = &self.text[self.read..];
+            let next = rest.chars().next();
+            let may_stop = || stops.iter().any(|stop| rest.starts_with(&stop.text) || stop.text.starts_with(rest));
+            let is_held = next.is_some_and(|next| !reader.is_before_answer(next) && may_stop());
+            if let Some(control) =
+                self.controls.pop_front_if(|control| control.place <= self.read && !(control.is_shown && is_held))
+            {
+                // A stop string may begin inside it, and the first token may have lost its space.
+                let has_stop = |place| stops.iter().any(|stop| rest[place..].starts_with(&stop.text));
+                let inside = control.spelling.char_indices().map(|(place, _)| place);
+                let is_whole =
+                    rest.starts_with(&control.spelling) && (reader.is_thinking() || !inside.clone().any(has_stop));
+                if !control.is_shown || is_whole {
+                    reader.push_control(&control.spelling, control.is_special, control.is_end);
+                    self.read += if control.is_shown { control.spelling.len() } else { 0 };
+                }
+                continue;
+            }
+            let Some(next) = next.filter(|_| !is_held) else { return };
+            let until_control = self.controls.front().map_or(rest.len(), |control| control.place - self.read);
+            let length = if stops.is_empty() { until_control } else { next.len_utf8() };
+            reader.push_text(&rest[..length]);
+            self.read += length;
+        }
+    }
+
+    /// The stop string that has ended the text.
+    pub fn stop(&self) -> Option<&str> {
+        self.stop.map(|index| self.options.stops[index].text.as_str())
+    }
+
+    /// The pieces of the reply that have become final since the last call.
+    pub fn take_deltas(&mut self) -> Vec<Delta> {
+        self.reader.as_mut().map(Reader::take_deltas).unwrap_or_default()
+    }
+
+    /// Ends the text, and gives what [`Reader::finish`] gives if it has a reader.
+    pub fn take_reply(&mut self, is_cut_off: bool) -> Option<(Reply, Vec<Delta>)> {
+        self.end();
+        self.feed_reader();
+        let (mut reply, deltas) = self.reader.take()?.finish(is_cut_off);
+        reply.reasoning_tokens = self.reasoning_tokens;
+        Some((reply, deltas))
     }
 
     /// Says that no more tokens will come, so that nothing need be held back.

@@ -10,6 +10,12 @@ use crate::{Error, Token};
 
 /// Metadata that `runner convert` adds, for what transformers knows and GGUF has no key for.
 pub mod keys {
+    /// The chat template for conversations with tools, if that is another.
+    pub const TOOL_TEMPLATE: &str = "tokenizer.chat_template.tool_use";
+    /// The names of such further templates, for llama.cpp.
+    pub const TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
+    /// The `response_template` of transformers, as JSON.
+    pub const RESPONSE_TEMPLATE: &str = "tokenizer.chat_template_response";
     /// Every token that ends generation.
     pub const END_TOKENS: &str = "tokenizer.runner.end_token_ids";
     /// Added tokens that swallow the white space before them, and after them.

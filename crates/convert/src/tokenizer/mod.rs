@@ -19,6 +19,7 @@ use self::added::Added;
 use self::saved::{Class, Saved};
 use self::table::Table;
 use crate::Error;
+use crate::folder::TOOL_TEMPLATE_FILE;
 use crate::json::{Json, read_text};
 
 const SENTENCEPIECE_FILES: [&str; 2] = ["tokenizer.model", "spiece.model"];
@@ -127,16 +128,30 @@ fn name_special_tokens(saved: &Saved, configs: [&Json; 2], table: &Table, metada
 
 pub(crate) fn copy_chat_template(folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
     let mut config = Json::optional(folder, "tokenizer_config.json")?;
+    if let Some(template) = config.fields.get("response_template").filter(|template| !template.is_null()) {
+        metadata.set(keys::RESPONSE_TEMPLATE, template.to_string().as_str());
+    }
     // A model with towers may keep it with its processor.
     if !config.is_set("chat_template") {
         config = Json::optional(folder, "chat_template.json")?;
     }
-    let configured = config.fields.get("chat_template").and_then(|given| match given {
-        Value::Array(named) => named.iter().find(|entry| entry["name"] == "default")?["template"].as_str(),
-        single => single.as_str(),
-    });
-    if let Some(template) = read_text(&folder.join("chat_template.jinja"))?.as_deref().or(configured) {
+    let configured = |name: &str| match config.fields.get("chat_template")? {
+        Value::Array(named) => named.iter().find(|entry| entry["name"] == name)?["template"].as_str(),
+        single => single.as_str().filter(|_| name == "default"),
+    };
+    // As in transformers, files take the place of all that the configuration has.
+    let [usual, for_tools] =
+        [read_text(&folder.join("chat_template.jinja"))?, read_text(&folder.join(TOOL_TEMPLATE_FILE))?];
+    let [usual, for_tools] = match [usual.as_deref(), for_tools.as_deref()] {
+        [None, None] => ["default", "tool_use"].map(configured),
+        in_files => in_files,
+    };
+    if let Some(template) = usual {
         metadata.set("tokenizer.chat_template", template);
+    }
+    if let Some(template) = for_tools {
+        metadata.set(keys::TOOL_TEMPLATE, template);
+        metadata.set(keys::TEMPLATE_NAMES, gguf::Value::Strings(["tool_use"].into_iter().collect()));
     }
     Ok(())
 }

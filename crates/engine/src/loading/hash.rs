@@ -2,6 +2,7 @@
 
 use gguf::{Gguf, Metadata, Writer};
 use graph::{Isa, Pool};
+use text::keys;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::Error;
@@ -15,9 +16,12 @@ pub(crate) fn hash(file: &Gguf, metadata: &Metadata, threads: usize) -> Result<S
     pool.for_each(&mut tensors, usize::MAX, |_, (tensor, hash)| *hash = xxh3_64(tensor.data()));
 
     let mut settings = Metadata::default();
+    // These show in a record's tokens and message, and our older conversions lack them. Other programs' files never did.
+    let is_own_file = metadata.iter().any(|(key, _)| key == keys::END_TOKENS);
+    let newer = [keys::NORMALIZED, keys::RESPONSE_TEMPLATE, keys::TOOL_TEMPLATE, keys::TEMPLATE_NAMES];
+    let left_out = if is_own_file { &newer[..] } else { &newer[..2] };
     for (key, value) in metadata.iter() {
-        // That key changes only how a prompt is cut, which a record shows, and older conversions lack it.
-        if !key.starts_with("general.") && !key.starts_with("split.") && key != text::keys::NORMALIZED {
+        if !key.starts_with("general.") && !key.starts_with("split.") && !left_out.contains(&key) {
             settings.set(key, value.clone());
         }
     }

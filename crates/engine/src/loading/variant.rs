@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gguf::{Gguf, Metadata};
 use graph::{AdapterFile, Model};
-use sampler::{Constraint, ConstraintCompiler, Grammar};
+use sampler::{Constraint, ConstraintCompiler, Grammar, ReplyGrammar};
+use text::reply::Format;
 use text::{ChatTemplate, Tokenizer};
 
 use crate::error::Error;
@@ -20,22 +21,35 @@ pub(crate) struct Variant {
     pub model: Arc<Model>,
     pub tokenizer: Arc<Tokenizer>,
     chat_template: Option<String>,
+    tool_template: Option<String>,
+    response_template: Option<String>,
     compiled: Mutex<Compiled>,
 }
 
-/// The latest template and constraint, since rows mostly repeat them.
-#[derive(Default)]
-struct Compiled {
-    template: Option<(String, Arc<ChatTemplate>)>,
-    /// For outputs that keep their leading space, and for those that lose it.
-    compilers: [Option<Arc<ConstraintCompiler>>; 2],
-    constraint: Option<KnownConstraint>,
+/// A chat template, and how the replies to its prompts are written.
+pub(crate) struct Template {
+    pub source: String,
+    pub prompts: ChatTemplate,
+    pub replies: Arc<Format>,
 }
 
-struct KnownConstraint {
-    grammar: Grammar,
-    strips_space: bool,
-    constraint: Constraint,
+/// What an output must match.
+#[derive(PartialEq)]
+pub(crate) struct Shape {
+    pub answer: Option<Grammar>,
+    /// What a chat's reply may have around its answer.
+    pub reply: ReplyGrammar,
+    pub strips_space: bool,
+}
+
+/// The latest templates and constraint, since rows mostly repeat them.
+#[derive(Default)]
+struct Compiled {
+    /// For rows without tools, and for those with some.
+    templates: [Option<Arc<Template>>; 2],
+    /// For outputs that keep their leading space, and for those that lose it.
+    compilers: [Option<Arc<ConstraintCompiler>>; 2],
+    constraint: Option<(Shape, Constraint)>,
 }
 
 /// Nothing that the engine keeps under a lock is left half changed by a panic.
@@ -59,6 +73,17 @@ pub(crate) fn metadata_with(model: &Metadata, adapters: &[&AdapterFile]) -> Meta
         if tokenizer_keys(adapter).any(|(key, _)| key == TOKENS_KEY) {
             let keys: Vec<_> = metadata.iter().map(|(key, _)| key.to_owned()).collect();
             for key in keys.iter().filter(|key| key.starts_with("tokenizer.") && !key.contains("chat_template")) {
+                metadata.remove(key);
+            }
+        }
+        // The base's other templates belong with its own chat template.
+        if adapter
+            .gguf()
+            .metadata
+            .get::<&str>(TEMPLATE_KEY)
+            .is_ok_and(|own| own.is_some() && own != model.get(TEMPLATE_KEY).ok().flatten())
+        {
+            for key in [text::keys::TOOL_TEMPLATE, text::keys::TEMPLATE_NAMES, text::keys::RESPONSE_TEMPLATE] {
                 metadata.remove(key);
             }
         }
@@ -118,8 +143,15 @@ impl Variant {
                 "its vocabulary has {tokens} tokens, but its embeddings only {embedded}"
             )));
         }
-        let chat_template = metadata.get::<&str>(TEMPLATE_KEY)?.map(String::from);
-        Ok(Self { model, tokenizer, chat_template, compiled: Mutex::default() })
+        let text = |key| metadata.get::<&str>(key).map(|text| text.map(String::from));
+        Ok(Self {
+            model,
+            tokenizer,
+            chat_template: text(TEMPLATE_KEY)?,
+            tool_template: text(text::keys::TOOL_TEMPLATE)?,
+            response_template: text(text::keys::RESPONSE_TEMPLATE)?,
+            compiled: Mutex::default(),
+        })
     }
 
     /// The template that `given` stands for, or else the model's own.
@@ -128,35 +160,42 @@ impl Variant {
     }
 
     /// The template that these settings choose, compiled.
-    pub fn template(&self, settings: &Settings) -> Result<Arc<ChatTemplate>, Error> {
-        let Some(source) = self.template_source(settings.chat_template.as_deref()) else {
+    pub fn template(&self, settings: &Settings) -> Result<Arc<Template>, Error> {
+        let given = settings.chat_template.as_deref();
+        let has_tools = !settings.tools.is_empty();
+        let for_tools = self.tool_template.as_deref().filter(|_| has_tools && given.is_none());
+        let Some(source) = for_tools.or(self.template_source(given)) else {
             return Err(Error::Limit(Message::new("this model has no chat template; give one with {chat_template}")));
         };
         if settings.chat_template.is_some() && !source.contains('{') {
             let problem = format!(" {source:?} is not Jinja; give the template itself, or chatml");
             return Err(Error::Setting(Message::about(Setting::ChatTemplate, problem)));
         }
-        if let Some((known, template)) = &lock(&self.compiled).template
-            && known == source
-        {
-            return Ok(template.clone());
+        if let Some(known) = lock(&self.compiled).templates.iter().flatten().find(|known| known.source == source) {
+            return Ok(known.clone());
         }
-        let template = Arc::new(ChatTemplate::new(source, &self.tokenizer)?);
-        lock(&self.compiled).template = Some((source.into(), template.clone()));
+        let is_own = [&self.chat_template, &self.tool_template].iter().any(|own| own.as_deref() == Some(source));
+        let response_template = self.response_template.as_deref().filter(|_| is_own);
+        let template = Arc::new(Template {
+            source: source.into(),
+            prompts: ChatTemplate::new(source, &self.tokenizer)?,
+            replies: Format::new(source, response_template, Some(self.tokenizer.clone()))?.into(),
+        });
+        lock(&self.compiled).templates[usize::from(has_tools)] = Some(template.clone());
         Ok(template)
     }
 
     /// Compiling can take seconds, so it happens outside the lock.
-    pub fn constraint(&self, grammar: Grammar, strips_space: bool, is_shared: bool) -> Result<Constraint, Error> {
-        if let Some(known) = &lock(&self.compiled).constraint
-            && known.grammar == grammar
-            && known.strips_space == strips_space
-        {
-            return Ok(known.constraint.clone());
+    pub fn constraint(&self, shape: Shape, is_shared: bool) -> Result<Constraint, Error> {
+        if let Some((_, constraint)) = lock(&self.compiled).constraint.as_ref().filter(|(known, _)| *known == shape) {
+            return Ok(constraint.clone());
         }
-        let constraint = self.compiler(strips_space, is_shared)?.compile(&grammar)?;
-        lock(&self.compiled).constraint =
-            Some(KnownConstraint { grammar, strips_space, constraint: constraint.clone() });
+        let compiler = self.compiler(shape.strips_space, is_shared)?;
+        let constraint = match &shape.answer {
+            Some(answer) if shape.reply == ReplyGrammar::default() => compiler.compile(answer)?,
+            answer => compiler.compile_reply(answer.as_ref(), &shape.reply)?,
+        };
+        lock(&self.compiled).constraint = Some((shape, constraint.clone()));
         Ok(constraint)
     }
 

@@ -4,21 +4,22 @@ use std::sync::Arc;
 
 use graph::Token;
 use serde_json::{Map, Value, json};
-use text::{ChatTemplate, Encoding, Tokenizer};
+use text::{Encoding, Tokenizer};
 
 use crate::error::Error;
-use crate::loading::variant::Variant;
-use crate::rows::tool_text;
+use crate::loading::variant::{Template, Variant};
+use crate::rows::{history, tool_text};
 use crate::settings::list::Settings;
-use crate::settings::values::Reasoning;
+use crate::settings::values::{Effort, Reasoning};
 
+const THINKS: &str = "enable_thinking";
 const CONTINUES: &str = "continue_final_message";
 
 /// Messages with all that their template needs.
 pub(crate) struct Conversation<'a> {
     messages: Vec<Value>,
     arguments: Map<String, Value>,
-    template: Arc<ChatTemplate>,
+    pub template: Arc<Template>,
     tokenizer: &'a Tokenizer,
     parses_turn_markers: bool,
     /// Whether the template has no place for the tools, so that the system message describes them.
@@ -27,33 +28,32 @@ pub(crate) struct Conversation<'a> {
 
 impl<'a> Conversation<'a> {
     pub fn new(mut messages: Vec<Value>, variant: &'a Variant, settings: &Settings) -> Result<Self, Error> {
-        refuse_media(&messages)?;
+        refuse_media(&messages).map_err(|error| error.of_key("messages"))?;
         let first = messages.first().ok_or(decode::Error::EmptyPrompt)?;
         if let Some(system) = &settings.system_prompt
             && first["role"] != "system"
+            && first["role"] != "developer"
         {
             messages.insert(0, json!({"role": "system", "content": system}));
         }
-        let mut arguments =
-            settings.chat_template_kwargs.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
-        if settings.reasoning != Reasoning::Auto {
-            arguments.insert("enable_thinking".into(), (settings.reasoning == Reasoning::On).into());
-        }
-        if settings.continue_final_message {
-            arguments.insert(CONTINUES.into(), true.into());
-        }
+        let template = variant.template(settings)?;
+        history::normalise(&mut messages, &template.source);
         let mut conversation = Self {
             messages,
-            arguments,
-            template: variant.template(settings)?,
+            arguments: template_arguments(settings),
+            template,
             tokenizer: &variant.tokenizer,
             parses_turn_markers: settings.parse_turn_markers,
             are_tools_spelled_out: false,
         };
         conversation.join_parts()?;
-        if !settings.tools.is_empty() {
+        // Earlier calls cannot be written without the tools.
+        let has_results = conversation.messages.iter().any(|message| message["role"] == "tool");
+        if !settings.tools.is_empty() && (settings.tool_choice != "none" || has_results) {
             conversation.add_tools(&settings.tools);
         }
+        let render = |messages: &[Value]| conversation.template.prompts.render(messages, &conversation.arguments).ok();
+        conversation.messages = history::fit_calls(std::mem::take(&mut conversation.messages), render);
         Ok(conversation)
     }
 
@@ -62,8 +62,9 @@ impl<'a> Conversation<'a> {
         if self.messages.iter().all(|message| !message["content"].is_array()) {
             return Ok(());
         }
-        let trial =
-            |content: Value| self.template.render(&[json!({"role": "user", "content": content})], &self.arguments);
+        let trial = |content: Value| {
+            self.template.prompts.render(&[json!({"role": "user", "content": content})], &self.arguments)
+        };
         let takes_lists = match (trial(json!([{"type": "text", "text": "a"}])), trial(json!("a"))) {
             (Ok(of_list), Ok(of_text)) => of_list == of_text,
             (of_list, _) => of_list.is_ok(),
@@ -84,9 +85,10 @@ impl<'a> Conversation<'a> {
     fn add_tools(&mut self, tools: &[Value]) {
         let trial = [json!({"role": "user", "content": "a"})];
         let mut arguments = self.arguments.clone();
-        let without = self.template.render(&trial, &arguments).ok();
+        let without = self.template.prompts.render(&trial, &arguments).ok();
         arguments.insert("tools".into(), tools.into());
-        self.are_tools_spelled_out = without.is_some() && self.template.render(&trial, &arguments).ok() == without;
+        self.are_tools_spelled_out =
+            without.is_some() && self.template.prompts.render(&trial, &arguments).ok() == without;
         if self.are_tools_spelled_out {
             self.messages = tool_text::spell_out(&self.messages, tools);
         } else {
@@ -96,6 +98,11 @@ impl<'a> Conversation<'a> {
 
     fn is_continued(&self) -> bool {
         self.arguments.get(CONTINUES) == Some(&Value::Bool(true))
+    }
+
+    /// The text of the message that the model goes on with, if it does.
+    pub fn begun_text(&self) -> String {
+        self.messages.last().filter(|_| self.is_continued()).map(tool_text::text_of).unwrap_or_default()
     }
 
     /// Whether the model is shown an answer of its own, and then asked for another.
@@ -124,10 +131,27 @@ impl<'a> Conversation<'a> {
 
     fn encode(&self, messages: &[Value], arguments: &Map<String, Value>) -> Result<Vec<Token>, Error> {
         if self.parses_turn_markers {
-            return Ok(self.tokenizer.encode(&self.template.render(messages, arguments)?, Encoding::PROMPT)?);
+            return Ok(self.tokenizer.encode(&self.template.prompts.render(messages, arguments)?, Encoding::PROMPT)?);
         }
-        Ok(self.template.encode(self.tokenizer, messages, arguments)?)
+        Ok(self.template.prompts.encode(self.tokenizer, messages, arguments)?)
     }
+}
+
+fn template_arguments(settings: &Settings) -> Map<String, Value> {
+    let mut arguments = settings.chat_template_kwargs.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
+    if let Some(effort) = settings.reasoning_effort {
+        arguments.insert("reasoning_effort".into(), json!(effort));
+        arguments.entry(THINKS).or_insert(true.into());
+    }
+    if settings.reasoning == Reasoning::Off || settings.reasoning_effort == Some(Effort::None) {
+        arguments.insert(THINKS.into(), false.into());
+    } else if settings.reasoning == Reasoning::On {
+        arguments.insert(THINKS.into(), true.into());
+    }
+    if settings.continue_final_message {
+        arguments.insert(CONTINUES.into(), true.into());
+    }
+    arguments
 }
 
 /// A template would write a placeholder for such a part, and the model would answer without having seen it.

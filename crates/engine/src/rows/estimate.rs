@@ -97,6 +97,7 @@ pub(crate) struct Demand<'a> {
     /// Those of all its continuations.
     pub scored_tokens: usize,
     pub dola_layers: usize,
+    pub constrains_calls: bool,
 }
 
 /// The decoder starts from the prompt, or from one token if an encoder takes the prompt.
@@ -171,7 +172,8 @@ impl Demand<'_> {
     }
 
     fn constraint_bytes(&self) -> usize {
-        let given = Setting::CONSTRAINTS.iter().filter_map(|setting| self.recorded_settings.get(setting.name()));
+        let sources = Setting::CONSTRAINTS.into_iter().chain(self.constrains_calls.then_some(Setting::Tools));
+        let given = sources.filter_map(|setting| self.recorded_settings.get(setting.name()));
         let source_bytes: usize = given.filter(|value| !value.is_null()).map(|value| value.to_string().len()).sum();
         (source_bytes * COMPILED_BYTES_PER_BYTE).min(MOST_COMPILED_BYTES)
     }

@@ -31,6 +31,9 @@ impl<'a> Input<'a> {
             _ if settings.continue_final_message => {
                 return Err(Error::setting("{continue_final_message} needs a row with messages"));
             }
+            _ if settings.tool_choice != "auto" && settings.tool_choice != "none" && settings.tools.is_empty() => {
+                return Err(Error::setting("{tool_choice} needs {tools}"));
+            }
             Prompt::Tokens(_) if settings.src_lang.is_some() => {
                 return Err(Error::setting("{src_lang} needs a prompt of text; tokens name their language themselves"));
             }

@@ -26,7 +26,12 @@ pub struct JsonRow {
 }
 
 /// What people may write for a key, and the key that they mean.
-const SYNONYMS: [(&str, &str); 14] = [
+const SYNONYMS: [(&str, &str); 19] = [
+    ("structured_outputs", "structured_outputs"),
+    ("guided_json", "guided_json"),
+    ("guided_regex", "guided_regex"),
+    ("guided_choice", "guided_choice"),
+    ("guided_grammar", "guided_grammar"),
     ("response_format", "response_format"),
     ("min_tokens", "min_new_tokens"),
     ("max_output_tokens", "max_tokens"),
@@ -43,8 +48,8 @@ const SYNONYMS: [(&str, &str); 14] = [
     ("enable_thinking", "chat_template_kwargs"),
 ];
 
-fn refusal<T>(problem: impl Into<String>) -> Result<T, Error> {
-    Err(Error::Input(problem.into()))
+fn refusal<T>(key: &str, problem: impl Into<String>) -> Result<T, Error> {
+    Err(Error::Input(problem.into()).of_key(key))
 }
 
 impl JsonRow {
@@ -62,11 +67,13 @@ impl JsonRow {
             match (key.as_str(), value) {
                 ("prompt" | "messages" | "lora", Value::Null) => {}
                 ("prompt", Value::String(text)) => prompts.push(Prompt::Text(text)),
-                ("prompt", _) => return refusal("prompt must be a string"),
+                ("prompt", _) => return refusal("prompt", "prompt must be a string"),
                 ("messages", Value::Array(messages)) if !messages.is_empty() && messages.iter().all(is_message) => {
                     prompts.push(Prompt::Messages(messages));
                 }
-                ("messages", _) => return refusal("messages must be a list of objects, each with a role and content"),
+                ("messages", _) => {
+                    return refusal("messages", "messages must be a list of objects, each with a role and content");
+                }
                 ("lora", Value::Array(list)) => {
                     row.adapters = Some(list.iter().map(adapter).collect::<Result<_, _>>()?)
                 }
@@ -76,7 +83,7 @@ impl JsonRow {
         }
         match <[_; 1]>::try_from(prompts) {
             Ok([prompt]) => Ok(Self { prompt, ..row }),
-            Err(_) => refusal("give exactly one of prompt and messages"),
+            Err(_) => refusal("prompt", "give exactly one of prompt and messages"),
         }
     }
 
@@ -92,16 +99,17 @@ impl JsonRow {
             let is_for_template = matches!(setting, Setting::Tools | Setting::ChatTemplateKwargs);
             let value = if is_for_template { value } else { text::json::rounded(value) };
             if !value.is_null() && self.settings.insert(name.into(), whole_if_it_is(value)).is_some() {
-                return refusal(format!("{name} is given twice, under two of its names; one is {key}"));
+                return refusal(&key, format!("{name} is given twice, under two of its names; one is {key}"));
             }
         } else if let Some(setting) = Setting::from_file_key(&key) {
             if !value.is_null() {
                 self.files.push((setting, value));
             }
         } else if let Some(meant) = near_miss(&key) {
-            return refusal(format!(
-                "the key {key:?} is not a setting; write {meant:?}, or rename it if it is your own"
-            ));
+            return refusal(
+                &key,
+                format!("the key {key:?} is not a setting; write {meant:?}, or rename it if it is your own"),
+            );
         } else {
             self.meta.insert(key, value);
         }
@@ -133,7 +141,7 @@ fn adapter(value: &Value) -> Result<Scaled<PathBuf>, Error> {
         Some((name, scale)) if !name.is_empty() && (scale as f32).is_finite() => {
             Ok(Scaled { adapter: name.into(), scale: scale as f32 })
         }
-        _ => refusal("lora must be a path, or a list of paths and {\"path\", \"scale\"} objects"),
+        _ => refusal("lora", "lora must be a path, or a list of paths and {\"path\", \"scale\"} objects"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The keys of OpenAI's API and of transformers that stand for our settings in another form.
+//! The keys of OpenAI's API, of vLLM and of transformers that stand for our settings in another form.
 
 use serde_json::{Map, Value, json};
 
@@ -12,7 +12,18 @@ pub(crate) fn translated(mut row: Map<String, Value>) -> Result<Map<String, Valu
     let penalty = take("repetition_penalty");
     let stop_strings = take("stop_strings");
     let do_sample = take("do_sample");
+    let structured = take("structured_outputs");
+    let guided = ["json", "regex", "choice", "grammar"].map(|kind| (kind, take(&format!("guided_{kind}"))));
 
+    for (kind, value) in guided {
+        value.map_or(Ok(()), |value| set_constraint(&mut row, kind, value, &format!("guided_{kind}")))?;
+    }
+    if let Some(structured) = structured {
+        let Value::Object(kinds) = structured else { return refusal("structured_outputs", "must be an object") };
+        for (kind, value) in kinds.into_iter().filter(|(_, value)| !value.is_null() && *value != false) {
+            set_constraint(&mut row, &kind, value, "structured_outputs")?;
+        }
+    }
     if let Some(schema) = format.as_ref().map(schema_of).transpose()?.flatten() {
         set(&mut row, Setting::JsonSchema, schema, "response_format")?;
     }
@@ -34,9 +45,31 @@ pub(crate) fn translated(mut row: Map<String, Value>) -> Result<Map<String, Valu
             row.retain(|key, _| Setting::from_key(key) != Some(Setting::Temp));
             row.insert(Setting::Temp.name().into(), json!(if samples { 1 } else { 0 }));
         }
-        Some(_) => return Err(Error::Input("do_sample must be true or false".into())),
+        Some(_) => return refusal("do_sample", "must be true or false"),
     }
     Ok(row)
+}
+
+fn refusal<T>(key: &str, problem: &str) -> Result<T, Error> {
+    Err(Error::Input(format!("{key} {problem}")).of_key(key))
+}
+
+/// `kind` is one of vLLM's kinds of constraint.
+fn set_constraint(row: &mut Map<String, Value>, kind: &str, value: Value, their_key: &str) -> Result<(), Error> {
+    let (setting, value) = match kind {
+        "json" => (Setting::JsonSchema, value),
+        "json_object" => (Setting::JsonSchema, json!({"type": "object"})),
+        "regex" => (Setting::Regex, value),
+        "grammar" => (Setting::Grammar, value),
+        "choice" => match serde_json::from_value::<Vec<String>>(value) {
+            Ok(choices) if !choices.is_empty() => {
+                (Setting::Regex, Vec::from_iter(choices.iter().map(|choice| regex::escape(choice))).join("|").into())
+            }
+            _ => return refusal(their_key, "must give its choices as a list of texts"),
+        },
+        _ => return refusal(their_key, &format!("has {kind:?}, which is not supported")),
+    };
+    set(row, setting, value, their_key)
 }
 
 fn given(row: &Map<String, Value>, setting: Setting) -> Option<&String> {
@@ -45,7 +78,7 @@ fn given(row: &Map<String, Value>, setting: Setting) -> Option<&String> {
 
 fn set(row: &mut Map<String, Value>, setting: Setting, value: Value, their_key: &str) -> Result<(), Error> {
     if let Some(key) = given(row, setting) {
-        return Err(Error::Input(format!("{key} is given twice, also as {their_key}")));
+        return refusal(key, &format!("is given twice, also as {their_key}"));
     }
     row.insert(setting.name().into(), value);
     Ok(())
@@ -58,8 +91,6 @@ fn schema_of(format: &Value) -> Result<Option<Value>, Error> {
         (Some("text"), None) => Ok(None),
         (Some("json_object"), None) => Ok(Some(json!({"type": "object"}))),
         (Some("json_object" | "json_schema"), Some(schema)) => Ok(Some(schema)),
-        _ => Err(Error::Input(
-            "response_format must have the type text, json_object, or json_schema with json_schema.schema".into(),
-        )),
+        _ => refusal("response_format", "must have the type text, json_object, or json_schema with json_schema.schema"),
     }
 }

@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use decode::{Continuation, Request, Task};
 use graph::{Model, Token};
-use sampler::Forced;
+use sampler::{Forced, ReplyGrammar};
 
 use crate::error::Error;
 use crate::loading::loaded::Loaded;
-use crate::loading::variant::Variant;
+use crate::loading::variant::{Shape, Variant};
 use crate::message::Message;
 use crate::rows::estimate::{Demand, tokens_before_output};
 use crate::rows::input::Input;
 use crate::rows::prepared::Prepared;
-use crate::rows::record::Continued;
-use crate::rows::record::Record;
+use crate::rows::reading::reader_and_grammar;
+use crate::rows::record::{Continued, Record};
 use crate::rows::row::Row;
 use crate::settings::list::{Setting, Settings};
 
@@ -25,6 +25,14 @@ const UNEVEN_CONTINUATIONS: &str = "some continuations join the prompt's last to
     scores are not comparable; end the prompt with a space";
 
 impl Loaded {
+    pub fn prompt_tokens(&self, row: Row) -> Result<Vec<Token>, Error> {
+        let settings = self.settings.resolve(&row.settings)?;
+        let variant = &self.choose(row.adapters.as_deref())?.variant;
+        let mut prompt = Input::new(row.prompt, variant, &settings)?.tokens(variant, &settings)?;
+        set_languages(&mut prompt, variant, &settings)?;
+        Ok(prompt)
+    }
+
     pub fn prepare(&self, row: Row) -> Result<Prepared, Error> {
         let mut settings = self.settings.resolve(&row.settings)?;
         if settings.seed < 0 {
@@ -69,6 +77,16 @@ impl Loaded {
 
         let mut request = chosen.request(prompt.clone());
         set_generation(&mut request, &settings, variant, is_chat, first_token)?;
+        let mut shape = Shape {
+            answer: settings.grammar(),
+            reply: ReplyGrammar::default(),
+            strips_space: request.text.strip_space,
+        };
+        if let Input::Chat(conversation) = &input {
+            let (reader, grammar) = reader_and_grammar(conversation, &prompt, variant.model.has_encoder(), &settings)?;
+            request.reader = Some(reader);
+            shape.reply = grammar;
+        }
         let dola_layers = dola_layers(&settings, &variant.model)?;
         let added = |continuation: &Continuation| continuation.tokens.len().saturating_sub(continuation.replaced);
         request.max_tokens = continuations.iter().map(added).max().unwrap_or(request.max_tokens);
@@ -80,6 +98,7 @@ impl Loaded {
             max_tokens: request.max_tokens,
             scored_tokens: continuations.iter().map(|continuation| continuation.tokens.len()).sum(),
             dola_layers: dola_layers.len(),
+            constrains_calls: shape.reply.calls.is_some(),
         };
         let (context, estimate) = demand.fit(self.capacity)?;
         request.context = context;
@@ -89,12 +108,15 @@ impl Loaded {
             None => Task::Sample { dola_layers, speculation: settings.speculation() },
         };
         // Compiling is slow, so it comes after every check.
-        if let Some(grammar) = settings.grammar() {
+        let thinks_before_constraint = shape.reply.thinking_end.is_some() && shape.reply.calls.is_none();
+        if shape.answer.is_some() || shape.reply.calls.is_some() {
+            let given = Setting::CONSTRAINTS.into_iter().find(|&setting| !settings.get(setting).is_null());
+            let constraint = variant.constraint(shape, self.capacity.is_shared);
             request.constraint =
-                Some(variant.constraint(grammar, request.text.strip_space, self.capacity.is_shared)?);
+                Some(constraint.map_err(|error| error.of_key(given.unwrap_or(Setting::Tools).name()))?);
         }
         record.prompt_tokens = prompt;
-        Ok(Prepared { record, request, tokenizer: variant.tokenizer.clone(), estimate })
+        Ok(Prepared { record, request, tokenizer: variant.tokenizer.clone(), estimate, thinks_before_constraint })
     }
 }
 

@@ -16,6 +16,7 @@ pub struct Prepared {
     pub(crate) request: Request,
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) estimate: Estimate,
+    pub(crate) thinks_before_constraint: bool,
 }
 
 impl Prepared {
@@ -39,6 +40,11 @@ impl Prepared {
         self.request.logprobs
     }
 
+    /// Whether its schema or grammar holds only the message's content, because thinking may come before that.
+    pub fn thinks_before_constraint(&self) -> bool {
+        self.thinks_before_constraint
+    }
+
     /// What it can come to take.
     pub fn estimate(&self) -> &Estimate {
         &self.estimate
@@ -53,6 +59,6 @@ impl Prepared {
         record.settings.insert(Setting::Seed.name().into(), seed.into());
         let mut request = self.request.clone();
         request.sampling.seed = seed as u64;
-        Self { record, request, tokenizer: self.tokenizer.clone(), estimate: self.estimate }
+        Self { record, request, tokenizer: self.tokenizer.clone(), ..*self }
     }
 }

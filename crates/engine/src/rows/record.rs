@@ -7,6 +7,7 @@ use graph::Token;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use text::Tokenizer;
+use text::reply::Reply;
 
 use super::failure::Failure;
 use crate::error::Error;
@@ -19,6 +20,8 @@ pub struct Record {
     pub id: Value,
     /// The generated text.
     pub text: String,
+    /// In a chat, that text as the assistant's message: its thinking, its content and its calls.
+    pub message: Option<Reply>,
     /// The generated tokens, with the end token if one came.
     pub tokens: Vec<Token>,
     /// With the setting `logprobs`, each token's log-probability before any penalty or temperature.
@@ -29,6 +32,8 @@ pub struct Record {
     pub continuations: Option<Vec<Continued>>,
     /// Why the output ended.
     pub finish_reason: Finish,
+    /// The stop string that ended it.
+    pub stop_string: Option<String>,
     /// Further beams, best first.
     pub alternatives: Vec<Alternative>,
     /// The beam score.
@@ -66,6 +71,13 @@ pub struct Candidate {
     pub text: String,
     /// Its log-probability before any penalty or temperature.
     pub logprob: f32,
+}
+
+impl Candidate {
+    pub(crate) fn list(top: &[(Token, f32)], tokenizer: &Tokenizer) -> Vec<Self> {
+        let text_of = |token| String::from_utf8_lossy(&tokenizer.bytes(token)).into();
+        top.iter().map(|&(token, logprob)| Self { token, text: text_of(token), logprob }).collect()
+    }
 }
 
 /// A continuation, and how likely it is.
@@ -145,11 +157,13 @@ impl Record {
         Self {
             id: Value::Null,
             text: String::new(),
+            message: None,
             tokens: Vec::new(),
             logprobs: None,
             top_logprobs: None,
             continuations: None,
             finish_reason: Finish::Error,
+            stop_string: None,
             alternatives: Vec::new(),
             score: None,
             prompt_tokens: Vec::new(),
@@ -184,12 +198,7 @@ impl Record {
         let Completion { mut outputs, prompt_logprobs, prompt_top_logprobs, continuations, error, timings, .. } =
             completion;
         let best = outputs.remove(0);
-        let candidate = |&(token, logprob): &(Token, f32)| Candidate {
-            token,
-            text: String::from_utf8_lossy(&tokenizer.bytes(token)).into(),
-            logprob,
-        };
-        let spelled = |step: Vec<_>| step.iter().map(candidate).collect();
+        let spelled = |step: Vec<_>| Candidate::list(&step, tokenizer);
         self.top_logprobs = best.top_logprobs.map(|steps| steps.into_iter().map(spelled).collect());
         self.prompt_top_logprobs =
             prompt_top_logprobs.map(|rest| [Vec::new()].into_iter().chain(rest).map(spelled).collect());
@@ -197,6 +206,8 @@ impl Record {
             prompt_logprobs.map(|rest| [None].into_iter().chain(rest.into_iter().map(Some)).collect());
         fill_in_scores(self.continuations.as_deref_mut().unwrap_or_default(), &continuations);
         self.text = best.text;
+        self.message = best.reply;
+        self.stop_string = best.stop;
         self.tokens = best.tokens;
         self.logprobs = best.logprobs;
         self.finish_reason = best.finish;

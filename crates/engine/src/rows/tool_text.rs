@@ -6,7 +6,7 @@ const INTRODUCTION: &str = "You can call these functions:";
 const INSTRUCTION: &str =
     r#"To call one, answer with nothing but JSON of the form {"name": NAME, "arguments": {...}}."#;
 
-fn text_of(message: &Value) -> String {
+pub(crate) fn text_of(message: &Value) -> String {
     match &message["content"] {
         Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
         content => content.as_str().unwrap_or_default().into(),
@@ -15,8 +15,9 @@ fn text_of(message: &Value) -> String {
 
 /// `messages` with `tools` described in the system message.
 pub(crate) fn spell_out(messages: &[Value], tools: &[Value]) -> Vec<Value> {
-    let (system, turns) =
-        messages.split_at(usize::from(messages.first().is_some_and(|first| first["role"] == "system")));
+    let (system, turns) = messages.split_at(usize::from(
+        messages.first().is_some_and(|first| first["role"] == "system" || first["role"] == "developer"),
+    ));
     let mut lines: Vec<_> = system.iter().map(|message| text_of(message) + "\n").collect();
     lines.push(INTRODUCTION.into());
     lines.extend(tools.iter().map(|tool| text::json::to_string(tool.get("function").unwrap_or(tool))));

@@ -3,8 +3,9 @@
 use std::sync::mpsc::Receiver;
 
 use graph::Token;
+use text::reply::Delta;
 
-use crate::rows::record::Record;
+use crate::rows::record::{Candidate, Record};
 
 /// News of one row.
 #[derive(Debug)]
@@ -14,8 +15,24 @@ pub enum Event {
     Text(String),
     /// More tokens that are final. The pieces add up to the record's tokens.
     Tokens(Vec<Token>),
+    /// In a chat, more of the thinking, the content or a call. The pieces add up to the record's message.
+    Reply(Vec<Delta>),
+    /// With the setting `logprobs`, those of the latest tokens, ahead of their text. Beams have them only in the record.
+    Logprobs(Vec<Step>),
     /// The row has ended, with success or with an error. Every row gets exactly one, as its last event.
     Done(Box<Record>),
+}
+
+/// A generated token with its log-probability.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// The token.
+    pub token: Token,
+    /// Its log-probability before any penalty or temperature.
+    pub logprob: f32,
+    /// With the setting `top_logprobs`, the likeliest tokens in its place, best first.
+    pub candidates: Vec<Candidate>,
 }
 
 /// Is called with a row's events, on the engine's thread. Every row waits while it runs, so it should only pass them on.

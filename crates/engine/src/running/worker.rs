@@ -13,8 +13,8 @@ use text::Tokenizer;
 
 use crate::error::Error;
 use crate::rows::prepared::Prepared;
-use crate::rows::record::Record;
-use crate::running::stream::{Event, Listener};
+use crate::rows::record::{Candidate, Record};
+use crate::running::stream::{Event, Listener, Step};
 
 type Errand = dyn FnOnce(&mut Scheduler, &Pool) + Send;
 
@@ -31,18 +31,18 @@ pub(crate) enum Command {
 pub(crate) struct Submission {
     pub id: usize,
     pub prepared: Prepared,
-    pub reply: Reply,
+    pub recipient: Recipient,
 }
 
 /// Where a row's events go. If it is dropped before the row has ended, it ends the row with an error.
-pub(crate) struct Reply {
+pub(crate) struct Recipient {
     listener: Listener,
     /// `None` once it has been sent.
     record: Option<Record>,
     tokens_sent: usize,
 }
 
-impl Reply {
+impl Recipient {
     /// `stand_in` is the record until the row has started.
     pub fn new(listener: Listener, stand_in: Record) -> Self {
         Self { listener, record: Some(stand_in), tokens_sent: 0 }
@@ -69,7 +69,7 @@ impl Reply {
     }
 }
 
-impl Drop for Reply {
+impl Drop for Recipient {
     fn drop(&mut self) {
         self.end(|record| record.fail(Error::Stopped));
     }
@@ -80,13 +80,13 @@ pub(crate) struct Worker {
     pool: Rc<Pool>,
     observer: Arc<dyn Observer>,
     /// For each row that the scheduler has, with the tokenizer that spells its tokens.
-    replies: HashMap<usize, (Reply, Arc<Tokenizer>)>,
+    recipients: HashMap<usize, (Recipient, Arc<Tokenizer>)>,
     has_been_short_of_memory: bool,
 }
 
 impl Worker {
     pub fn new(scheduler: Scheduler, pool: Rc<Pool>, observer: Arc<dyn Observer>) -> Self {
-        Self { scheduler, pool, observer, replies: HashMap::new(), has_been_short_of_memory: false }
+        Self { scheduler, pool, observer, recipients: HashMap::new(), has_been_short_of_memory: false }
     }
 
     /// Runs until it is told to stop.
@@ -114,20 +114,20 @@ impl Worker {
         }
     }
 
-    fn start(&mut self, Submission { id, prepared, mut reply }: Submission, group: usize) {
-        let Prepared { record, mut request, tokenizer, estimate } = prepared;
+    fn start(&mut self, Submission { id, prepared, mut recipient }: Submission, group: usize) {
+        let Prepared { record, mut request, tokenizer, estimate, .. } = prepared;
         request.claim.bytes = estimate.running_bytes;
         request.claim.is_short = estimate.is_short;
         request.claim.group = group;
-        reply.record = Some(record);
+        recipient.record = Some(record);
         match self.scheduler.submit(id, request) {
-            Ok(()) => _ = self.replies.insert(id, (reply, tokenizer)),
-            Err(error) => reply.end(|record| record.fail(error.into())),
+            Ok(()) => _ = self.recipients.insert(id, (recipient, tokenizer)),
+            Err(error) => recipient.end(|record| record.fail(error.into())),
         }
     }
 
     fn cancel(&mut self, id: usize) {
-        if self.replies.contains_key(&id) {
+        if self.recipients.contains_key(&id) {
             let events = self.scheduler.cancel_if(|other| other == id);
             self.deliver(events, None);
         }
@@ -147,9 +147,15 @@ impl Worker {
             }
         }
         for (id, tokens) in self.scheduler.tokens_so_far() {
-            if let Some((reply, _)) = self.replies.get_mut(&id) {
-                reply.send_new_tokens(tokens);
+            if let Some((recipient, _)) = self.recipients.get_mut(&id) {
+                recipient.send_new_tokens(tokens);
             }
+        }
+    }
+
+    fn pass_on(&mut self, id: usize, event: impl FnOnce(&Tokenizer) -> Event) {
+        if let Some((recipient, tokenizer)) = self.recipients.get_mut(&id) {
+            recipient.send(event(tokenizer));
         }
     }
 
@@ -157,14 +163,19 @@ impl Worker {
     fn deliver(&mut self, events: Vec<decode::Event>, failure: Option<&Arc<decode::Error>>) {
         for event in events {
             match event {
-                decode::Event::Text(id, text) => {
-                    if let Some((reply, _)) = self.replies.get_mut(&id) {
-                        reply.send(Event::Text(text));
-                    }
-                }
+                decode::Event::Text(id, text) => self.pass_on(id, |_| Event::Text(text)),
+                decode::Event::Reply(id, deltas) => self.pass_on(id, |_| Event::Reply(deltas)),
+                decode::Event::Logprobs(id, steps) => self.pass_on(id, |tokenizer| {
+                    let spelled = |decode::Step { token, logprob, top }| Step {
+                        token,
+                        logprob,
+                        candidates: Candidate::list(&top, tokenizer),
+                    };
+                    Event::Logprobs(steps.into_iter().map(spelled).collect())
+                }),
                 decode::Event::Done(id, completion) => {
-                    let Some((mut reply, tokenizer)) = self.replies.remove(&id) else { continue };
-                    reply.end(|record| {
+                    let Some((mut recipient, tokenizer)) = self.recipients.remove(&id) else { continue };
+                    recipient.end(|record| {
                         record.complete(completion, &tokenizer);
                         if let Some(failure) = failure {
                             record.fail(Error::Pass(failure.clone()));

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use super::declaration::Declaration;
 use super::define::define_settings;
 use super::rules::GenerateRules;
-use super::values::{Bias, Dola, Lookahead, Preset, Reasoning, Spec, Stages, Stopping, biases, object, schema, tools};
+use super::values::{
+    Bias, Dola, Effort, Lookahead, Preset, Reasoning, Spec, Stages, Stopping, biases, boolean, object, schema,
+    tool_choice, tools,
+};
 
 const LARGE: f64 = 1e6;
 const ANY: i64 = i64::MAX;
@@ -28,10 +31,19 @@ define_settings! {
         /// Set the template's enable_thinking.
         Reasoning reasoning: Reasoning = Reasoning::Auto, value("WHEN"), choices(&["on", "off", "auto"]),
             variable("REASONING");
+        /// Set the template's reasoning_effort; none turns its thinking off, and any other turns it on.
+        ReasoningEffort reasoning_effort: Option<Effort> = None, value("LEVEL"), variable("REASONING_EFFORT"),
+            choices(&["none", "minimal", "low", "medium", "high", "xhigh", "max"]);
         /// Read the template's turn markers inside messages as tokens, as transformers does.
         ParseTurnMarkers parse_turn_markers: bool = false;
         /// A JSON list of functions for the template, as OpenAI's API takes them; it turns the chat on.
         Tools tools: Vec<Value> = Vec::new(), value("JSON"), normalised(tools);
+        /// Whether a tool is called: auto, none, required, or a choice as OpenAI's API takes it.
+        ToolChoice tool_choice: Value = json!("auto"), value("CHOICE"), normalised(tool_choice);
+        /// Whether a reply may have several calls.
+        ParallelToolCalls parallel_tool_calls: bool = true, value("BOOL"), choices(&["true", "false"]), normalised(boolean);
+        /// Read calls of tools in a chat's reply even if no tools are given.
+        ReadCalls read_calls: bool = false;
         /// Go on with the last of a row's messages, instead of beginning the assistant's next.
         ContinueFinalMessage continue_final_message: bool = false;
     }

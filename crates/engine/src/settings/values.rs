@@ -46,6 +46,21 @@ pub enum Reasoning {
     Auto,
 }
 
+/// The chat template's `reasoning_effort`, in the words of OpenAI's API.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names are all that is known of them")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}
+
 /// A value with the text that it was parsed from, which is what records hold.
 #[derive(Clone, Debug)]
 pub struct WithText<T> {
@@ -195,6 +210,15 @@ pub(super) fn object(value: &Value) -> Result<Value, String> {
 
 pub(super) fn tools(value: &Value) -> Result<Value, String> {
     object(value).map(|tools| if tools.is_null() { json!([]) } else { tools })
+}
+
+pub(super) fn tool_choice(value: &Value) -> Result<Value, String> {
+    if value.as_str().is_some_and(|text| text.starts_with('{')) { object(value) } else { Ok(value.clone()) }
+}
+
+/// A flag gives it as text.
+pub(super) fn boolean(value: &Value) -> Result<Value, String> {
+    Ok(value.as_str().and_then(|text| text.parse::<bool>().ok()).map_or_else(|| value.clone(), Value::from))
 }
 
 /// Also takes `{"15043": 1}` and `[[15043, 1]]`, as servers do.

@@ -7,7 +7,6 @@ mod reader;
 mod resume;
 pub(crate) mod running;
 
-use std::cell::Cell;
 use std::path::Path;
 
 use dataset::Answers;
@@ -19,7 +18,7 @@ use self::output::{Claims, Output};
 use self::running::Summary;
 use crate::data_file::DataFile;
 use crate::errors::Result;
-use crate::rows::{self, RowMaker};
+use crate::rows::{self, Noted, RowMaker};
 use crate::setup::Setup;
 
 impl Batch {
@@ -53,8 +52,8 @@ impl Batch {
         let engine = setup.builder()?.record_hashes().load()?;
         let seed = rows::base_seed(&engine);
         let base_seed = seed.unwrap_or_else(rand::random);
-        let has_noted_data_key = &Cell::new(false);
-        let mut maker = RowMaker { engine: &engine, access, recipe: &recipe, base_seed, has_noted_data_key };
+        let noted = &Noted::default();
+        let mut maker = RowMaker { engine: &engine, access, recipe: &recipe, base_seed, noted };
         let progress = access.observer.begin(Task::Rows(""));
         let mut input = Input::open(file, stream, self.shard, &*progress);
         if is_resumed {

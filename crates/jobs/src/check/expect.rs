@@ -70,7 +70,8 @@ impl Expect {
         if let Some(regex) = self.compile()?.filter(|regex| !regex.is_match(text)) {
             problems.push(format!("/{regex}/ does not match the text {text:?}"));
         }
-        match (self.json, serde_json::from_str::<serde::de::IgnoredAny>(text)) {
+        let answer = record.message.as_ref().map_or(text, |message| &message.content);
+        match (self.json, serde_json::from_str::<serde::de::IgnoredAny>(answer)) {
             (Some(true), Err(error)) => problems.push(format!("the text {text:?} is not valid JSON: {error}")),
             (Some(false), Ok(_)) => problems.push(format!("the text {text:?} is valid JSON")),
             _ => {}

@@ -3,6 +3,7 @@
 pub(crate) mod contender;
 pub(crate) mod options;
 mod outcome;
+mod replies;
 mod running;
 mod stored;
 mod survey;
@@ -23,7 +24,7 @@ use self::survey::Survey;
 use self::tallies::Tallies;
 use crate::data_file::DataFile;
 use crate::errors::Result;
-use crate::rows::{self, RowMaker};
+use crate::rows::{self, Noted, RowMaker};
 use crate::setup::Setup;
 use crate::sink;
 
@@ -76,7 +77,7 @@ impl Evaluation {
         let all_loaded: Vec<_> = self.contenders.iter().map(|contender| self.load(contender)).collect::<Result<_>>()?;
 
         let mut tallies = Tallies::new(self, &survey, output.as_ref())?;
-        let [has_noted_data_key, has_noted_space] = &[Cell::new(false), Cell::new(false)];
+        let (noted, has_noted_space) = (&Noted::default(), &Cell::new(false));
         for (loaded, recipe) in all_loaded.into_iter().zip(&recipes) {
             let file = &DataFile::new(&self.data, recipe, access);
             match loaded {
@@ -85,7 +86,7 @@ impl Evaluation {
                 }
                 Loaded::Model(engine, entrants) => {
                     let base_seed = rows::base_seed(&engine).unwrap_or(0);
-                    let maker = &RowMaker { engine: &engine, access, recipe, base_seed, has_noted_data_key };
+                    let maker = &RowMaker { engine: &engine, access, recipe, base_seed, noted };
                     for Entrant { name, adapters } in entrants {
                         let adapters = adapters.map(|listed| rows::open_adapters(&listed, &engine)).transpose()?;
                         let runner = Runner { maker, adapters, labels, has_noted_space };

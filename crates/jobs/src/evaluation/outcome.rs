@@ -5,6 +5,7 @@ use engine::{Error, Message, Prompt};
 use eval::{Answer, Loss, comparable};
 use serde_json::Value;
 
+use super::replies;
 use crate::errors::Result;
 
 /// What is given each row's outcome, in order.
@@ -36,6 +37,9 @@ impl Outcome {
             && let (Some(logprob), None) = (right["logprob"].as_f64(), &answer.error)
         {
             answer.loss = Some(Loss { total: -logprob as f32, tokens: count(&right["tokens"]) as u32 });
+        }
+        if record["message"].is_object() && record["continuations"].is_null() {
+            replies::take_message(&mut answer, &record);
         }
         Self { answer, record }
     }

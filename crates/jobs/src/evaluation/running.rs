@@ -11,6 +11,7 @@ use serde_json::Value;
 use text::Tokenizer;
 
 use super::outcome::{Outcome, Take, check_label, excerpt};
+use super::replies;
 use crate::data_file::DataFile;
 use crate::errors::Result;
 use crate::notes;
@@ -48,19 +49,26 @@ impl Runner<'_> {
 
     fn start(&self, entry: Entry) -> Pending {
         let _preparing = self.maker.access.observer.begin(Task::Prepare);
-        let Example { row, answer: expected, batch_line, .. } = self.maker.example(&entry);
+        let Example { row, answer: expected, is_answer_a_call, batch_line, .. } = self.maker.example(&entry);
         let prompt = row.as_ref().map_or(String::new(), |row| excerpt(&row.prompt));
         let row = row.and_then(|written| self.maker.row(written, &entry, batch_line.as_ref()));
-        let prepared = row.and_then(|row| self.prepare(row, &entry, expected.as_deref().unwrap_or_default()));
+        let mut answer = Answer { id: entry.id(), prompt, expected, ..Answer::default() };
+        let prepared = row.and_then(|row| {
+            if is_answer_a_call {
+                answer.expected_calls = replies::expected_calls(answer.expected.as_deref().unwrap_or_default())?;
+            }
+            self.prepare(row, &entry, &answer)
+        });
         let start = |row: Prepared| {
             let tokenizer = row.tokenizer().clone();
             (self.maker.engine.stream(row), tokenizer)
         };
         let streams = prepared.map(|rows| rows.into_iter().map(start).collect());
-        Pending { answer: Answer { id: entry.id(), prompt, expected, ..Answer::default() }, entry, streams }
+        Pending { answer, entry, streams }
     }
 
-    fn prepare(&self, mut row: Row, entry: &Entry, expected: &str) -> Result<Vec<Prepared>> {
+    fn prepare(&self, mut row: Row, entry: &Entry, answer: &Answer) -> Result<Vec<Prepared>> {
+        let expected = answer.expected.as_deref().unwrap_or_default();
         check_label(expected, self.labels)?;
         if row.adapters.is_some() || row.settings.continuations.is_some() {
             refuse!("it has a lora or continuations of its own, which would make every set-up the same");
@@ -70,6 +78,13 @@ impl Runner<'_> {
         let engine = self.maker.engine;
         if let Some(labels) = self.labels {
             row.settings.continuations = Some(labels.into());
+            return Ok(vec![engine.prepare(row)?]);
+        }
+        if !answer.expected_calls.is_empty() || replies::has_marked_call(expected) {
+            row.settings.read_calls = Some(true);
+        }
+        // Calls can be spelled in many ways, so they have no one loss.
+        if !answer.expected_calls.is_empty() {
             return Ok(vec![engine.prepare(row)?]);
         }
         let mut scoring = row.clone();

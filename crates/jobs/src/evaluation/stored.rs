@@ -5,13 +5,14 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use dataset::{Entry, Recipe};
+use dataset::{Entry, Example, Recipe};
 use engine::{Access, Error, Settings};
 use eval::{Answer, Name};
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::outcome::{Outcome, Take, check_label};
+use super::replies;
 use crate::data_file::DataFile;
 use crate::errors::{Context, Result, input};
 use crate::{notes, records, texts};
@@ -103,9 +104,15 @@ impl Stored {
     /// A row without a record has failed.
     pub fn run(mut self, file: &DataFile, recipe: &Recipe, labels: Option<&[String]>, take: Take) -> Result<()> {
         file.try_each(|entry| {
-            let expected = recipe.make(&entry, false).answer;
-            let answer = Answer { id: entry.id(), expected, ..Answer::default() };
-            match self.record_for(&entry, &answer, labels) {
+            let Example { answer: expected, is_answer_a_call, .. } = recipe.make(&entry, false);
+            let mut answer = Answer { id: entry.id(), expected, ..Answer::default() };
+            let record = self.record_for(&entry, &answer, labels).and_then(|record| {
+                if is_answer_a_call {
+                    answer.expected_calls = replies::expected_calls(answer.expected.as_deref().unwrap_or_default())?;
+                }
+                Ok(record)
+            });
+            match record {
                 Ok(record) => {
                     self.check_is_of_one_run(&entry, &record)?;
                     take(&entry, Outcome::new(answer, record, None))

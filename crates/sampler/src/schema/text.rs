@@ -23,7 +23,16 @@ pub(super) struct Text {
     pub formats: Vec<String>,
 }
 
+fn looks_ahead(pattern: &str) -> bool {
+    pattern.contains("(?=") || pattern.contains("(?!")
+}
+
 impl Text {
+    /// Whether it has a pattern that llguidance's schemas cannot take.
+    pub fn looks_ahead(&self) -> bool {
+        self.patterns.iter().any(|pattern| looks_ahead(pattern))
+    }
+
     pub fn to_schema(&self) -> Value {
         let mut all = vec![json!({"minLength": self.shortest})];
         if self.longest < usize::MAX {
@@ -37,7 +46,7 @@ impl Text {
 
     /// Whether no string can have this length and these patterns.
     pub fn is_impossible(&self) -> Result<bool, Error> {
-        if self.shortest > self.longest || self.patterns.is_empty() {
+        if self.shortest > self.longest || self.patterns.is_empty() || self.looks_ahead() {
             return Ok(self.shortest > self.longest);
         }
         let mut all: Vec<_> = self.patterns.iter().map(|pattern| search(pattern)).collect::<Result<_, _>>()?;
@@ -67,8 +76,13 @@ pub(super) struct Patterns(FxHashMap<String, Regex>);
 
 impl Patterns {
     pub fn finds(&mut self, pattern: &str, text: &str) -> Result<bool, Error> {
+        let too_intricate = || Error::constraint(format!("the pattern {pattern:?} is too intricate"));
+        if looks_ahead(pattern) {
+            return fancy_regex::Regex::new(pattern)
+                .and_then(|regex| regex.is_match(text))
+                .map_err(|_| too_intricate());
+        }
         if !self.0.contains_key(pattern) {
-            let too_intricate = || Error::constraint(format!("the pattern {pattern:?} is too intricate"));
             self.0.insert(pattern.into(), compile(&search(pattern)?)?.ok_or_else(too_intricate)?);
         }
         Ok(self.0.get_mut(pattern).is_some_and(|regex| regex.is_match(text)))

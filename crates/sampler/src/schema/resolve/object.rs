@@ -44,7 +44,8 @@ impl<'a> Resolver<'a> {
         }
         // A model that may add keys to the listed ones tends to go on for ever, so the schema must ask for that.
         let asks_for_more = |part: &Part| part.get("additionalProperties").or(part.get("patternProperties")).is_some();
-        let is_open = names.is_empty() || own_parts.iter().any(asks_for_more) || count.least > names.len();
+        let lists_none = own_parts.iter().all(|part| !part.is_constant && part.get("properties").is_none());
+        let is_open = lists_none || own_parts.iter().any(asks_for_more) || count.least > names.len();
 
         let mut required = FxHashSet::default();
         for &part in parts {

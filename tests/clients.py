@@ -1,4 +1,4 @@
-"""The `openai` package against `runner serve`, unchanged. Usage: openai_client.py RUNNER."""
+"""The `openai` and `anthropic` packages against `runner serve`, unchanged. Usage: clients.py RUNNER."""
 
 import json
 import subprocess
@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 from typing import Literal
 
+import anthropic
 import openai
 import pydantic
 
@@ -26,6 +27,10 @@ class Answer(pydantic.BaseModel):
     is_capital: bool
 
 
+FUNCTION = {"name": "look_up", "description": "Finds a city.", "parameters": Place.model_json_schema()}
+RESULT = "Paris is the capital."
+
+
 class Client(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
@@ -36,6 +41,8 @@ class Client(unittest.TestCase):
         threading.Thread(target=lambda: list(server.stderr), daemon=True).start()
         cls.client = openai.OpenAI(base_url=f"{address}/v1", api_key="key", max_retries=0)
         cls.addClassCleanup(cls.client.close)
+        cls.anthropic = anthropic.Anthropic(base_url=address, api_key="key", max_retries=0)
+        cls.addClassCleanup(cls.anthropic.close)
 
     def chat(self, **options):
         return self.client.chat.completions.create(**{"model": "base", "messages": QUESTION, "seed": 1} | options)
@@ -69,6 +76,7 @@ class Client(unittest.TestCase):
     def test_a_round_of_tool_calls(self):
         tools = [openai.pydantic_function_tool(Answer, name="look_up")]
         asked = dict(model="base", messages=QUESTION, tools=tools, tool_choice="required", temperature=0)
+        asked |= dict(parallel_tool_calls=False)
         with self.client.chat.completions.stream(**asked) as stream:
             streamed = stream.get_final_completion().choices[0].message.tool_calls[0]
         message = self.chat(**asked).choices[0].message
@@ -77,6 +85,64 @@ class Client(unittest.TestCase):
         result = {"role": "tool", "tool_call_id": call.id, "content": "Paris is the capital."}
         last = self.chat(messages=[*QUESTION, message, result], tools=tools, tool_choice="none", max_tokens=12)
         self.assertTrue(last.choices[0].message.content)
+
+    def loop_of_chat(self):
+        """The arguments of the call and the last answer, which the other APIs must give too."""
+        options = dict(tools=[{"type": "function", "function": FUNCTION}], temperature=0)
+        named = {"type": "function", "function": {"name": "look_up"}}
+        message = self.chat(tool_choice=named, **options).choices[0].message
+        (call,) = message.tool_calls
+        result = {"role": "tool", "tool_call_id": call.id, "content": RESULT}
+        last = self.chat(messages=[*QUESTION, message, result], tool_choice="none", **options)
+        self.assertTrue(last.choices[0].message.content)
+        return json.loads(call.function.arguments), last.choices[0].message.content
+
+    def test_a_tool_loop_of_responses(self):
+        def whole(**options):
+            response = self.client.responses.create(**options)
+            type(response).model_validate(response.to_dict())
+            return response
+
+        def streamed(**options):
+            with self.client.responses.stream(**options) as stream:
+                events = list(stream)
+            text = "".join(event.delta for event in events if event.type == "response.output_text.delta")
+            self.assertEqual(text, events[-1].response.output_text)
+            return events[-1].response
+
+        options = dict(model="base", tools=[{"type": "function", "strict": None} | FUNCTION], temperature=0)
+        for ask in [whole, streamed]:
+            first = ask(input=QUESTION, tool_choice={"type": "function", "name": "look_up"}, **options)
+            (call,) = first.output
+            result = {"type": "function_call_output", "call_id": call.call_id, "output": RESULT}
+            last = ask(input=[*QUESTION, *first.output, result], tool_choice="none", **options)
+            self.assertEqual((json.loads(call.arguments), last.output_text), self.loop_of_chat())
+        parsed = self.client.responses.parse(model="base", input=QUESTION, text_format=Answer, temperature=0)
+        self.assertIsInstance(parsed.output_parsed, Answer)
+
+    def test_a_tool_loop_of_messages(self):
+        def whole(**options):
+            message = self.anthropic.messages.create(**options)
+            type(message).model_validate(message.to_dict())
+            return message
+
+        def streamed(**options):
+            with self.anthropic.messages.stream(**options) as stream:
+                return stream.get_final_message()
+
+        tool = {"name": "look_up", "description": FUNCTION["description"], "input_schema": FUNCTION["parameters"]}
+        options = dict(model="base", tools=[tool], max_tokens=60, extra_body={"temperature": 0})
+        for ask in [whole, streamed]:
+            first = ask(messages=QUESTION, tool_choice={"type": "tool", "name": "look_up"}, **options)
+            (call,) = first.content
+            result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call.id, "content": RESULT}]}
+            turns = [*QUESTION, {"role": "assistant", "content": first.content}, result]
+            last = ask(messages=turns, tool_choice={"type": "none"}, **options)
+            self.assertEqual((call.input, last.content[0].text), self.loop_of_chat())
+            self.assertEqual(first.stop_reason, "tool_use")
+        counted = self.anthropic.messages.count_tokens(model="base", messages=turns, tools=[tool])
+        self.assertEqual(counted.input_tokens, last.usage.input_tokens)
+        self.assertRaises(anthropic.NotFoundError, whole, model="absent", messages=QUESTION, max_tokens=1)
 
     def test_models_and_errors(self):
         self.assertEqual([model.id for model in self.client.models.list()], ["base"])

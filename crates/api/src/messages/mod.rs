@@ -1,0 +1,4 @@
+//! Anthropic's Messages API.
+
+pub(crate) mod request;
+pub(crate) mod writer;

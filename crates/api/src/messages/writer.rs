@@ -1,0 +1,99 @@
+//! A chat's reply as a message of the Messages API, or as that one's events.
+
+use engine::{Event, Finish, Record};
+use serde_json::{Value, json};
+
+use crate::blocks::{Blocks, Change, Kind};
+use crate::usage::Usage;
+
+pub(crate) struct Writer {
+    /// The message before anything is generated.
+    head: Value,
+    blocks: Blocks,
+    has_begun: bool,
+}
+
+impl Writer {
+    pub fn new(name: &str, model: &str, prompt_tokens: usize) -> Self {
+        let head = json!({
+            "id": format!("msg_{name}"),
+            "type": "message",
+            "role": "assistant",
+            "model": model,
+            "content": [],
+            "stop_reason": null,
+            "stop_sequence": null,
+            "usage": {"input_tokens": prompt_tokens, "output_tokens": 0},
+        });
+        Self { head, blocks: Blocks::default(), has_begun: false }
+    }
+
+    pub fn whole(&self, record: &Record, usage: Usage) -> Value {
+        let blocks = Blocks::of(&record.message.clone().unwrap_or_default());
+        let mut message = self.head.clone();
+        message["content"] = blocks.list.iter().map(|one| block(&one.kind, &one.text)).collect();
+        message["stop_reason"] = stop_reason(record).into();
+        message["stop_sequence"] = json!(record.stop_string);
+        message["usage"]["output_tokens"] = usage.output.into();
+        message
+    }
+
+    pub fn events(&mut self, event: &Event, usage: Usage) -> Vec<Value> {
+        let mut events = Vec::new();
+        if !std::mem::replace(&mut self.has_begun, true) {
+            events.push(json!({"type": "message_start", "message": self.head}));
+        }
+        let changes = match event {
+            Event::Reply(deltas) => deltas.iter().flat_map(|delta| self.blocks.add(delta)).collect(),
+            Event::Done(_) => self.blocks.finish(),
+            _ => Vec::new(),
+        };
+        events.extend(changes.into_iter().map(|change| self.event_for(change)));
+        if let Event::Done(record) = event {
+            let delta = json!({"stop_reason": stop_reason(record), "stop_sequence": record.stop_string});
+            let usage = json!({"input_tokens": usage.prompt, "output_tokens": usage.output});
+            events.push(json!({"type": "message_delta", "delta": delta, "usage": usage}));
+            events.push(json!({"type": "message_stop"}));
+        }
+        events
+    }
+
+    fn event_for(&self, change: Change) -> Value {
+        match change {
+            Change::Begun(index) => {
+                json!({"type": "content_block_start", "index": index, "content_block": block(&self.blocks.list[index].kind, "")})
+            }
+            Change::Grown(index, text) => {
+                let delta = match self.blocks.list[index].kind {
+                    Kind::Reasoning => json!({"type": "thinking_delta", "thinking": text}),
+                    Kind::Content => json!({"type": "text_delta", "text": text}),
+                    Kind::Call { .. } => json!({"type": "input_json_delta", "partial_json": text}),
+                };
+                json!({"type": "content_block_delta", "index": index, "delta": delta})
+            }
+            Change::Ended(index) => json!({"type": "content_block_stop", "index": index}),
+        }
+    }
+}
+
+fn block(kind: &Kind, text: &str) -> Value {
+    match kind {
+        // Clients need a signature, and only send it back.
+        Kind::Reasoning => json!({"type": "thinking", "thinking": text, "signature": ""}),
+        Kind::Content => json!({"type": "text", "text": text}),
+        Kind::Call { id, name } => {
+            let input = text::json::parse(text.as_bytes()).unwrap_or_else(|_| json!({}));
+            json!({"type": "tool_use", "id": id, "name": name, "input": input})
+        }
+    }
+}
+
+fn stop_reason(record: &Record) -> &'static str {
+    match record.finish_reason {
+        Finish::Length => "max_tokens",
+        Finish::Context => "model_context_window_exceeded",
+        _ if record.message.as_ref().is_some_and(|reply| !reply.calls.is_empty()) => "tool_use",
+        _ if record.stop_string.is_some() => "stop_sequence",
+        _ => "end_turn",
+    }
+}

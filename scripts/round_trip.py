@@ -85,6 +85,9 @@ def make_case(template: str, message: Json) -> Json | None:
     plain = render(template, {"role": "assistant", "content": "0"})
     prompt = os.path.commonprefix([whole, plain, render(template, None)])
     output = END.split(whole[len(prompt) :])[0]
+    # Its generation prompt opens the thinking, and its history does not.
+    if message["reasoning_content"] and output.startswith(message["reasoning_content"]):
+        prompt = render(template, None)
     # A template may leave out the thinking, the calls, or the text beside calls.
     expected = {key: value if value and str(value) in output else "" for key, value in message.items()}
     expected["calls"] = message["calls"][: output.count("look_up")]

@@ -71,12 +71,15 @@ fn a_stream_adds_up_to_its_record() {
         row.settings.num_beams = Some(beams);
         let mut text = String::new();
         let mut tokens = Vec::new();
+        let mut logprobs = Vec::new();
         let mut ends = 0;
         for event in engine.submit(row).unwrap() {
             match event {
                 Event::Text(more) => text += &more,
                 Event::Tokens(more) => tokens.extend(more),
+                Event::Logprobs(steps) => logprobs.extend(steps.iter().map(|step| step.logprob)),
                 Event::Done(record) => {
+                    assert_eq!(logprobs, record.logprobs.clone().filter(|_| beams == 1).unwrap_or_default());
                     assert_eq!((&record.text, &record.tokens, tokens.len()), (&text, &tokens, 20));
                     ends += 1;
                 }

@@ -80,3 +80,13 @@ fn a_flag_outranks_max_length() {
     let (command, _folder) = with_fields("v5-digits", "generation_config.json", &json!({"max_length": 2}));
     assert_eq!(length(&command.words("-p hello -n 3").record()["tokens"]), 3);
 }
+
+#[test]
+fn any_sampler_turns_sampling_on() {
+    for flag in ["--top-n-sigma 1", "--xtc-probability 0.5", "--mirostat 2"] {
+        assert_eq!(
+            on(tiny::model("llama"), "--preset transformers -p Hi -n 1").words(flag).record()["settings"]["temp"],
+            1.0
+        );
+    }
+}

@@ -105,6 +105,10 @@ fn a_required_named_or_strict_call_is_constrained_in_the_models_own_form() {
         let required =
             ask(&model, json!({"tools": [tools(false)[1]], "tool_choice": "required", "parallel_tool_calls": false}));
         assert_eq!(calls_of(&required), ["ping{}"], "{signs}");
+        let parameters = json!({"properties": {"o": {"properties": {"a:b": {"const": 1}}, "required": ["a:b"], "type": "object"}}, "required": ["o"]});
+        let odd =
+            ask(&model, json!({"tools": [{"name": "f", "parameters": parameters}], "tool_choice": {"name": "f"}}));
+        assert_eq!(calls_of(&odd), [r#"f{"o":{"a:b":1}}"#], "{signs}");
         assert_eq!(ask(&model, json!({"tools": tools(true)}))["message"]["content"], "No call.", "{signs}");
 
         let eager = puppet(&["Well.", special[0], "junk"], &special, &template);
@@ -116,7 +120,7 @@ fn a_required_named_or_strict_call_is_constrained_in_the_models_own_form() {
 #[test]
 fn a_history_reaches_the_template_in_the_form_that_it_takes() {
     let history = |arguments: Value| {
-        let call = json!({"id": "1", "type": "function", "function": {"name": "ping", "arguments": arguments}});
+        let call = json!({"id": "1", "type": "function", "function": {"arguments": arguments, "name": "ping"}});
         let answer = json!({"role": "assistant", "content": null, "reasoning": "Why.", "tool_calls": [call]});
         json!({"tools": tools(false), "messages": [{"role": "developer", "content": "A"}, answer, {"role": "tool", "content": "B"}]})
     };
@@ -133,6 +137,14 @@ fn a_history_reaches_the_template_in_the_form_that_it_takes() {
     let as_deepseek = "{{ tools | length if tools }}{% for m in messages if m.content is none %}{% for c in m.tool_calls %}\
         {{ c.function.name + '=' + c.function.arguments }}{% endfor %}{% endfor %}.";
     assert_eq!(prompt_of(&ask(&puppet(&["ok"], &[], as_deepseek), history(json!({})))), "2ping={}.");
+
+    let strict = "{% for m in messages %}{% if m.role == 'system' and not loop.first %}{{ raise_exception('late') }}{% endif %}\
+        {{ m.content }};{% for c in m.tool_calls or [] %}{{ c.function.arguments.items() | list }}{% endfor %}{% endfor %}{{ tools | length if tools }}";
+    let strict = puppet(&["ok"], &[], strict);
+    let turns =
+        [("system", "A"), ("user", "B"), ("developer", "C")].map(|(role, text)| json!({"role": role, "content": text}));
+    assert_eq!(prompt_of(&ask(&strict, json!({"messages": turns}))), "A\n\nC;B;");
+    on(&strict, "--batch -").stdin(to_lines(&[history(json!("{\"a"))])).fails(1, "not a JSON object");
 
     let with_two =
         rewritten(model.path(), |metadata, _| _ = metadata.set(text::keys::TOOL_TEMPLATE, "Use {{ tools | length }}"));

@@ -70,11 +70,13 @@ fn each_of_64_mixed_clients_gets_the_bits_of_its_run_in_the_shell() {
         let expected = mixed_client(number).2.record();
         let text =
             ["text", "delta/content", "message/content"].map(|place| joined(chunks, &format!("/choices/0/{place}")));
-        let logprobs =
-            chunks.iter().map(|chunk| &chunk["choices"][0]["logprobs"]).find(|found| !found.is_null()).unwrap();
-        let of_chat =
-            logprobs["content"].as_array().map(|steps| steps.iter().map(|step| step["logprob"].clone()).collect());
-        assert_eq!(of_chat.unwrap_or(logprobs["token_logprobs"].clone()), expected["logprobs"], "client {number}");
+        let of_chunk = |chunk: &Value| {
+            let given = &chunk["choices"][0]["logprobs"];
+            let of_chat =
+                given["content"].as_array().map(|steps| steps.iter().map(|step| step["logprob"].clone()).collect());
+            of_chat.or(given["token_logprobs"].as_array().cloned()).unwrap_or_default()
+        };
+        assert_eq!(chunks.iter().flat_map(of_chunk).collect::<Value>(), expected["logprobs"], "client {number}");
         assert_eq!(chunks.last().unwrap()["choices"][0]["token_ids"], expected["tokens"]);
         assert_eq!(text.concat(), expected["text"]);
     }

@@ -185,3 +185,19 @@ fn an_error_has_its_apis_form_and_names_the_field() {
         locked.post(MESSAGES, json!({})).body.starts_with(r#"{"type":"error","error":{"type":"authentication_error""#)
     );
 }
+
+#[test]
+fn a_call_that_is_cut_off_is_begun_at_most_once_and_ends_as_content() {
+    let model =
+        puppet(&["<tool_call>", "{\"name\": \"find\", \"arguments\": {\"city\": \"Ro"], &["<tool_call>"], CHATML);
+    let server = Served::start(runner("serve --temp 0").flag("-m", model.path()));
+    let chunks = server.post(CHAT, with(chat_body(), "stream", json!(true))).chunks();
+    assert_eq!(pieces(&chunks, "/choices/0/delta/tool_calls/0/function/name"), ["find"]);
+    assert!(pieces(&chunks, "/choices/0/delta/content").concat().ends_with("\"Ro"));
+    assert_eq!(pieces(&chunks, "/choices/0/finish_reason"), ["stop"]);
+    for (is_eager, blocks) in [(false, &["text"][..]), (true, &["tool_use", "text"])] {
+        let tools = json!([{"name": "find", "input_schema": {"type": "object"}, "eager_input_streaming": is_eager}]);
+        let body = json!({"messages": [{"role": "user", "content": "Hi"}], "tools": tools});
+        assert_eq!(pieces(&events(&server, MESSAGES, &body), "/content_block/type"), blocks);
+    }
+}

@@ -28,6 +28,8 @@ pub struct Call {
     pub echo: bool,
     /// The fields that a response of the Responses API repeats.
     pub(crate) echoed: Value,
+    /// The tools of the Messages API whose arguments are streamed before they are known to be valid.
+    pub(crate) eager_tools: Vec<String>,
     /// Those of a plain completion. A chat has none here.
     pub(crate) prompts: Vec<Prompt>,
 }
@@ -37,6 +39,7 @@ impl Call {
     /// answer and is not supported is an error, here or in [`Call::rows`].
     pub fn parse(route: Route, mut body: Body) -> Result<(Self, Body), Error> {
         let echoed = if route == Route::Responses { responses::request::echoed(&body) } else { Value::Null };
+        let eager_tools = messages::request::eager_tools(&body);
         body::drop_unused(&mut body);
         match route {
             Route::Responses => responses::request::translate(&mut body)?,
@@ -52,6 +55,7 @@ impl Call {
             streams_usage: body.shift_remove("stream_options").is_some_and(|options| options["include_usage"] == true),
             echo: take_flag(&mut body, "echo")?.unwrap_or(false),
             echoed,
+            eager_tools,
             prompts: Vec::new(),
         };
         for (key, only) in [("best_of", json!(call.n)), ("suffix", json!("")), ("modalities", json!(["text"]))] {
@@ -118,7 +122,7 @@ impl Call {
         self.prompts.len().max(1).saturating_mul(self.n)
     }
 
-    /// A row for each of its prompts. `row` has been made from its keys, and has its adapters.
+    /// A copy of `row` for each prompt. The caller has built `row` from the keys that [`Call::parse`] gave, with its adapters.
     pub fn rows(&self, mut row: Row, engine: &Engine) -> Result<impl Iterator<Item = Row> + use<>, Error> {
         if let Some(key) = row.meta.keys().next() {
             return refusal(key, format!("the field {key:?} is not supported"));

@@ -51,6 +51,13 @@ impl Choice {
 
     /// For the chunks that `event` gives. Log-probabilities wait for the next text.
     pub fn chunks(&mut self, event: &Event) -> Vec<Value> {
+        // OpenAI's stream helper counts the log-probabilities of a choice's first chunk twice, so that one has none.
+        let mut chunks = Vec::from_iter((self.is_chat && !self.has_begun).then(|| self.empty_chunk()));
+        chunks.extend(self.chunks_after_first(event));
+        chunks
+    }
+
+    fn chunks_after_first(&mut self, event: &Event) -> Vec<Value> {
         match event {
             Event::Text(text) if !self.is_chat => vec![self.text_chunk(text)],
             Event::Reply(deltas) if self.is_chat => deltas.iter().filter_map(|delta| self.delta_chunk(delta)).collect(),
@@ -101,7 +108,11 @@ impl Choice {
     }
 
     fn empty_chunk(&mut self) -> Value {
-        if self.is_chat { self.chat_chunk(json!({})) } else { self.text_chunk("") }
+        match (self.is_chat, self.has_begun) {
+            (true, false) => self.entry("delta", json!({"role": "assistant", "content": ""})),
+            (true, true) => self.entry("delta", json!({})),
+            (false, _) => self.text_chunk(""),
+        }
     }
 
     fn text_chunk(&mut self, text: &str) -> Value {
@@ -123,15 +134,7 @@ impl Choice {
             }
             _ => return None,
         };
-        Some(self.chat_chunk(delta))
-    }
-
-    fn chat_chunk(&mut self, mut delta: Value) -> Value {
-        if !self.has_begun {
-            delta["role"] = "assistant".into();
-            delta["content"] = delta["content"].as_str().unwrap_or_default().into();
-        }
-        self.entry("delta", delta)
+        Some(self.entry("delta", delta))
     }
 
     fn entry(&mut self, key: &str, value: Value) -> Value {

@@ -77,6 +77,7 @@ impl Response {
                 &self.name,
                 &self.model,
                 row.record().prompt_tokens.len(),
+                self.call.eager_tools.clone(),
             )),
         });
     }
@@ -141,15 +142,17 @@ impl Response {
         let id = format!("{prefix}-{}", self.name);
         let mut response = json!({"id": id, "object": object, "created": self.created, "model": self.model});
         response["choices"] = choices.into();
-        response["usage"] = usage.map_or(Value::Null, |Usage { prompt, cached, output, reasoning }| {
+        response["usage"] = usage.map_or(Value::Null, |Usage { prompt, cached, output, .. }| {
             json!({
                 "prompt_tokens": prompt,
                 "completion_tokens": output,
                 "total_tokens": prompt + output,
                 "prompt_tokens_details": {"cached_tokens": cached},
-                "completion_tokens_details": {"reasoning_tokens": reasoning},
             })
         });
+        if let Some(usage) = usage.filter(|_| self.call.route == Route::Chat) {
+            response["usage"]["completion_tokens_details"] = json!({"reasoning_tokens": usage.reasoning});
+        }
         response
     }
 }

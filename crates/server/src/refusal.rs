@@ -55,7 +55,19 @@ impl Refusal {
 
     /// Calls the key that it blames what the request with these `fields` calls it.
     pub fn in_terms_of(mut self, fields: &Fields) -> Self {
-        self.problem.param = self.problem.param.map(|key| fields.name_of(&key).into());
+        let Some(key) = self.problem.param.take() else { return self };
+        let field = fields.name_of(&key);
+        // The context's size is the server's, and only its cause is the request's.
+        for name in [Some(key.clone()), Setting::from_key(&key).map(as_field)]
+            .into_iter()
+            .flatten()
+            .filter(|_| key != "ctx_size")
+        {
+            if let Some(rest) = self.problem.message.strip_prefix(&name).filter(|rest| rest.starts_with([' ', ':'])) {
+                self.problem.message = format!("{field}{rest}");
+            }
+        }
+        self.problem.param = Some(field.into());
         self
     }
 

@@ -5,6 +5,14 @@ use serde_json::{Value, json};
 
 use crate::body::{Body, add_call, append, function_tool, put, refusal, refuse_any, take_list, take_object};
 
+pub(crate) fn eager_tools(body: &Body) -> Vec<String> {
+    let tools = body.get("tools").and_then(Value::as_array).into_iter().flatten();
+    tools
+        .filter(|tool| tool["eager_input_streaming"] == true)
+        .filter_map(|tool| tool["name"].as_str().map(String::from))
+        .collect()
+}
+
 pub(crate) fn translate(body: &mut Body) -> Result<(), Error> {
     refuse_any(body, &["n", "logprobs", "top_logprobs", "response_format"])?;
     let mut messages = Vec::new();

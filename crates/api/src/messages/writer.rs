@@ -1,6 +1,6 @@
 //! A chat's reply as a message of the Messages API, or as that one's events.
 
-use engine::{Event, Finish, Record};
+use engine::{Delta, Event, Finish, Record};
 use serde_json::{Value, json};
 
 use crate::blocks::{Blocks, Change, Kind};
@@ -11,10 +11,13 @@ pub(crate) struct Writer {
     head: Value,
     blocks: Blocks,
     has_begun: bool,
+    eager_tools: Vec<String>,
+    /// The current call of any other tool. Clients make an input of half its JSON, and would run a malformed call.
+    held: Vec<Delta>,
 }
 
 impl Writer {
-    pub fn new(name: &str, model: &str, prompt_tokens: usize) -> Self {
+    pub fn new(name: &str, model: &str, prompt_tokens: usize, eager_tools: Vec<String>) -> Self {
         let head = json!({
             "id": format!("msg_{name}"),
             "type": "message",
@@ -25,7 +28,7 @@ impl Writer {
             "stop_sequence": null,
             "usage": {"input_tokens": prompt_tokens, "output_tokens": 0},
         });
-        Self { head, blocks: Blocks::default(), has_begun: false }
+        Self { head, blocks: Blocks::default(), has_begun: false, eager_tools, held: Vec::new() }
     }
 
     pub fn whole(&self, record: &Record, usage: Usage) -> Value {
@@ -44,7 +47,7 @@ impl Writer {
             events.push(json!({"type": "message_start", "message": self.head}));
         }
         let changes = match event {
-            Event::Reply(deltas) => deltas.iter().flat_map(|delta| self.blocks.add(delta)).collect(),
+            Event::Reply(deltas) => deltas.iter().flat_map(|delta| self.add(delta)).collect(),
             Event::Done(_) => self.blocks.finish(),
             _ => Vec::new(),
         };
@@ -56,6 +59,16 @@ impl Writer {
             events.push(json!({"type": "message_stop"}));
         }
         events
+    }
+
+    fn add(&mut self, delta: &Delta) -> Vec<Change> {
+        let begins_holding = matches!(delta, Delta::Call { name, .. } if !self.eager_tools.contains(name));
+        if self.held.is_empty() && !begins_holding {
+            return self.blocks.add(delta);
+        }
+        self.held.push(delta.clone());
+        let Delta::CallEnd { is_valid } = *delta else { return Vec::new() };
+        std::mem::take(&mut self.held).iter().filter(|_| is_valid).flat_map(|held| self.blocks.add(held)).collect()
     }
 
     fn event_for(&self, change: Change) -> Value {

@@ -88,11 +88,6 @@ fn assistant(messages: &mut Vec<Value>) -> &mut Value {
 fn add_item(messages: &mut Vec<Value>, item: &Value) -> Result<(), Error> {
     match (item["type"].as_str().unwrap_or("message"), item["role"].as_str()) {
         ("message", Some("assistant")) => append(assistant(messages), "content", &text_of(&item["content"])?, "\n"),
-        // Templates take one system message.
-        ("message", Some("system" | "developer")) if matches!(&messages[..], [only] if only["role"] == "system" || only["role"] == "developer") =>
-        {
-            append(&mut messages[0], "content", &text_of(&item["content"])?, "\n\n");
-        }
         ("message", _) => messages.push(json!({"role": item["role"], "content": text_of(&item["content"])?})),
         ("reasoning", _) => {
             if let Some(parts) = [&item["content"], &item["summary"]].into_iter().find(|parts| parts.get(0).is_some()) {

@@ -53,7 +53,8 @@ impl<'a> Conversation<'a> {
             conversation.add_tools(&settings.tools);
         }
         let render = |messages: &[Value]| conversation.template.prompts.render(messages, &conversation.arguments).ok();
-        conversation.messages = history::fit_calls(std::mem::take(&mut conversation.messages), render);
+        let messages = history::fit_system(std::mem::take(&mut conversation.messages), render);
+        conversation.messages = history::fit_calls(messages, render)?;
         Ok(conversation)
     }
 
@@ -112,7 +113,7 @@ impl<'a> Conversation<'a> {
 
     /// The prompt.
     pub fn tokens(&self) -> Result<Vec<Token>, Error> {
-        self.encode(&self.messages, &self.arguments)
+        self.encode(&self.messages, &self.arguments).map_err(|error| error.of_key("messages"))
     }
 
     /// The whole conversation once the assistant has said `text`, as training has it.

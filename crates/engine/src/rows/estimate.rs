@@ -64,7 +64,7 @@ pub struct Estimate {
     pub is_open_ended: bool,
     /// Whether it is sure to end within a few passes.
     pub is_short: bool,
-    /// Its result is the first, and the second for each token that it generates.
+    /// The result's size is `fixed_result`, plus `result_per_token` for each generated token.
     fixed_result: ResultSize,
     result_per_token: ResultSize,
 }

@@ -48,7 +48,7 @@ impl<'a> Offer<'a> {
             functions.retain(|function| names.contains(&&function["name"]));
         }
         if mode == "required" && functions.is_empty() {
-            return Err(Error::setting("{tool_choice} requires a call, and no function is among {tools}"));
+            return Err(Error::setting("{tool_choice} asks for a function that is not among {tools}"));
         }
         Ok(Self {
             is_narrowed: functions.len() < all.len(),

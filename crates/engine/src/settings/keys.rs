@@ -6,6 +6,11 @@ use super::declaration::{Declaration, Form};
 use super::list::{PartialSettings, Setting, Settings};
 
 impl Setting {
+    /// Whether it shapes the distribution that a token is drawn from, as the temperature and the truncations do.
+    pub fn shapes_the_draw(self) -> bool {
+        self.declaration().group == "Sampling" && !matches!(self, Self::Preset | Self::Seed | Self::Samplers)
+    }
+
     /// The settings that constrain the output. A row has one at most.
     pub const CONSTRAINTS: [Self; 3] = [Self::JsonSchema, Self::Regex, Self::Grammar];
 

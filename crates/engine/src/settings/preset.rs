@@ -36,8 +36,7 @@ pub(super) fn settings(config: &Entries, chosen: &PartialSettings) -> Result<(Pa
             preset.set(setting, value)?;
         }
     }
-    let sampling_settings = [Setting::Temp, Setting::TopK, Setting::TopP, Setting::MinP, Setting::Typical];
-    let asks_to_sample = sampling_settings.into_iter().any(|setting| chosen.has(setting));
+    let asks_to_sample = Setting::ALL.iter().any(|&setting| setting.shapes_the_draw() && chosen.has(setting));
     if !asks_to_sample && config.get("do_sample") != Some(&Value::Bool(true)) {
         preset.temp = Some(0.0);
     }

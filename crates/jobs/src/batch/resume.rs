@@ -16,7 +16,7 @@ use crate::rows::RowMaker;
 
 /// Checks that each stored record is the one that this run would begin, and moves `rows` past them.
 ///
-/// If the base of the seeds is unknown, the first run drew it, and its records give it away.
+/// If no seed was given, the first run drew a base seed, which is recovered from the first record with a derived seed.
 pub(super) fn skip_done(
     rows: &mut Input,
     output: &mut Output,
@@ -96,7 +96,7 @@ fn compare(stored: &Value, expected: &Value, wants_logprobs: bool) -> Result<()>
     for name in listed.keys().chain(added.filter(|name| *name == "precise" || Setting::from_key(name).is_some())) {
         let [then, mut now] = [stored, expected].map(|record| comparable_setting(&record["settings"], name));
         if let (Some(stages), "samplers") = (now.as_str(), name.as_str()) {
-            // A stage that is newer than the record is compared through the setting of its name.
+            // Leave out the stages that were added after the record was made. This loop checks that their settings are off.
             let is_known = |stage: &&str| Setting::from_key(stage).is_none_or(|own| listed.contains_key(own.name()));
             now = stages.split(';').filter(is_known).collect::<Vec<_>>().join(";").into();
         }

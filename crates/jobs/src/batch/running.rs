@@ -166,7 +166,7 @@ impl Queue<'_> {
             (_, true) => self.ended.recv_timeout(PIPE_INTERVAL).ok(),
         };
         while let Some(Ended { place, mut record }) = next {
-            // That is no fault of the row's, so it gets no record, and resuming runs it again.
+            // A failure of the whole pass is not this row's fault. It gets no record, so that resuming runs it again.
             if record.cause().is_some_and(Error::is_of_whole_pass) {
                 return record.into_result().map(drop);
             }

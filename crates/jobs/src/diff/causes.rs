@@ -49,8 +49,8 @@ pub fn settings(a: &Map<String, Value>, b: &Map<String, Value>) -> Vec<String> {
         "repeat_last_n" => {
             either("repeat_penalty", 1.0) || either("presence_penalty", 0.0) || either("frequency_penalty", 0.0)
         }
-        "seed" | "samplers" | "preset" | "typical" => either("temp", 0.0),
-        _ if ["top_", "min_p", "xtc_", "mirostat"].iter().any(|start| name.starts_with(start)) => either("temp", 0.0),
+        "seed" | "samplers" | "preset" => either("temp", 0.0),
+        _ if engine::Setting::from_key(name).is_some_and(engine::Setting::shapes_the_draw) => either("temp", 0.0),
         _ => !ARITHMETIC.contains(&name),
     };
     let differs = |x: &Value, y: &Value| x != y && x.as_f64().zip(y.as_f64()).is_none_or(|(x, y)| x as f32 != y as f32);

@@ -155,6 +155,10 @@ impl Writer<'_> {
         let (before, after) = match self.syntax {
             Syntax::Tags([before, after, _]) if is_argument => (before.as_str(), after.as_str()),
             Syntax::Python if is_argument => ("", "="),
+            // A colon would end the key.
+            Syntax::BareKeys(quote) if matches!(key, Key::Named(name) if name.contains(':')) => {
+                (quote.as_str(), &*format!("{quote}:"))
+            }
             Syntax::BareKeys(_) => ("", ":"),
             _ => {
                 let key = match key {

@@ -84,6 +84,7 @@ impl Reader {
     /// Takes what seemed to open a call for text, and goes on reading after it.
     pub(super) fn give_up(&mut self, open: Open) {
         self.draft.end_call(false);
+        self.has_given_up = true;
         self.open = open.outer.map(|outer| *outer);
         self.position = open.delimiter.end;
         let mut text = self.visible(open.delimiter);

@@ -84,6 +84,8 @@ pub struct Reader {
     controls: Vec<Control>,
     open: Option<Open>,
     has_thought: bool,
+    /// Whether a call was malformed. Its text must not be read again as a call without markers.
+    has_given_up: bool,
     /// Where the first end token stands.
     end: Option<usize>,
     draft: Draft,
@@ -106,6 +108,7 @@ impl Reader {
             controls: Vec::new(),
             open: None,
             has_thought: false,
+            has_given_up: false,
             end: None,
             draft,
         }
@@ -281,7 +284,7 @@ impl Reader {
         }
         for region in &self.rules.regions {
             let may_open = match self.open {
-                None => !region.is_at_start_only || !self.draft.has_content(),
+                None => !region.is_at_start_only || !self.draft.has_content() && !self.has_given_up,
                 // Qwen3.5 may begin a call without closing its thinking.
                 Some(_) => role == Some(Role::Reasoning) && region.role == Role::Calls && !region.is_at_start_only,
             };

@@ -10,7 +10,7 @@ pub(crate) fn normalise(messages: &mut [Value], template: &str) {
     let knows_developer = ["'developer'", "\"developer\""].iter().any(|role| template.contains(role));
     for message in messages {
         let Some(fields) = message.as_object_mut() else { continue };
-        fields.retain(|key, value| !value.is_null() && !(key == "tool_calls" && *value == json!([])));
+        fields.retain(|key, value| !(value.is_null() || key == "tool_calls" && *value == json!([])));
         fields.entry("content").or_insert("".into());
         if message["role"] == "developer" && !knows_developer {
             message["role"] = "system".into();

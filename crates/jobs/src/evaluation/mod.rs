@@ -59,7 +59,7 @@ impl Findings {
 
 enum Loaded {
     Model(Engine, Vec<Entrant>),
-    Records(Stored),
+    Records(Box<Stored>),
 }
 
 impl Evaluation {
@@ -144,7 +144,7 @@ impl Evaluation {
 
     fn load(&self, contender: &Contender) -> Result<Loaded> {
         match contender {
-            Contender::Records(paths) => Stored::open(paths, &self.access).map(Loaded::Records),
+            Contender::Records(paths) => Stored::open(paths, &self.access).map(|stored| Loaded::Records(stored.into())),
             Contender::Model { setup, remark, .. } => {
                 let has_own_model =
                     setup.model.is_some() && self.setups().next().is_some_and(|first| first.model != setup.model);

@@ -22,8 +22,8 @@ from transformers.utils.chat_template_utils import render_jinja_template
 Json = dict[str, Any]
 
 # The templates of models whose architectures runner runs.
-OURS = "Apriel|Bielik|SmolLM3|LFM2|MiMo|Mistral|Ministral|Devstral|Hermes|Qwen|fireworks|gemma|granite|deepseek-r1|Distill"
-OURS += "|functionary|meta-llama|Phi|MiniCPM5"
+OURS = "Apriel|Bielik|SmolLM3|LFM2|MiMo|Mistral|Ministral|Devstral|Hermes|Qwen|fireworks|gemma|granite"
+OURS += "|Distill|functionary|meta-llama|Phi|MiniCPM5"
 MODEL_TYPES = {"Qwen3.5": "qwen3_5", "Qwen-Qwen3": "qwen3", "Qwen2.5": "qwen2", "gemma-4": "gemma4"}
 END = re.compile(
     r"<\|(im_end|eot_id|eom_id|end|end_of_text)\|>|</s>|<turn\|>|<\|tool_response>|<end_of_turn>|<｜end▁of▁sentence｜>"

@@ -5,7 +5,8 @@ First come good requests among disconnects, bad bodies and adapter reloads, then
 that the limits allow, with small ones beside them.
 
 Usage: soak.py RUNNER MODEL ADAPTER [REQUESTS [SEED]]. Standard library only, and Linux. It exits 1 if a good request
-fails or changes its answer, if memory grows, if a small request waits for two seconds, or if the idle server uses the CPU.
+fails or changes its answer, if memory grows, if a small request waits for two seconds, or if the idle server uses
+the CPU.
 """
 
 import http.client

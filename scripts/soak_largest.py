@@ -41,7 +41,8 @@ def long_text(draw: random.Random) -> str:
 def scored_prompt(draw: random.Random) -> Body:
     prompt = [5] * draw.choice([100, 2_000])
     choices = draw.choice([1, 8, 128])
-    return {"prompt": prompt, "echo": True, "logprobs": 64, "max_tokens": 1, "n": choices, "stream": draw.random() < 0.5}
+    is_streamed = draw.random() < 0.5
+    return {"prompt": prompt, "echo": True, "logprobs": 64, "max_tokens": 1, "n": choices, "stream": is_streamed}
 
 
 def messages(draw: random.Random) -> Body:

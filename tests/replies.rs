@@ -144,7 +144,7 @@ fn a_history_reaches_the_template_in_the_form_that_it_takes() {
     let turns =
         [("system", "A"), ("user", "B"), ("developer", "C")].map(|(role, text)| json!({"role": role, "content": text}));
     assert_eq!(prompt_of(&ask(&strict, json!({"messages": turns}))), "A\n\nC;B;");
-    on(&strict, "--batch -").stdin(to_lines(&[history(json!("{\"a"))])).fails(1, "not a JSON object");
+    on(&strict, "--batch -").stdin(to_lines(&[history(json!("{\"a"))])).fails(3, "not a JSON object");
 
     let with_two =
         rewritten(model.path(), |metadata, _| _ = metadata.set(text::keys::TOOL_TEMPLATE, "Use {{ tools | length }}"));

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::common::*;
 
 /// These cannot change a result, and other tests hold them to that.
-const ONLY_FOR_SPEED: &str = "--threads --ubatch-size --batch-size --no-kv-cache --parallel --spec --lookahead \
+const ONLY_FOR_SPEED: &str = "--threads --ubatch-size --batch-size --no-kv-cache --no-repack --parallel --spec --lookahead \
     --prompt-cache --prompt-cache-all --prompt-cache-ro --guess-table --guess-table-ro";
 /// These matter only to the hub or to a model that calls tools, whose tests cover them, or only print.
 const TESTED_ELSEWHERE: &str = "--read-calls --parallel-tool-calls --hf-token --offline --log-disable --help --version";

@@ -55,3 +55,10 @@ fn real_models_from_the_command_line() {
         }
     }
 }
+
+#[test]
+fn weights_that_are_repacked_in_the_middle_of_a_generation_give_the_same_bits() {
+    let run =
+        |flags: &str| on(real(SMOL, "q4_k_m"), "-p Once -n 150 -s 1 --ignore-eos --spec none").words(flags).record();
+    assert_eq!(bits(&run("")), bits(&run("--no-repack")));
+}

@@ -28,12 +28,13 @@ const SHORT_FORMS: &[(&str, &str)] = &[
     ("-cnv", "conversation"),
     ("-if", "interactive-first"),
     ("-rea", "reasoning"),
+    ("-nr", "no-repack"),
 ];
 
 /// Flags that cannot change the output: without a value, with one, and with an optional on, off or auto.
 const IGNORED: [&str; 3] = [
     "--mlock --mmap --no-mmap --warmup --no-warmup --simple-io --jinja --no-jinja -no-cnv --no-conversation \
-     --no-display-prompt --swa-full --perf --no-perf -kvo --kv-offload -nkvo --no-kv-offload --repack -nr --no-repack \
+     --no-display-prompt --swa-full --perf --no-perf -kvo --kv-offload -nkvo --no-kv-offload --repack \
      --no-host -cmoe --cpu-moe --check-tensors --op-offload --no-op-offload --log-prefix --no-log-prefix \
      --log-timestamps --no-log-timestamps --no-log-jsonl -bs --backend-sampling --no-context-shift --prompt-cache-all \
      --prompt-cache-ro -cb --cont-batching --no-webui --skip-chat-parsing --no-skip-chat-parsing",

@@ -39,6 +39,9 @@ pub struct ModelArgs {
     /// Multiply quantised weights by 16-bit activations: closer to F32, with slower prompts
     #[arg(long)]
     pub precise: bool,
+    /// Keep reading the weights from the file, whose pages several processes then share
+    #[arg(long)]
+    pub no_repack: bool,
     /// Compute the whole sequence again for every token
     #[arg(long)]
     pub no_kv_cache: bool,
@@ -117,6 +120,7 @@ impl ModelArgs {
             .kv_cache(!self.no_kv_cache)
             .cache_types(self.cache_type_k, self.cache_type_v)
             .precise(self.precise)
+            .repack(!self.no_repack)
             .gpu(self.device(), self.n_gpu_layers)
             .interrupt(signals::interrupt_flag());
         if let Some(tokens) = self.batch_size {

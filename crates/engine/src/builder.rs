@@ -67,6 +67,7 @@ impl Builder {
             threads: memory::default_threads(),
             rows_per_graph: Options::default().rows_per_graph,
             keep_cache: true,
+            repacks: true,
             is_precise: false,
             cache_types: [None; 2],
             keep_windows: false,
@@ -202,6 +203,13 @@ impl Builder {
         self
     }
 
+    /// Whether a run that goes on for long copies the weights into a faster layout, if memory has room. Without that,
+    /// processes share the pages of the model's file. It changes no result.
+    pub fn repack(mut self, repacks: bool) -> Self {
+        self.compute.repacks = repacks;
+        self
+    }
+
     /// Which GPU to use, and the most layers to run there. By default it is as many as fit on the first.
     pub fn gpu(mut self, device: DeviceChoice, layers: usize) -> Self {
         self.compute.device = device;
@@ -241,7 +249,11 @@ impl Builder {
 
         let mut compute = self.compute;
         let is_shared = compute.limits.is_shared;
-        let available = memory::available(file.gguf.size());
+        let mut available = memory::available(file.gguf.size());
+        // The system can take a file's pages back, and a copy's it cannot.
+        let copy_bytes = memory::of_repacking(&file.gguf);
+        compute.repacks &= copy_bytes <= available / 4;
+        available -= if compute.repacks { copy_bytes } else { 0 };
         let spare_memory = memory::share_of_caller(available);
         compute.limits.memory = compute.limits.memory.min(if is_shared { available - spare_memory } else { available });
         if file.is_from_folder {

@@ -1,14 +1,19 @@
 //! A weight matrix in a mapped file, with the kernel that multiplies it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ggml::{Codec, Device};
 use gguf::{Tensor, TensorType};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use kernels::Weights;
+use kernels::{Repacking, Weights};
 
 use crate::Error;
+
+/// Repacking a matrix takes about as long as it saves in fifty passes. Each matrix waits for another number of uses in
+/// this range, so that the first ones pay for the later ones, and no length of run loses more than a few percent.
+const USES_BEFORE_REPACKING: Range<u32> = 32..224;
 
 /// Small F32 weights. A GPU keeps its copy under their address, hence the `Arc`.
 pub(crate) type Floats = Arc<[f32]>;
@@ -56,7 +61,8 @@ impl Target {
     pub fn for_kernels(&self, expert: usize) -> Weights<'_> {
         let skipped = match self.role {
             Role::Experts(layout) => layout.skipped,
-            Role::Projection | Role::Table => 0,
+            Role::Projection => return self.weight.for_kernels().with_repacking(&self.weight.repacking),
+            Role::Table => 0,
         };
         self.weight.rows_for_kernels(expert * self.weight.rows() + skipped, self.outputs())
     }
@@ -79,6 +85,16 @@ pub(crate) struct Matrix {
     codec: Codec,
     /// An F16 copy that the kernels read in place of the tensor.
     halves: Option<Arc<[f16]>>,
+    repacking: Arc<Repacking>,
+}
+
+fn repacking_of(tensor: Tensor) -> Repacking {
+    let Range { start, end } = USES_BEFORE_REPACKING;
+    let hash = tensor.name.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    Repacking::after(start + hash % (end - start), move |rows| {
+        // Mapping a page maps its neighbours too, which brings back some rows before these.
+        tensor.slice("", 0..rows.end).iter().for_each(Tensor::release);
+    })
 }
 
 impl Matrix {
@@ -89,7 +105,7 @@ impl Matrix {
             return Err(Error::Shape { name: name(), found: tensor.shape.clone(), expected: shape.into() });
         }
         let codec = Codec::of(tensor.kind).ok_or_else(|| Error::TensorType { name: name(), kind: tensor.kind })?;
-        Ok(Self { tensor: tensor.clone().into(), codec, halves: None })
+        Ok(Self { tensor: tensor.clone().into(), codec, halves: None, repacking: repacking_of(tensor.clone()).into() })
     }
 
     /// Halves what a product reads, if this is F32 and F16 holds its values to eleven bits.

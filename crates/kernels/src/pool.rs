@@ -97,6 +97,8 @@ pub struct Pool {
     workers: Vec<JoinHandle<()>>,
     pub(crate) isa: Isa,
     is_precise: bool,
+    pub(crate) repacks: bool,
+    pub(crate) is_eager: Cell<bool>,
     /// A `Cell` keeps other threads from starting a loop. A task on this thread still can, through a thread-local.
     is_in_loop: Cell<bool>,
 }
@@ -115,13 +117,32 @@ impl Pool {
     fn without_workers(threads: usize, isa: Isa) -> Self {
         let queues = (0..threads).map(|_| Padded::default()).collect();
         let shared = Arc::new(Shared { queues, ..Shared::default() });
-        Self { shared, workers: Vec::new(), isa, is_precise: false, is_in_loop: Cell::new(false) }
+        Self {
+            shared,
+            workers: Vec::new(),
+            isa,
+            is_precise: false,
+            repacks: false,
+            is_eager: Cell::new(false),
+            is_in_loop: Cell::new(false),
+        }
     }
 
     /// Chooses whether quantised weights are multiplied by activations of sixteen bits, instead of eight.
     pub fn precise(mut self, is_precise: bool) -> Self {
         self.is_precise = is_precise;
         self
+    }
+
+    /// Chooses whether it [repacks](crate::Repacking) the matrices that it multiplies often. That changes no result.
+    pub fn repacking(mut self, repacks: bool) -> Self {
+        self.repacks = repacks;
+        self
+    }
+
+    /// From now on, a matrix that it would repack some day is repacked at its next use.
+    pub fn repack_eagerly(&self) {
+        self.is_eager.set(true);
     }
 
     /// What [`Self::precise`] chose.

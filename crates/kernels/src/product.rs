@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use gguf::TensorType;
 
+use crate::repacking::Repacking;
 use crate::rows::SharedRows;
 
 /// A row-major weight matrix, read in place.
@@ -13,6 +14,7 @@ pub struct Weights<'a> {
     pub(crate) data: &'a [u8],
     pub(crate) width: usize,
     pub(crate) rows: usize,
+    pub(crate) repacking: Option<&'a Repacking>,
 }
 
 impl<'a> Weights<'a> {
@@ -20,7 +22,13 @@ impl<'a> Weights<'a> {
     pub fn new(kind: TensorType, data: &'a [u8], width: usize) -> Self {
         let row_bytes = kind.row_bytes(width).expect("a row is whole blocks");
         assert!(data.len().is_multiple_of(row_bytes));
-        Self { kind, data, width, rows: data.len() / row_bytes }
+        Self { kind, data, width, rows: data.len() / row_bytes, repacking: None }
+    }
+
+    /// Lets a pool that [repacks](crate::Pool::repacking) keep a copy there. It must serve no other matrix.
+    #[must_use]
+    pub fn with_repacking(self, repacking: &'a Repacking) -> Self {
+        Self { repacking: Some(repacking), ..self }
     }
 
     /// The stored rows.

@@ -4,7 +4,7 @@ use ggml::Codec;
 use gguf::TensorType;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use runner_kernels::{Isa, Pool, Projection, Rows, Weights, matmul, reference};
+use runner_kernels::{Isa, Pool, Projection, Repacking, Rows, Weights, matmul, reference};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Values {
@@ -167,4 +167,33 @@ fn an_output_column_cannot_wrap_around() {
     let weights = Weights::new(TensorType::F32, bytemuck::cast_slice(&[0f32; 16]), 4);
     let projection = Projection::new(weights, usize::MAX - 1);
     matmul(&Pool::new(1, Isa::best()).unwrap(), Rows::new(&[0.0; 8], 4), &[1], &[projection], &mut [0.0; 8]);
+}
+
+#[test]
+fn repacking_between_two_uses_changes_no_bit() {
+    use TensorType::{IQ4_XS, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K};
+    let mut random = ChaCha8Rng::seed_from_u64(9);
+    for kind in kinds().into_iter().filter(|kind| kind.is_quantized()) {
+        for (isa, is_precise) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
+            let pool = Pool::new(2, isa).unwrap().precise(is_precise).repacking(true);
+            let shape = [256 * random.random_range(1..6), random.random_range(1..150)];
+            let matrix = Matrix::random(&mut random, kind, shape, Values::Random);
+            let repacking = Repacking::after(1, drop);
+            let weights = Weights::new(kind, matrix.data(), matrix.width).with_repacking(&repacking);
+            let is_repacked = isa != Isa::Portable && [Q6_K, Q5_K, Q4_K, Q3_K, Q2_K, IQ4_XS].contains(&kind);
+            for (uses, tokens) in [1, 1, 2, 3, 4, 5, 13].into_iter().enumerate() {
+                let input = random_input(&mut random, tokens * matrix.width, Values::Random);
+                let mut out = vec![f32::NAN; tokens * matrix.rows];
+                matmul(
+                    &pool,
+                    Rows::new(&input, matrix.width),
+                    &Vec::from_iter(0..tokens),
+                    &[Projection::new(weights, 0)],
+                    &mut out,
+                );
+                assert!(bits(&out) == bits(&matrix.reference(&input, is_precise)), "{kind}, {tokens} tokens, {isa:?}");
+                assert_eq!(repacking.is_done(), is_repacked && uses > 0, "{kind}, {isa:?}");
+            }
+        }
+    }
 }

@@ -101,7 +101,10 @@ impl Workload {
             (0..self.prompt_tokens).map(|index| (u64::from(index) * 7919 % vocabulary) as u32).collect();
         let mut prompt_times = Vec::new();
         let mut read_rates = Vec::new();
-        // This maps the weights.
+        // This brings the weights to the layout of a long run, and maps them.
+        pool.repack_eagerly();
+        let first = session.prompt(&Adapters::default(), &tokens[..1]);
+        time(session, &[first])?;
         read_rate(pool, file);
         for _ in 0..self.repetitions {
             let model = &chosen.variant.model;

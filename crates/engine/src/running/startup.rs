@@ -23,6 +23,7 @@ pub(crate) struct Compute {
     pub threads: usize,
     pub rows_per_graph: usize,
     pub keep_cache: bool,
+    pub repacks: bool,
     pub is_precise: bool,
     pub cache_types: [Option<CacheType>; 2],
     pub keep_windows: bool,
@@ -76,7 +77,12 @@ impl Compute {
     /// Makes what cannot leave the engine's thread: the pool, the sessions and the scheduler.
     fn start(mut self, models: Models, observer: Arc<dyn Observer>) -> Result<(Worker, Started), Error> {
         let cannot_start = |error| Error::Input(format!("threads cannot be started: {error}"));
-        let pool = Rc::new(Pool::new(self.threads, Isa::best()).map_err(cannot_start)?.precise(self.is_precise));
+        let pool = Rc::new(
+            Pool::new(self.threads, Isa::best())
+                .map_err(cannot_start)?
+                .precise(self.is_precise)
+                .repacking(self.repacks),
+        );
         let mut placement = Placement::new(&self.device, self.gpu_layers, &*observer)?;
         let mut new_session = |model: Arc<Model>, whose| {
             let mut options = Options::default();

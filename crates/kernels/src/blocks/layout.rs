@@ -1,5 +1,7 @@
 //! What a quantised type must say about itself.
 
+use std::marker::PhantomData;
+
 use super::groups::{Group, Kind, uses_words};
 use super::inputs::{Form, Input};
 use super::packed::Block;
@@ -12,6 +14,8 @@ pub(super) trait Layout {
     const GROUPS: usize;
     /// The stored weight that stands for zero. 128 marks weights that fill a byte, and means `L::BYTE_CENTRE`.
     const CENTRE: u8;
+    /// Whether its rows have been repacked.
+    const IS_IN_LANES: bool = false;
 
     /// Hands `emit` each group of the block with its number, in order.
     fn unpack<L: Integers>(block: Block<L>, emit: impl FnMut(usize, Group<L>));
@@ -55,3 +59,19 @@ macro_rules! layout {
     };
 }
 pub(super) use layout;
+
+/// The type `F` as [`Repacking`](crate::Repacking) stores it.
+pub(super) struct InLanes<F>(PhantomData<F>);
+
+impl<F: Layout> Layout for InLanes<F> {
+    type Kind = F::Kind;
+    const BYTES: usize = F::BYTES.next_multiple_of(4);
+    const GROUPS: usize = F::GROUPS;
+    const CENTRE: u8 = F::CENTRE;
+    const IS_IN_LANES: bool = true;
+
+    #[inline(always)]
+    fn unpack<L: Integers>(block: Block<L>, emit: impl FnMut(usize, Group<L>)) {
+        F::unpack(block, emit);
+    }
+}

@@ -1,7 +1,9 @@
 //! Matrix multiplication with block-quantised weights.
 //!
 //! Rows are unpacked straight from the mapped file so that a vector lane is an output row, which needs no horizontal
-//! sum and no repacking at load. Within a group of 32 weights the sum is an exact integer; groups are then added in
+//! sum and no repacking at load. The common types are [repacked](crate::Repacking) later, if the run is long enough.
+//!
+//! Within a group of 32 weights the sum is an exact integer; groups are then added in
 //! order, with the same fused multiply-adds at any batch size.
 
 mod groups;
@@ -19,11 +21,12 @@ use std::sync::Arc;
 use gguf::TensorType;
 
 use self::inputs::{Form, Stretch, quantize};
-use self::layout::Layout;
+use self::layout::{InLanes, Layout};
 use self::layouts::{grids, k_quants, plain, tables, ternary};
 use self::task::Task;
 use crate::lanes::Integers;
 use crate::product::{Kernel, Projection, Sink};
+use crate::repacking::Original;
 use crate::{Pool, Rows};
 
 /// How one type is multiplied.
@@ -51,6 +54,21 @@ impl<L: Integers> Method<L> {
             4 => Self { multiply: streaming::multiply::<L, F, 4>, ..Self::of::<F>(1) },
             _ => Self::of::<F>(columns),
         }
+    }
+
+    /// For the types that gain by repacking. Smaller blocks would grow by their padding, and the codebook types spend
+    /// their time on look-ups.
+    fn of_repacked(kind: TensorType, columns: usize) -> Option<Self> {
+        let method = match kind {
+            TensorType::Q6_K => Self::of_common::<InLanes<k_quants::Q6_K>>,
+            TensorType::Q5_K => Self::of_common::<InLanes<k_quants::Q5_K>>,
+            TensorType::Q4_K => Self::of_common::<InLanes<k_quants::Q4_K>>,
+            TensorType::Q3_K => Self::of::<InLanes<k_quants::Q3_K>>,
+            TensorType::Q2_K => Self::of::<InLanes<k_quants::Q2_K>>,
+            TensorType::IQ4_XS => Self::of::<InLanes<tables::IQ4_XS>>,
+            _ => return None,
+        };
+        Some(method(columns))
     }
 
     fn new(kind: TensorType, columns: usize) -> Self {
@@ -109,7 +127,18 @@ impl<'a> Inputs<'a> {
     ) -> Kernel<'a> {
         let weights = projection.weights;
         let columns = sink.tokens.len() * pool.activation_bytes();
-        let method = Method::<L>::new(weights.kind, columns);
+        let original = Original {
+            data: weights.data,
+            row_bytes: weights.row_bytes(),
+            block_bytes: weights.kind.block().1,
+            panel_rows: panels::VECTORS * L::COUNT,
+        };
+        let repacked = Method::<L>::of_repacked(weights.kind, columns)
+            .and_then(|method| Some((method, weights.repacking?.use_once(pool, original, L::COUNT)?)));
+        let (method, stored, stride) = match repacked {
+            Some((method, copy)) => (method, &copy.data[..], copy.stride),
+            None => (Method::new(weights.kind, columns), weights.data, weights.row_bytes()),
+        };
         let origin = Origin { columns: projection.input_columns(), form: method.form, tokens: sink.tokens };
         let inputs = match self.0.iter().find(|(known, _)| *known == origin) {
             Some((_, inputs)) => inputs.clone(),
@@ -119,15 +148,17 @@ impl<'a> Inputs<'a> {
                 inputs
             }
         };
-        let stride = weights.row_bytes();
         Kernel::new(method.rows, move |rows: Range<usize>| {
-            let mut data = &weights.data[rows.start * stride..rows.end * stride];
-            let padding = rows.len().next_multiple_of(method.rows) - rows.len();
+            let bytes = rows.len().next_multiple_of(method.rows) * stride;
+            let rest = &stored[rows.start * stride..];
             let padded;
-            if padding > 0 {
-                padded = [data, &vec![0; padding * stride]].concat();
-                data = &padded;
-            }
+            let data = match rest.get(..bytes) {
+                Some(data) => data,
+                None => {
+                    padded = [rest, &vec![0; bytes - rest.len()]].concat();
+                    &padded
+                }
+            };
             (method.multiply)(lanes, &Task { data, stride, rows, inputs: &inputs, columns, sink });
         })
     }

@@ -155,19 +155,29 @@ pub(super) struct Block<'a, L> {
     start: *const u8,
     stride: usize,
     bytes: usize,
+    /// Whether the rows have been repacked, so that a quad is one load. It is a constant wherever it is read.
+    is_in_lanes: bool,
     _rows: PhantomData<&'a [u8]>,
 }
 
 impl<'a, L: Integers> Block<'a, L> {
     /// The blocks in `range`, of `bytes` each, from `L::COUNT` rows.
     #[inline(always)]
-    pub fn all(lanes: L, rows: &'a [u8], bytes: usize, range: Range<usize>) -> impl Iterator<Item = Self> {
+    pub fn all(
+        lanes: L,
+        rows: &'a [u8],
+        bytes: usize,
+        is_in_lanes: bool,
+        range: Range<usize>,
+    ) -> impl Iterator<Item = Self> {
         let stride = rows.len() / L::COUNT;
         assert!(range.end <= stride / bytes);
         let first = rows.as_ptr();
+        let step = if is_in_lanes { L::COUNT * bytes } else { bytes };
         range.map(move |index| Self {
             lanes,
-            start: opaque(first.wrapping_add(index * bytes)),
+            start: opaque(first.wrapping_add(index * step)),
+            is_in_lanes,
             stride,
             bytes,
             _rows: PhantomData,
@@ -177,14 +187,26 @@ impl<'a, L: Integers> Block<'a, L> {
     /// Sixteen bytes of each row as they lie: segment `s` of vector `v` is from row `4 * s + v`.
     #[inline(always)]
     pub fn segments(self, at: usize) -> [L::Ints; 4] {
-        assert!(at + 16 <= self.bytes);
+        assert!(at + 16 <= self.bytes && !self.is_in_lanes);
         // SAFETY: `all` checked that every row's block lies inside the data, and these bytes are inside the block.
         unsafe { each!(row < 4 => self.lanes.load_segments(self.start.add(row * self.stride + at), 4 * self.stride)) }
+    }
+
+    /// Quad number `index` of repacked rows.
+    #[inline(always)]
+    fn stored_quad(self, index: usize) -> Quad<L> {
+        assert!(4 * index + 4 <= self.bytes && self.is_in_lanes);
+        // SAFETY: `all` checked that the block's `L::COUNT * bytes` bytes lie inside the data, and these are among them.
+        let bytes = unsafe { std::slice::from_raw_parts(self.start.add(4 * L::COUNT * index), 4 * L::COUNT) };
+        Quad { lanes: self.lanes, vector: bytemuck::pod_read_unaligned(bytes) }
     }
 
     /// Sixteen bytes of each row.
     #[inline(always)]
     pub fn quads(self, at: usize) -> [Quad<L>; 4] {
+        if self.is_in_lanes {
+            return each!(i < 4 => self.repacked_quad(at + 4 * i));
+        }
         let lanes = self.lanes;
         let [a, b, c, d] = self.segments(at);
         let ab = lanes.interleave(a, b);
@@ -200,9 +222,18 @@ impl<'a, L: Integers> Block<'a, L> {
         each!(i < 8 => halves[i / 4][i % 4])
     }
 
+    #[inline(always)]
+    fn repacked_quad(self, at: usize) -> Quad<L> {
+        let (first, skipped) = (self.stored_quad(at / 4), at % 4 * 8);
+        if skipped == 0 { first } else { (first >> skipped) | (self.stored_quad(at / 4 + 1) << (32 - skipped)) }
+    }
+
     /// Four bytes of each row, or as many as the block has left.
     #[inline(always)]
     pub fn quad(self, at: usize) -> Quad<L> {
+        if self.is_in_lanes {
+            return self.repacked_quad(at);
+        }
         let start = at.min(self.bytes - 16);
         let quads = self.quads(start);
         let skipped = at - start;

@@ -79,7 +79,7 @@ fn unpack<L: Integers, F: Layout>(
         || {
             let mut ahead = *lookahead;
             for (vector, rows) in (0..VECTORS).zip(panel.chunks_exact(panel.len() / VECTORS)) {
-                let blocks = Block::all(lanes, rows, F::BYTES, blocks.clone());
+                let blocks = Block::all(lanes, rows, F::BYTES, F::IS_IN_LANES, blocks.clone());
                 for (block, groups) in blocks.zip(unpacked.chunks_exact_mut(F::GROUPS)) {
                     F::unpack(
                         block,

@@ -22,7 +22,7 @@ pub(super) fn multiply<L: Integers, F: Layout, const T: usize>(lanes: L, task: &
                 let mut sums = [[lanes.splat(0.0)]; T];
                 for (stretch, inputs) in stretches.iter().enumerate() {
                     let range = stretch * per_stretch..blocks.min((stretch + 1) * per_stretch);
-                    for (block, at) in Block::all(lanes, rows, F::BYTES, range).zip(0..per_stretch) {
+                    for (block, at) in Block::all(lanes, rows, F::BYTES, F::IS_IN_LANES, range).zip(0..per_stretch) {
                         if T == 1
                             && let Some(sum) = F::multiply_one(block, &inputs[0][at], sums[0][0])
                         {

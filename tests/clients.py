@@ -38,7 +38,9 @@ class Client(unittest.TestCase):
         server = cls.enterClassContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
         cls.addClassCleanup(server.terminate)
         address = next(line for line in server.stderr if line.startswith("listening on")).split()[-1]
-        threading.Thread(target=lambda: list(server.stderr), daemon=True).start()
+        log_reader = threading.Thread(target=server.stderr.read)
+        log_reader.start()
+        cls.addClassCleanup(lambda: (server.terminate(), log_reader.join()))
         cls.client = openai.OpenAI(base_url=f"{address}/v1", api_key="key", max_retries=0)
         cls.addClassCleanup(cls.client.close)
         cls.anthropic = anthropic.Anthropic(base_url=address, api_key="key", max_retries=0)

@@ -93,3 +93,9 @@ pub(crate) fn add_call(message: &mut Value, id: &Value, name: &Value, arguments:
         none => *none = vec![call].into(),
     }
 }
+
+/// The last message if it has this `role`, and else a new one. Parts of one role that follow each other are one turn.
+pub(crate) fn turn<'a>(messages: &'a mut Vec<Value>, role: &Value) -> &'a mut Value {
+    let begun = messages.pop_if(|last| last["role"] == *role);
+    messages.push_mut(begun.unwrap_or_else(|| serde_json::json!({"role": role, "content": ""})))
+}

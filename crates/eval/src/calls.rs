@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use text::reply::function_of;
 
 use crate::json_fields::{Share, are_equal};
 
@@ -18,7 +19,7 @@ impl Call {
     /// The calls in `value`, which is one or a list of them, as OpenAI's API or transformers writes them.
     pub fn list(value: &Value) -> Option<Vec<Self>> {
         let one = |call: &Value| {
-            let function = call.get("function").unwrap_or(call);
+            let function = function_of(call);
             let arguments = match function.get("arguments").or(function.get("parameters"))? {
                 Value::String(text) if !text.trim().is_empty() => text::json::parse(text.as_bytes()).ok()?,
                 Value::String(_) | Value::Null => serde_json::json!({}),

@@ -46,6 +46,7 @@ pub(crate) struct RowMaker<'a> {
 pub(crate) struct Noted {
     data_key: Cell<bool>,
     unknown_model: Cell<bool>,
+    pub missing_space: Cell<bool>,
 }
 
 impl RowMaker<'_> {

@@ -3,7 +3,7 @@
 use engine::Error;
 use serde_json::{Value, json};
 
-use crate::body::{Body, add_call, append, function_tool, put, refusal, refuse_any, take_list, take_object};
+use crate::body::{Body, add_call, append, function_tool, put, refusal, refuse_any, take_list, take_object, turn};
 
 pub(crate) fn eager_tools(body: &Body) -> Vec<String> {
     let tools = body.get("tools").and_then(Value::as_array).into_iter().flatten();
@@ -124,10 +124,4 @@ fn add_message(messages: &mut Vec<Value>, given: &Value) -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-/// Messages of one role that follow each other are one turn.
-fn turn<'a>(messages: &'a mut Vec<Value>, role: &Value) -> &'a mut Value {
-    let begun = messages.pop_if(|last| last["role"] == *role);
-    messages.push_mut(begun.unwrap_or_else(|| json!({"role": role, "content": ""})))
 }

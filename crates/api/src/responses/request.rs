@@ -4,7 +4,7 @@ use engine::Error;
 use serde_json::{Value, json};
 
 use crate::body::{
-    Body, add_call, append, function_tool, put, refusal, refuse_any, take, take_list, take_object, take_only,
+    Body, add_call, append, function_tool, put, refusal, refuse_any, take, take_list, take_object, take_only, turn,
 };
 
 /// The fields that a response repeats.
@@ -81,8 +81,7 @@ fn text_of(content: &Value) -> Result<String, Error> {
 
 /// The assistant's thinking, text and calls are items of their own, and one message of a chat.
 fn assistant(messages: &mut Vec<Value>) -> &mut Value {
-    let begun = messages.pop_if(|last| last["role"] == "assistant");
-    messages.push_mut(begun.unwrap_or_else(|| json!({"role": "assistant", "content": ""})))
+    turn(messages, &json!("assistant"))
 }
 
 fn add_item(messages: &mut Vec<Value>, item: &Value) -> Result<(), Error> {

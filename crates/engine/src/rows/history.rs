@@ -1,6 +1,7 @@
 //! Messages as OpenAI's API and data sets hold them, in the form that a chat template takes.
 
 use serde_json::{Value, json};
+use text::reply::function_of;
 
 use crate::error::Error;
 use crate::rows::tool_text::text_of;
@@ -49,7 +50,7 @@ pub(crate) fn fit_calls(
     render: impl Fn(&[Value]) -> Option<String>,
 ) -> Result<Vec<Value>, Error> {
     let calls = messages.iter().filter_map(|message| message["tool_calls"].as_array()).flatten();
-    let names: Vec<_> = calls.filter_map(|call| call.get("function").unwrap_or(call)["name"].as_str()).collect();
+    let names: Vec<_> = calls.filter_map(|call| function_of(call)["name"].as_str()).collect();
     let Some(name) = names.last() else { return Ok(messages) };
     // The best form is the one whose prompt names the last function most often. One that fails ranks lowest.
     let mentions = |messages: &[Value]| render(messages).map(|prompt| prompt.matches(name).count());

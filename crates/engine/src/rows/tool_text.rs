@@ -1,6 +1,7 @@
 //! Tools, their calls and their results as plain messages, for a chat template that knows none of them.
 
 use serde_json::{Value, json};
+use text::reply::function_of;
 
 const INTRODUCTION: &str = "You can call these functions:";
 const INSTRUCTION: &str =
@@ -20,13 +21,13 @@ pub(crate) fn spell_out(messages: &[Value], tools: &[Value]) -> Vec<Value> {
     ));
     let mut lines: Vec<_> = system.iter().map(|message| text_of(message) + "\n").collect();
     lines.push(INTRODUCTION.into());
-    lines.extend(tools.iter().map(|tool| text::json::to_string(tool.get("function").unwrap_or(tool))));
+    lines.extend(tools.iter().map(|tool| text::json::to_string(function_of(tool))));
     lines.push(INSTRUCTION.into());
     let mut spelled = vec![json!({"role": "system", "content": lines.join("\n")})];
     for message in turns {
         let mut lines = Vec::from_iter(Some(text_of(message)).filter(|text| !text.is_empty()));
         let calls = message["tool_calls"].as_array().into_iter().flatten();
-        lines.extend(calls.map(|call| text::json::to_string(call.get("function").unwrap_or(call))));
+        lines.extend(calls.map(|call| text::json::to_string(function_of(call))));
         let text = lines.join("\n");
         if message["role"] != "tool" {
             spelled.push(json!({"role": message["role"], "content": text}));

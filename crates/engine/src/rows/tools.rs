@@ -1,6 +1,7 @@
 //! The functions that a reply may call, and how strictly its calls are held to their schemas.
 
 use serde_json::{Value, json};
+use text::reply::function_of;
 
 use crate::error::Error;
 use crate::message::Message;
@@ -15,10 +16,6 @@ pub(crate) struct Offer<'a> {
     pub is_one_named: bool,
     /// Whether those functions are fewer than all of `tools`.
     is_narrowed: bool,
-}
-
-fn function_of(tool: &Value) -> &Value {
-    tool.get("function").unwrap_or(tool)
 }
 
 impl<'a> Offer<'a> {

@@ -9,7 +9,6 @@ mod stored;
 mod survey;
 mod tallies;
 
-use std::cell::Cell;
 use std::time::Instant;
 
 use engine::{Access, Engine, Error, Task};
@@ -77,7 +76,7 @@ impl Evaluation {
         let all_loaded: Vec<_> = self.contenders.iter().map(|contender| self.load(contender)).collect::<Result<_>>()?;
 
         let mut tallies = Tallies::new(self, &survey, output.as_ref())?;
-        let (noted, has_noted_space) = (&Noted::default(), &Cell::new(false));
+        let noted = &Noted::default();
         for (loaded, recipe) in all_loaded.into_iter().zip(&recipes) {
             let file = &DataFile::new(&self.data, recipe, access);
             match loaded {
@@ -89,7 +88,7 @@ impl Evaluation {
                     let maker = &RowMaker { engine: &engine, access, recipe, base_seed, noted };
                     for Entrant { name, adapters } in entrants {
                         let adapters = adapters.map(|listed| rows::open_adapters(&listed, &engine)).transpose()?;
-                        let runner = Runner { maker, adapters, labels, has_noted_space };
+                        let runner = Runner { maker, adapters, labels };
                         let began = Instant::now();
                         let tally = tallies.add(name, |take| runner.run(file, take))?;
                         tally.time = Some(began.elapsed());

@@ -28,12 +28,13 @@ pub fn has_marked_call(expected: &str) -> bool {
     !read(expected, &Value::Null).calls.is_empty()
 }
 
-/// The calls of a right answer that is a message's `tool_calls`.
-pub fn expected_calls(expected: &str) -> Result<Vec<Call>> {
-    let Some(calls) = calls_in_json(expected) else {
+/// For a right answer that is a message's `tool_calls`.
+pub fn read_expected_calls(answer: &mut Answer) -> Result<()> {
+    let Some(calls) = answer.expected.as_deref().and_then(calls_in_json) else {
         refuse!("a call in its right answer lacks a name, or arguments in JSON")
     };
-    Ok(calls)
+    answer.expected_calls = calls;
+    Ok(())
 }
 
 /// Gives `answer` the content and the calls of the `record` of a chat, and reads its right answer in the same way.

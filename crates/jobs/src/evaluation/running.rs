@@ -1,6 +1,5 @@
 //! Runs one set-up over the rows.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -24,7 +23,6 @@ pub struct Runner<'a> {
     pub maker: &'a RowMaker<'a>,
     pub adapters: Option<Vec<AdapterChoice>>,
     pub labels: Option<&'a [String]>,
-    pub has_noted_space: &'a Cell<bool>,
 }
 
 /// A row that has been started.
@@ -55,7 +53,7 @@ impl Runner<'_> {
         let mut answer = Answer { id: entry.id(), prompt, expected, ..Answer::default() };
         let prepared = row.and_then(|row| {
             if is_answer_a_call {
-                answer.expected_calls = replies::expected_calls(answer.expected.as_deref().unwrap_or_default())?;
+                replies::read_expected_calls(&mut answer)?;
             }
             self.prepare(row, &entry, &answer)
         });
@@ -99,7 +97,7 @@ impl Runner<'_> {
             && !answer.starts_with(char::is_whitespace)
             && !engine.model().has_encoder()
             && !engine.settings().resolve(&row.settings)?.is_chat()
-            && !self.has_noted_space.replace(true)
+            && !self.maker.noted.missing_space.replace(true)
         {
             let advice = "if training had one, end the prompt with it";
             access.observer.note(&format!("note: answers follow the prompt with no space between; {advice}"));

@@ -108,7 +108,7 @@ impl Stored {
             let mut answer = Answer { id: entry.id(), expected, ..Answer::default() };
             let record = self.record_for(&entry, &answer, labels).and_then(|record| {
                 if is_answer_a_call {
-                    answer.expected_calls = replies::expected_calls(answer.expected.as_deref().unwrap_or_default())?;
+                    replies::read_expected_calls(&mut answer)?;
                 }
                 Ok(record)
             });

@@ -23,9 +23,14 @@ pub(super) enum Typing {
     Stated,
 }
 
+/// What has the name in a tool or a call. OpenAI's API puts that under `function`, and transformers may not.
+pub fn function_of(tool: &Value) -> &Value {
+    tool.get("function").unwrap_or(tool)
+}
+
 /// The function of `tools` that is called `name`.
 pub(super) fn function<'a>(tools: &'a [Value], name: &str) -> Option<&'a Value> {
-    tools.iter().map(|tool| tool.get("function").unwrap_or(tool)).find(|function| function["name"] == name)
+    tools.iter().map(function_of).find(|function| function["name"] == name)
 }
 
 /// The call that `item` is. Unless it `is_whole`, more of it may come. `None` if it is no call, or has no name yet.

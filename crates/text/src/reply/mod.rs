@@ -12,6 +12,7 @@ mod message;
 mod reader;
 mod region;
 
+pub use arguments::function_of;
 pub use format::{Format, Thinking};
 pub use message::{Call, Delta, Reply};
 pub use reader::{Options, Reader};

@@ -138,6 +138,13 @@ impl Tensor {
     pub fn release(&self) {
         crate::mapping::release(&self.map, self.range.clone());
     }
+
+    /// The same for some of its rows, counted through all axes but the first.
+    pub fn release_rows(&self, rows: Range<usize>) {
+        let row_bytes = self.kind.row_bytes(self.shape[0]).unwrap_or(0);
+        let place = |row: usize| self.range.start + row.saturating_mul(row_bytes).min(self.range.len());
+        crate::mapping::release(&self.map, place(rows.start)..place(rows.end));
+    }
 }
 
 impl std::ops::Deref for Tensor {

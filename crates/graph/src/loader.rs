@@ -167,14 +167,12 @@ impl<'a> Loader<'a> {
         shape: [usize; N],
         role: Role,
     ) -> Result<Target, Error> {
-        let mut weight = Matrix::new(tensor, shape)?;
+        let (id, weight) = (self.targets.len(), Matrix::new(tensor, shape)?);
         // A variant shares the matrices that it does not replace, and so does a GPU's memory.
-        if let Some(known) = self.base.and_then(|targets| targets.get(name))
-            && std::ptr::eq(known.weight.tensor.data(), tensor.data())
-        {
-            weight = known.weight.clone();
-        }
-        let target = Target { id: self.targets.len(), weight, role };
+        let target = match self.base.and_then(|targets| targets.get(name)) {
+            Some(known) if std::ptr::eq(known.weight.tensor.data(), tensor.data()) => known.numbered(id),
+            _ => Target::new(id, weight, role),
+        };
         self.targets.insert(name.into(), target.clone());
         Ok(target)
     }

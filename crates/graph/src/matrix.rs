@@ -24,6 +24,8 @@ pub(crate) struct Target {
     pub id: usize,
     pub weight: Matrix,
     pub role: Role,
+    /// One for each expert, or for the whole of a projection.
+    repackings: Arc<[Repacking]>,
 }
 
 /// How a model uses a matrix.
@@ -49,6 +51,22 @@ pub(crate) struct ExpertRows {
 }
 
 impl Target {
+    pub fn new(id: usize, weight: Matrix, role: Role) -> Self {
+        let repackings = match role {
+            Role::Projection => [repacking_of(&weight, 0)].into(),
+            Role::Table => [].into(),
+            Role::Experts(layout) => {
+                (0..layout.experts).map(|expert| repacking_of(&weight, expert * weight.rows() + layout.skipped)).collect()
+            }
+        };
+        Self { id, weight, role, repackings }
+    }
+
+    /// The same matrix under another number. The two share their copies.
+    pub fn numbered(&self, id: usize) -> Self {
+        Self { id, ..self.clone() }
+    }
+
     /// The number of outputs, of one expert if it has any.
     pub fn outputs(&self) -> usize {
         match self.role {
@@ -61,10 +79,10 @@ impl Target {
     pub fn for_kernels(&self, expert: usize) -> Weights<'_> {
         let skipped = match self.role {
             Role::Experts(layout) => layout.skipped,
-            Role::Projection => return self.weight.for_kernels().with_repacking(&self.weight.repacking),
-            Role::Table => 0,
+            Role::Projection | Role::Table => 0,
         };
-        self.weight.rows_for_kernels(expert * self.weight.rows() + skipped, self.outputs())
+        let weights = self.weight.rows_for_kernels(expert * self.weight.rows() + skipped, self.outputs());
+        self.repackings.get(expert).map_or(weights, |repacking| weights.with_repacking(repacking))
     }
 
     /// The size of what one token is multiplied by.
@@ -85,16 +103,15 @@ pub(crate) struct Matrix {
     codec: Codec,
     /// An F16 copy that the kernels read in place of the tensor.
     halves: Option<Arc<[f16]>>,
-    repacking: Arc<Repacking>,
 }
 
-fn repacking_of(tensor: Tensor) -> Repacking {
+/// For the matrix that begins at `first_row`, counted through the whole stack.
+fn repacking_of(stack: &Matrix, first_row: usize) -> Repacking {
     let Range { start, end } = USES_BEFORE_REPACKING;
-    let hash = tensor.name.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
-    Repacking::after(start + hash % (end - start), move |rows| {
-        // Mapping a page maps its neighbours too, which brings back some rows before these.
-        tensor.slice("", 0..rows.end).iter().for_each(Tensor::release);
-    })
+    let tensor = stack.tensor.clone();
+    let hash = tensor.name.bytes().fold(first_row as u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    // Mapping a page maps its neighbours too, which brings back some rows before these.
+    Repacking::after(start + hash % (end - start), move |rows| tensor.release_rows(first_row..first_row + rows.end))
 }
 
 impl Matrix {
@@ -105,7 +122,7 @@ impl Matrix {
             return Err(Error::Shape { name: name(), found: tensor.shape.clone(), expected: shape.into() });
         }
         let codec = Codec::of(tensor.kind).ok_or_else(|| Error::TensorType { name: name(), kind: tensor.kind })?;
-        Ok(Self { tensor: tensor.clone().into(), codec, halves: None, repacking: repacking_of(tensor.clone()).into() })
+        Ok(Self { tensor: tensor.clone().into(), codec, halves: None })
     }
 
     /// Halves what a product reads, if this is F32 and F16 holds its values to eleven bits.

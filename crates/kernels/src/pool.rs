@@ -208,9 +208,12 @@ impl Pool {
         if items.len() < 2 * self.threads() {
             return items.iter_mut().for_each(|item| job(self, item));
         }
-        let isa = self.isa;
-        let is_precise = self.is_precise;
-        self.for_each(items, usize::MAX, |_, item| job(&Self::without_workers(1, isa).precise(is_precise), item));
+        let (isa, is_precise, repacks, is_eager) = (self.isa, self.is_precise, self.repacks, self.is_eager.get());
+        self.for_each(items, usize::MAX, |_, item| {
+            let alone = Self::without_workers(1, isa).precise(is_precise).repacking(repacks);
+            alone.is_eager.set(is_eager);
+            job(&alone, item);
+        });
     }
 
     fn split<T: Send>(&self, items: &mut [T], length: usize, chunk_bytes: usize, job: impl Fn(usize, &mut [T]) + Sync) {

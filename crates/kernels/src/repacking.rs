@@ -1,7 +1,6 @@
 //! A copy of a matrix whose bytes lie as the kernels' lanes want them, made once the matrix has been used enough.
 //!
-//! A file stores each row's block in one piece, so every pass must transpose it. The copy has the first four bytes of
-//! that block for each lane's row, then the next four, and so on. The weights are the same, and so is every result.
+//! The weights are the same, and so is every result. `blocks/repacked.rs` has the layouts.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -13,6 +12,8 @@ use crate::Pool;
 
 /// So much of a matrix is held twice at most.
 const BATCH_BYTES: usize = 4 << 20;
+/// A matrix may grow by its size over this. Of one that would grow more, only the first rows are copied.
+const GROWTH_DIVISOR: usize = 5;
 
 type Release = dyn Fn(Range<usize>) + Send + Sync;
 
@@ -24,21 +25,24 @@ pub struct Repacking {
     release_original: Box<Release>,
 }
 
-/// A matrix as its file has it.
+/// A matrix as its file has it, and how to copy it.
 pub(crate) struct Original<'a> {
     pub data: &'a [u8],
     pub row_bytes: usize,
-    pub block_bytes: usize,
-    /// The most rows that a kernel takes at a time.
+    /// The bytes for each row of the copy.
+    pub stride: usize,
+    /// The rows in a vector, and the most that a kernel takes at a time.
+    pub lanes: usize,
     pub panel_rows: usize,
+    /// Copies one vector's rows.
+    pub copy_rows: &'a (dyn Fn(&[u8], &mut [u8]) + Sync),
 }
 
 pub(crate) struct Repacked {
     lanes: usize,
-    /// Its rows are padded with zeros to whole panels.
+    /// It has the matrix's first rows, in whole panels.
+    pub rows: usize,
     pub data: MmapMut,
-    /// The bytes for each row.
-    pub stride: usize,
 }
 
 impl Repacking {
@@ -52,48 +56,33 @@ impl Repacking {
         self.copy.get().is_some_and(Option::is_some)
     }
 
-    /// Counts a use of `original` by vectors of `lanes` rows, and gives the copy if there is one by now.
-    pub(crate) fn use_once(&self, pool: &Pool, original: Original, lanes: usize) -> Option<&Repacked> {
+    /// Counts a use of `original`, and gives the copy if there is one by now.
+    pub(crate) fn use_once(&self, pool: &Pool, original: &Original) -> Option<&Repacked> {
         let is_due =
             || self.uses_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_err();
         if self.copy.get().is_none() && pool.repacks && (pool.is_eager.get() || is_due()) {
-            self.copy.get_or_init(|| Repacked::new(pool, original, lanes, &self.release_original));
+            self.copy.get_or_init(|| Repacked::new(pool, original, &self.release_original));
         }
-        self.copy.get()?.as_ref().filter(|copy| copy.lanes == lanes)
+        self.copy.get()?.as_ref().filter(|copy| copy.lanes == original.lanes)
     }
 }
 
 impl Repacked {
-    fn new(pool: &Pool, original: Original, lanes: usize, release: &Release) -> Option<Self> {
-        let Original { data: rows, row_bytes, block_bytes, panel_rows } = original;
-        let stride = row_bytes / block_bytes * block_bytes.next_multiple_of(4);
-        let mut data = MmapMut::map_anon((rows.len() / row_bytes).next_multiple_of(panel_rows) * stride).ok()?;
+    fn new(pool: &Pool, original: &Original, release: &Release) -> Option<Self> {
+        let &Original { data: stored, row_bytes, stride, lanes, panel_rows, copy_rows } = original;
+        let affordable = (stored.len() / GROWTH_DIVISOR).checked_div(stride - row_bytes).unwrap_or(usize::MAX);
+        let rows = (stored.len() / row_bytes).min(affordable) / panel_rows * panel_rows;
+        let mut data = (rows > 0).then(|| MmapMut::map_anon(rows * stride))?.ok()?;
         // Small pages would take longer to fault in than the copy takes. It is only advice.
         #[cfg(target_os = "linux")]
         let _ = data.advise(memmap2::Advice::HugePage);
         let batch_rows = BATCH_BYTES.div_ceil(row_bytes).next_multiple_of(lanes);
-        let batches = rows.chunks(batch_rows * row_bytes).zip(data.chunks_mut(batch_rows * stride));
-        for (index, (batch, out)) in batches.enumerate() {
+        for (first, out) in (0..rows).step_by(batch_rows).zip(data.chunks_mut(batch_rows * stride)) {
             pool.for_chunks(out, lanes * stride, |vector, out| {
-                for (lane, row) in batch.chunks_exact(row_bytes).skip(vector * lanes).take(lanes).enumerate() {
-                    put_in_lane(row, block_bytes, lane, lanes, out.as_chunks_mut().0);
-                }
+                copy_rows(&stored[(first + vector * lanes) * row_bytes..][..lanes * row_bytes], out);
             });
-            release(index * batch_rows..index * batch_rows + batch.len() / row_bytes);
+            release(first..first + out.len() / stride);
         }
-        Some(Self { lanes, data, stride })
-    }
-}
-
-/// A block that is no whole number of quads is padded with zeros.
-fn put_in_lane(row: &[u8], block_bytes: usize, lane: usize, lanes: usize, out: &mut [[u8; 4]]) {
-    for (block, out) in row.chunks_exact(block_bytes).zip(out.chunks_exact_mut(block_bytes.div_ceil(4) * lanes)) {
-        let (whole, rest) = block.as_chunks();
-        for (quad, out) in whole.iter().zip(out.chunks_exact_mut(lanes)) {
-            out[lane] = *quad;
-        }
-        if !rest.is_empty() {
-            out[whole.len() * lanes + lane][..rest.len()].copy_from_slice(rest);
-        }
+        Some(Self { lanes, rows, data })
     }
 }

@@ -171,16 +171,17 @@ fn an_output_column_cannot_wrap_around() {
 
 #[test]
 fn repacking_between_two_uses_changes_no_bit() {
-    use TensorType::{IQ4_XS, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K};
+    use TensorType::{Q4_0, Q8_0, TQ1_0, TQ2_0};
     let mut random = ChaCha8Rng::seed_from_u64(9);
     for kind in kinds().into_iter().filter(|kind| kind.is_quantized()) {
         for (isa, is_precise) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
             let pool = Pool::new(2, isa).unwrap().precise(is_precise).repacking(true);
-            let shape = [256 * random.random_range(1..6), random.random_range(1..150)];
+            let shape = [256 * random.random_range(1..6), random.random_range(100..250)];
             let matrix = Matrix::random(&mut random, kind, shape, Values::Random);
             let repacking = Repacking::after(1, drop);
             let weights = Weights::new(kind, matrix.data(), matrix.width).with_repacking(&repacking);
-            let is_repacked = isa != Isa::Portable && [Q6_K, Q5_K, Q4_K, Q3_K, Q2_K, IQ4_XS].contains(&kind);
+            let has_copy = [Q8_0, Q4_0].contains(&kind) || kind.block().0 == 256 && ![TQ1_0, TQ2_0].contains(&kind);
+            let is_repacked = isa != Isa::Portable && has_copy;
             for (uses, tokens) in [1, 1, 2, 3, 4, 5, 13].into_iter().enumerate() {
                 let input = random_input(&mut random, tokens * matrix.width, Values::Random);
                 let mut out = vec![f32::NAN; tokens * matrix.rows];

@@ -107,7 +107,9 @@ fn first_kind(draft: &Draft) -> Kind {
 impl Drafter for Auto {
     fn propose(&mut self, history: &[Token], draft: &mut Draft) -> Result<(), Error> {
         self.own.catch_up(history);
-        if draft.others > MAX_OTHERS {
+        // The prompt's pass is not timed.
+        let is_plain_due = !self.output.is_empty() && self.experience.borrow().cost.wants_plain_pass();
+        if draft.others > MAX_OTHERS || is_plain_due {
             return Ok(());
         }
         let context = latest(history, LONGEST_MATCH).into();
@@ -118,7 +120,7 @@ impl Drafter for Auto {
         let mut expected = 1.0 + draft.others as f32;
         let rows = 1 + draft.others;
         let cost = |rows| self.experience.borrow().cost.of(rows);
-        let mut best_speed = expected / cost(rows);
+        let mut best_speed = self.experience.borrow().cost.least_gain() * expected / cost(rows);
         let mut best_count = 0;
         while taken.len() < MAX_GUESSES
             && let Some(index) =
@@ -147,7 +149,8 @@ impl Drafter for Auto {
         if self.output.is_empty() {
             self.output.extend(latest(&history[..first_new], LONGEST_MATCH));
         } else if draft.others <= MAX_OTHERS {
-            self.experience.borrow_mut().cost.record(1 + draft.others + draft.guesses().len(), elapsed);
+            let cost = &mut self.experience.borrow_mut().cost;
+            cost.record(1 + draft.others, draft.guesses().len(), path.len() - 1, elapsed);
         }
         self.output.extend(&history[first_new..]);
         if draft.others <= MAX_OTHERS {

@@ -70,6 +70,9 @@ impl DraftModel {
     }
 
     fn is_pausing(&mut self, others: usize) -> bool {
+        if self.is_past_prompt && self.cost.wants_plain_pass() {
+            return true;
+        }
         if !self.may_pause || (1.0 + self.overall.get()) * self.round_cost(0, others) > self.round_cost(1, others) {
             return false;
         }
@@ -127,7 +130,7 @@ impl Drafter for DraftModel {
 
     fn observe(&mut self, verdict: &Verdict) {
         if std::mem::replace(&mut self.is_past_prompt, true) {
-            self.cost.record(1 + verdict.draft.others + self.confidences.len(), verdict.elapsed);
+            self.cost.record(1 + verdict.draft.others, self.confidences.len(), verdict.path.len() - 1, verdict.elapsed);
         }
         // Guesses after the first wrong one were never checked.
         for (index, &confidence) in self.confidences.iter().take(verdict.path.len()).enumerate() {

@@ -26,10 +26,9 @@ fn available_in(system: System, mapped: usize) -> usize {
     limits.into_iter().flatten().min().map_or(usize::MAX, |bytes| bytes as usize)
 }
 
-/// The most that repacked copies of a model's matrices take. Only types with blocks of 256 have one.
+/// About the most that repacked copies of a model's matrices take.
 pub(crate) fn of_repacking(model: &gguf::Gguf) -> usize {
-    let matrices = model.tensors().iter().filter(|tensor| tensor.shape.len() == 2 && tensor.kind.block().0 == 256);
-    matrices.map(|tensor| tensor.data().len()).sum()
+    model.tensors().iter().filter(|tensor| tensor.kind.is_quantized()).map(|tensor| tensor.data().len()).sum()
 }
 
 /// How much of the `available` memory a shared engine leaves to its caller.

@@ -1,10 +1,8 @@
 //! What a quantised type must say about itself.
 
-use std::marker::PhantomData;
-
 use super::groups::{Group, Kind, uses_words};
 use super::inputs::{Form, Input};
-use super::packed::Block;
+use super::packed::{Block, Quad};
 use crate::lanes::Integers;
 
 pub(super) trait Layout {
@@ -37,6 +35,12 @@ pub(super) trait Layout {
     }
 }
 
+/// A type whose block is an F16 scale, and then whole quads for one group.
+pub(super) trait Scaled: Layout {
+    /// The stored weights of a block whose quads begin at `at`.
+    fn weights<L: Integers>(block: Block<L>, at: usize) -> [Quad<L>; 8];
+}
+
 /// Defines a type by its block's size, its groups, and how they are unpacked.
 macro_rules! layout {
     (
@@ -59,19 +63,3 @@ macro_rules! layout {
     };
 }
 pub(super) use layout;
-
-/// The type `F` as [`Repacking`](crate::Repacking) stores it.
-pub(super) struct InLanes<F>(PhantomData<F>);
-
-impl<F: Layout> Layout for InLanes<F> {
-    type Kind = F::Kind;
-    const BYTES: usize = F::BYTES.next_multiple_of(4);
-    const GROUPS: usize = F::GROUPS;
-    const CENTRE: u8 = F::CENTRE;
-    const IS_IN_LANES: bool = true;
-
-    #[inline(always)]
-    fn unpack<L: Integers>(block: Block<L>, emit: impl FnMut(usize, Group<L>)) {
-        F::unpack(block, emit);
-    }
-}

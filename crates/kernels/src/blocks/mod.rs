@@ -10,97 +10,67 @@ mod groups;
 mod inputs;
 mod layout;
 mod layouts;
+mod methods;
 mod packed;
 mod panels;
+mod repacked;
 mod streaming;
 mod task;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use gguf::TensorType;
-
 use self::inputs::{Form, Stretch, quantize};
-use self::layout::{InLanes, Layout};
-use self::layouts::{grids, k_quants, plain, tables, ternary};
+use self::methods::{CopyMethod, Method};
 use self::task::Task;
 use crate::lanes::Integers;
-use crate::product::{Kernel, Projection, Sink};
+use crate::product::{Kernel, Projection, Sink, Weights};
 use crate::repacking::Original;
 use crate::{Pool, Rows};
 
-/// How one type is multiplied.
-struct Method<L> {
-    form: Form,
-    multiply: fn(L, &Task),
-    /// The rows that `multiply` takes at a time.
-    rows: usize,
+/// Some rows of a matrix, in the file or in a copy.
+struct Stored<'a, L> {
+    method: Method<L>,
+    rows: Range<usize>,
+    /// It begins with row 0.
+    data: &'a [u8],
+    stride: usize,
 }
 
-impl<L: Integers> Method<L> {
-    fn of<F: Layout>(columns: usize) -> Self {
-        let (multiply, vectors): (fn(L, &Task), _) = match columns {
-            1 => (streaming::multiply::<L, F, 1>, 1),
-            2 => (streaming::multiply::<L, F, 2>, 1),
-            _ => (panels::multiply::<L, F>, panels::VECTORS),
+impl<'a, L: Integers> Stored<'a, L> {
+    /// Counts a use of `weights`, and gives the rows that have been repacked by now.
+    fn in_copy(lanes: L, pool: &Pool, weights: Weights<'a>, columns: usize) -> Option<Self> {
+        let repacking = weights.repacking?;
+        let CopyMethod { method, copy_rows, block } = CopyMethod::new(&weights, columns)?;
+        let original = Original {
+            data: weights.data,
+            row_bytes: weights.row_bytes(),
+            stride: weights.width / block.0 * block.1,
+            lanes: L::COUNT,
+            panel_rows: panels::VECTORS * L::COUNT,
+            copy_rows: &|rows, out| copy_rows(lanes, rows, out),
         };
-        Self { form: F::form::<L>(), multiply, rows: vectors * L::COUNT }
+        let copy = repacking.use_once(pool, &original)?;
+        Some(Self { method, rows: 0..copy.rows, data: &copy.data, stride: original.stride })
     }
 
-    /// The types of most files have a kernel of their own for three and four tokens too.
-    fn of_common<F: Layout>(columns: usize) -> Self {
-        match columns {
-            3 => Self { multiply: streaming::multiply::<L, F, 3>, ..Self::of::<F>(1) },
-            4 => Self { multiply: streaming::multiply::<L, F, 4>, ..Self::of::<F>(1) },
-            _ => Self::of::<F>(columns),
+    /// Multiplies those of the `wanted` rows that it has.
+    fn multiply(&self, lanes: L, wanted: &Range<usize>, inputs: &[Stretch], columns: usize, sink: Sink) {
+        let rows = wanted.start.max(self.rows.start)..wanted.end.min(self.rows.end);
+        if rows.is_empty() {
+            return;
         }
-    }
-
-    /// For the types that gain by repacking. Smaller blocks would grow by their padding, and the codebook types spend
-    /// their time on look-ups.
-    fn of_repacked(kind: TensorType, columns: usize) -> Option<Self> {
-        let method = match kind {
-            TensorType::Q6_K => Self::of_common::<InLanes<k_quants::Q6_K>>,
-            TensorType::Q5_K => Self::of_common::<InLanes<k_quants::Q5_K>>,
-            TensorType::Q4_K => Self::of_common::<InLanes<k_quants::Q4_K>>,
-            TensorType::Q3_K => Self::of::<InLanes<k_quants::Q3_K>>,
-            TensorType::Q2_K => Self::of::<InLanes<k_quants::Q2_K>>,
-            TensorType::IQ4_XS => Self::of::<InLanes<tables::IQ4_XS>>,
-            _ => return None,
+        let bytes = rows.len().next_multiple_of(self.method.rows) * self.stride;
+        let rest = &self.data[rows.start * self.stride..];
+        let padded;
+        let data = match rest.get(..bytes) {
+            Some(data) => data,
+            None => {
+                padded = [rest, &vec![0; bytes - rest.len()]].concat();
+                &padded
+            }
         };
-        Some(method(columns))
-    }
-
-    fn new(kind: TensorType, columns: usize) -> Self {
-        let method = match kind {
-            TensorType::Q8_0 => Self::of_common::<plain::Q8_0>,
-            TensorType::Q5_1 => Self::of::<plain::Q5_1>,
-            TensorType::Q5_0 => Self::of_common::<plain::Q5_0>,
-            TensorType::Q4_1 => Self::of::<plain::Q4_1>,
-            TensorType::Q4_0 => Self::of_common::<plain::Q4_0>,
-            TensorType::Q2_0 => Self::of::<plain::Q2_0>,
-            TensorType::Q1_0 => Self::of::<plain::Q1_0>,
-            TensorType::Q6_K => Self::of_common::<k_quants::Q6_K>,
-            TensorType::Q5_K => Self::of_common::<k_quants::Q5_K>,
-            TensorType::Q4_K => Self::of_common::<k_quants::Q4_K>,
-            TensorType::Q3_K => Self::of::<k_quants::Q3_K>,
-            TensorType::Q2_K => Self::of::<k_quants::Q2_K>,
-            TensorType::IQ4_NL => Self::of::<tables::IQ4_NL>,
-            TensorType::IQ4_XS => Self::of::<tables::IQ4_XS>,
-            TensorType::MXFP4 => Self::of::<tables::MXFP4>,
-            TensorType::NVFP4 => Self::of::<tables::NVFP4>,
-            TensorType::IQ3_S => Self::of::<grids::IQ3_S>,
-            TensorType::IQ3_XXS => Self::of::<grids::IQ3_XXS>,
-            TensorType::IQ2_S => Self::of::<grids::IQ2_S>,
-            TensorType::IQ2_XS => Self::of::<grids::IQ2_XS>,
-            TensorType::IQ2_XXS => Self::of::<grids::IQ2_XXS>,
-            TensorType::IQ1_M => Self::of::<grids::IQ1_M>,
-            TensorType::IQ1_S => Self::of::<grids::IQ1_S>,
-            TensorType::TQ2_0 => Self::of::<ternary::TQ2_0>,
-            TensorType::TQ1_0 => Self::of::<ternary::TQ1_0>,
-            _ => panic!("weights cannot be of type {kind}"),
-        };
-        method(columns)
+        (self.method.multiply)(lanes, &Task { data, stride: self.stride, rows, inputs, columns, sink });
     }
 }
 
@@ -127,18 +97,8 @@ impl<'a> Inputs<'a> {
     ) -> Kernel<'a> {
         let weights = projection.weights;
         let columns = sink.tokens.len() * pool.activation_bytes();
-        let original = Original {
-            data: weights.data,
-            row_bytes: weights.row_bytes(),
-            block_bytes: weights.kind.block().1,
-            panel_rows: panels::VECTORS * L::COUNT,
-        };
-        let repacked = Method::<L>::of_repacked(weights.kind, columns)
-            .and_then(|method| Some((method, weights.repacking?.use_once(pool, original, L::COUNT)?)));
-        let (method, stored, stride) = match repacked {
-            Some((method, copy)) => (method, &copy.data[..], copy.stride),
-            None => (Method::new(weights.kind, columns), weights.data, weights.row_bytes()),
-        };
+        let in_copy = Stored::in_copy(lanes, pool, weights, columns);
+        let method = Method::new(weights.kind, columns);
         let origin = Origin { columns: projection.input_columns(), form: method.form, tokens: sink.tokens };
         let inputs = match self.0.iter().find(|(known, _)| *known == origin) {
             Some((_, inputs)) => inputs.clone(),
@@ -148,18 +108,12 @@ impl<'a> Inputs<'a> {
                 inputs
             }
         };
-        Kernel::new(method.rows, move |rows: Range<usize>| {
-            let bytes = rows.len().next_multiple_of(method.rows) * stride;
-            let rest = &stored[rows.start * stride..];
-            let padded;
-            let data = match rest.get(..bytes) {
-                Some(data) => data,
-                None => {
-                    padded = [rest, &vec![0; bytes - rest.len()]].concat();
-                    &padded
-                }
-            };
-            (method.multiply)(lanes, &Task { data, stride, rows, inputs: &inputs, columns, sink });
+        let rest = in_copy.as_ref().map_or(0, |copy| copy.rows.end)..weights.rows;
+        let in_file = Stored { method, rows: rest, data: weights.data, stride: weights.row_bytes() };
+        Kernel::new(in_file.method.rows, move |rows: Range<usize>| {
+            for stored in in_copy.iter().chain([&in_file]) {
+                stored.multiply(lanes, &rows, &inputs, columns, sink);
+            }
         })
     }
 }

@@ -241,6 +241,22 @@ impl<'a, L: Integers> Block<'a, L> {
         quads[skipped / 4] >> (skipped % 4 * 8)
     }
 
+    /// The entry of `table` that the low bits of each row's bytes from `at` on name. `indices` has those bytes too.
+    #[inline(always)]
+    pub fn entries<const N: usize>(self, table: &[u32; N], at: usize, indices: Quad<L>) -> Quad<L> {
+        // With eight lanes, loads straight from the file are faster than a gather.
+        if L::COUNT > 8 {
+            return indices.gather(table);
+        }
+        assert!(at + 2 <= self.bytes && !self.is_in_lanes);
+        let entries = each!(row < 8 => {
+            // SAFETY: `all` checked that every row's block lies inside the data, and these bytes are inside the block.
+            let index = unsafe { self.start.add(row.min(L::COUNT - 1) * self.stride + at).cast::<u16>().read_unaligned() };
+            table[usize::from(u16::from_le(index)) % N]
+        });
+        Quad { vector: bytemuck::pod_read_unaligned(bytemuck::cast_slice(&entries[..L::COUNT])), ..indices }
+    }
+
     /// The 32 low nibbles, and then high nibbles, of sixteen bytes.
     #[inline(always)]
     pub fn nibbles(self, at: usize) -> [Quad<L>; 8] {

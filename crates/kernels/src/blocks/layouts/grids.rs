@@ -1,20 +1,84 @@
 //! The IQ1, IQ2 and IQ3 types, which store an index into a codebook for each four or eight weights.
 //!
-//! A codebook gives each weight's level in three bits. With the sign as a fourth, one table gives its stored form.
+//! A codebook gives each weight's level. With the sign above that, it is a code, and one table gives its stored form.
 
-use crate::blocks::groups::Group;
-use crate::blocks::layout::layout;
+use crate::blocks::groups::{Group, Kind, Large, LargeHalves, Small, SmallHalves};
+use crate::blocks::layout::Layout;
 use crate::blocks::packed::{Block, EVERY_BYTE, Quad, each};
 use crate::codebooks::{self, IQ1_LEVELS, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS};
 use crate::lanes::Integers;
 
-/// The stored form of each level, and then of its negative.
+/// A codebook type, in two steps, so that a repacked copy can keep what the first one gives.
+pub(in crate::blocks) trait Coded {
+    type Kind: Kind;
+    const BYTES: usize;
+    const CENTRE: u8;
+    /// The bits of a weight's code, and of all else that a group has.
+    const CODE_BITS: usize;
+    const SIDE_BITS: usize;
+
+    fn step<L: Integers>(block: Block<L>) -> L::Floats;
+    /// Hands `emit` each group's number, its codes, and its side bits, above which a lane may hold anything.
+    fn codes<L: Integers>(block: Block<L>, emit: impl FnMut(usize, [Quad<L>; 8], Quad<L>));
+    fn group<L: Integers>(codes: [Quad<L>; 8], side: Quad<L>, step: L::Floats) -> Group<L>;
+}
+
+impl<F: Coded> Layout for F {
+    type Kind = F::Kind;
+    const BYTES: usize = F::BYTES;
+    const GROUPS: usize = 8;
+    const CENTRE: u8 = F::CENTRE;
+
+    #[inline(always)]
+    fn unpack<L: Integers>(block: Block<L>, mut emit: impl FnMut(usize, Group<L>)) {
+        let step = F::step(block);
+        F::codes(
+            block,
+            #[inline(always)]
+            |group, codes, side| emit(group, F::group(codes, side, step)),
+        );
+    }
+}
+
+macro_rules! coded {
+    (
+        $name:ident: $bytes:literal bytes, $kind:ident around $centre:literal, $code_bits:literal + $side_bits:literal bits,
+        |$step_block:ident| $step_body:expr,
+        |$block:ident, $emit:ident| $codes_body:block,
+        |$codes:ident, $side:ident, $step:ident| $group_body:expr
+    ) => {
+        pub(crate) struct $name;
+
+        impl Coded for $name {
+            type Kind = $kind;
+            const BYTES: usize = $bytes;
+            const CENTRE: u8 = $centre;
+            const CODE_BITS: usize = $code_bits;
+            const SIDE_BITS: usize = $side_bits;
+
+            #[inline(always)]
+            fn step<L: Integers>($step_block: Block<L>) -> L::Floats {
+                $step_body
+            }
+
+            #[inline(always)]
+            fn codes<L: Integers>($block: Block<L>, mut $emit: impl FnMut(usize, [Quad<L>; 8], Quad<L>)) $codes_body
+
+            #[inline(always)]
+            fn group<L: Integers>($codes: [Quad<L>; 8], $side: Quad<L>, $step: L::Floats) -> Group<L> {
+                $group_body
+            }
+        }
+    };
+}
+
+/// The stored form of each level, and from the next power of two on, that of its negative.
 const fn signed(centre: u8, levels: &[i8]) -> [u8; 16] {
     let mut stored = [0; 16];
     let mut index = 0;
     while index < levels.len() {
         stored[index] = centre.wrapping_add_signed(levels[index]);
-        stored[index + 8] = centre.wrapping_add_signed(-levels[index]);
+        stored[index + levels.len().next_power_of_two()] = centre.wrapping_add_signed(-levels[index]);
         index += 1;
     }
     stored
@@ -30,10 +94,10 @@ fn split<L: Integers>(entries: [Quad<L>; 4]) -> [Quad<L>; 8] {
     each!(i < 8 => entries[i / 2].bits(i % 2 * 4, 4))
 }
 
-/// `signs` has a bit for each weight.
+/// `signs` has a bit for each weight, which is worth `sign` in its code.
 #[inline(always)]
-fn with_signs<L: Integers>(levels: [Quad<L>; 8], signs: Quad<L>, stored: [u8; 16]) -> [Quad<L>; 8] {
-    each!(i < 8 => levels[i].add_where(signs, i, 8).look_up(stored))
+fn with_signs<L: Integers>(levels: [Quad<L>; 8], signs: Quad<L>, sign: u8) -> [Quad<L>; 8] {
+    each!(i < 8 => levels[i].add_where(signs, i, sign))
 }
 
 /// Gives each byte the eighth sign, which makes the number of negative weights even.
@@ -62,72 +126,75 @@ fn step<L: Integers>(block: Block<L>, unit: f32) -> L::Floats {
     block.lanes.mul(block.quad(0).half(), block.lanes.splat(unit))
 }
 
-/// The factors of a group's halves, from the two nibbles of its byte.
+/// A group whose side bits are one scale.
 #[inline(always)]
-fn factors<L: Integers>(bytes: &[Quad<L>], group: usize) -> [L::Floats; 2] {
-    each!(half < 2 => odd(bytes[group / 4].field(group % 4 * 8 + 4 * half, 4)).to_floats())
+fn with_scale<L: Integers>(codes: [Quad<L>; 8], stored: [u8; 16], side: Quad<L>, step: L::Floats) -> Group<L> {
+    Group::new(each!(i < 8 => codes[i].look_up(stored)), odd(side.field(0, 4)).times(step))
 }
 
-layout!(IQ2_XXS: 66 bytes, 8 x Large around 64, |block, emit| {
+/// A group of IQ2 whose side bits are the factors of its halves.
+#[inline(always)]
+fn with_factors<L: Integers>(codes: [Quad<L>; 8], side: Quad<L>, step: L::Floats) -> Group<L> {
+    let factors = each!(half < 2 => odd(side.field(4 * half, 4)).to_floats());
+    Group::new(each!(i < 8 => codes[i].look_up(IQ2)), step).with_factors(factors)
+}
+
+coded!(IQ2_XXS: 66 bytes, Large around 64, 3 + 4 bits, |block| step(block, 0.125), |block, emit| {
     let codebook = &*codebooks::IQ2_XXS;
-    let step = step(block, 0.125);
     for pair in 0..4 {
         let packed = block.quads(2 + 16 * pair);
         each!(index < 2 => {
-            let levels = split(each!(i < 4 => (packed[2 * index] >> (8 * i)).gather(codebook)));
+            let at = 2 + 16 * pair + 8 * index;
+            let levels = split(each!(i < 4 => block.entries(codebook, at + i, packed[2 * index] >> (8 * i))));
             let rest = packed[2 * index + 1];
-            emit(2 * pair + index, Group::new(with_signs(levels, packed_signs(rest), IQ2), odd(rest >> 28).times(step)));
+            emit(2 * pair + index, with_signs(levels, packed_signs(rest), 4), rest >> 28);
         });
     }
-});
+}, |codes, side, step| with_scale(codes, IQ2, side, step));
 
-layout!(IQ2_XS: 74 bytes, 8 x LargeHalves around 64, |block, emit| {
+coded!(IQ2_XS: 74 bytes, LargeHalves around 64, 3 + 8 bits, |block| step(block, 0.125), |block, emit| {
     let codebook = &*codebooks::IQ2_XS;
-    let step = step(block, 0.125);
     let scales = block.quads(58);
     for pair in 0..4 {
         let packed = block.quads(2 + 16 * pair);
         each!(index < 2 => {
             let group = 2 * pair + index;
             let words = [packed[2 * index], packed[2 * index + 1]];
-            let levels = split(each!(i < 4 => (words[i / 2] >> (i % 2 * 16)).gather(codebook)));
+            let levels = split(each!(i < 4 => block.entries(codebook, 2 + 8 * group + 2 * i, words[i / 2] >> (i % 2 * 16))));
             let signs = with_parity((words[0].pick([1, 3, 255, 255]) | words[1].pick([255, 255, 1, 3])).bits(1, 7));
-            emit(group, Group::new(with_signs(levels, signs, IQ2), step).with_factors(factors(&scales[2..], group)));
+            emit(group, with_signs(levels, signs, 4), scales[2 + group / 4] >> (group % 4 * 8));
         });
     }
-});
+}, |codes, side, step| with_factors(codes, side, step));
 
-layout!(IQ2_S: 82 bytes, 8 x LargeHalves around 64, |block, emit| {
+coded!(IQ2_S: 82 bytes, LargeHalves around 64, 3 + 8 bits, |block| step(block, 0.125), |block, emit| {
     let codebook = &*codebooks::IQ2_S;
-    let step = step(block, 0.125);
     let lows = block.eight_quads(2);
     let signs = block.eight_quads(34);
     let tail = block.quads(66);
     for group in 0..8 {
         let highs = tail[group / 4] >> (group % 4 * 8);
         let levels = split(each!(i < 4 => (lows[group].byte(i) | ((highs << (8 - 2 * i)) & 0x300)).gather(codebook)));
-        emit(group, Group::new(with_signs(levels, signs[group], IQ2), step).with_factors(factors(&tail[2..], group)));
+        emit(group, with_signs(levels, signs[group], 4), tail[2 + group / 4] >> (group % 4 * 8));
     }
-});
+}, |codes, side, step| with_factors(codes, side, step));
 
-layout!(IQ3_XXS: 98 bytes, 8 x Large around 64, |block, emit| {
+coded!(IQ3_XXS: 98 bytes, Large around 64, 4 + 4 bits, |block| step(block, 0.25), |block, emit| {
     let codebook = &*codebooks::IQ3_XXS;
-    let step = step(block, 0.25);
     let rests = block.eight_quads(66);
     for pair in 0..4 {
         let packed = block.quads(2 + 16 * pair);
         each!(index < 2 => {
-            let levels = each!(i < 8 => (packed[2 * index + i / 4] >> (i % 4 * 8)).gather(codebook));
+            let at = 2 + 16 * pair + 8 * index;
+            let levels = each!(i < 8 => block.entries(codebook, at + i, packed[2 * index + i / 4] >> (i % 4 * 8)));
             let rest = rests[2 * pair + index];
-            let stored = with_signs(levels, packed_signs(rest), IQ3_XXS_STORED);
-            emit(2 * pair + index, Group::new(stored, odd(rest >> 28).times(step)));
+            emit(2 * pair + index, with_signs(levels, packed_signs(rest), 8), rest >> 28);
         });
     }
-});
+}, |codes, side, step| with_scale(codes, IQ3_XXS_STORED, side, step));
 
-layout!(IQ3_S: 110 bytes, 8 x Small around 16, |block, emit| {
+coded!(IQ3_S: 110 bytes, Small around 16, 4 + 4 bits, |block| block.quad(0).half(), |block, emit| {
     let codebook = &*codebooks::IQ3_S;
-    let step = block.quad(0).half();
     let ninths = block.quads(66);
     let signs = block.eight_quads(74);
     let scales = block.quad(106);
@@ -139,13 +206,12 @@ layout!(IQ3_S: 110 bytes, 8 x Small around 16, |block, emit| {
             let levels = each!(i < 8 => {
                 (packed[2 * index + i / 4].byte(i % 4) | ((ninths << (8 - i)) & 0x100)).gather(codebook)
             });
-            let stored = with_signs(levels, signs[group], IQ3_S_STORED);
-            emit(group, Group::new(stored, odd(scales.field(4 * group, 4)).times(step)));
+            emit(group, with_signs(levels, signs[group], 8), scales >> (4 * group));
         });
     }
-});
+}, |codes, side, step| with_scale(codes, IQ3_S_STORED, side, step));
 
-/// IQ1 has no signs. Its fourth bit says whether a level is moved down by an eighth or up.
+/// IQ1 has no signs. A fourth bit, from the side bits, says whether a level is moved down by an eighth or up.
 const IQ1: [u8; 16] = {
     let mut stored = [0; 16];
     let mut index = 0;
@@ -157,35 +223,39 @@ const IQ1: [u8; 16] = {
     stored
 };
 
-layout!(IQ1_S: 50 bytes, 8 x Small around 16, |block, emit| {
+coded!(IQ1_S: 50 bytes, Small around 16, 2 + 4 bits, |block| step(block, 0.125), |block, emit| {
     let codebook = &*codebooks::IQ1;
-    let step = step(block, 0.125);
     let lows = block.eight_quads(2);
     let rests = block.quads(34);
     for group in 0..8 {
         let rest = rests[group / 2] >> (group % 2 * 16);
         let levels = split(each!(i < 4 => (lows[group].byte(i) | ((rest >> (3 * i)) << 8)).gather(codebook)));
-        let is_down = rest.pick([1; 4]).bits_at(7, 1, 3);
-        let stored = each!(i < 8 => (levels[i] | is_down).look_up(IQ1));
-        emit(group, Group::new(stored, odd(rest.field(12, 3)).times(step)));
+        emit(group, levels, rest >> 12);
     }
+}, |codes, side, step| {
+    let is_down = side.pick([0; 4]) & (8 * EVERY_BYTE);
+    Group::new(each!(i < 8 => (codes[i] | is_down).look_up(IQ1)), odd(side.field(0, 3)).times(step))
 });
 
-layout!(IQ1_M: 56 bytes, 8 x SmallHalves around 16, |block, emit| {
+// Each nibble of the side bits says in its top bit whether eight weights are moved down. The first two hold the factors.
+coded!(IQ1_M: 56 bytes, SmallHalves around 16, 2 + 16 bits, |block| {
+    // The step is spread over the top nibbles of the four words that hold the factors.
+    let [_, _, first, second] = block.quads(40);
+    let step = first.field(12, 4) | ((first >> 28) << 4) | (second.field(12, 4) << 8) | ((second >> 28) << 12);
+    block.lanes.mul(step.half(), block.lanes.splat(0.125))
+}, |block, emit| {
     let codebook = &*codebooks::IQ1;
     let lows = block.eight_quads(0);
     let rests = block.quads(32);
     let [_, _, first, second] = block.quads(40);
-    // The step is spread over the top nibbles of the four words that hold the factors.
-    let step = first.field(12, 4) | ((first >> 28) << 4) | (second.field(12, 4) << 8) | ((second >> 28) << 12);
-    let step = block.lanes.mul(step.half(), block.lanes.splat(0.125));
     for group in 0..8 {
         let rest = rests[group / 2] >> (group % 2 * 16);
         let levels = split(each!(i < 4 => (lows[group].byte(i) | ((rest >> (4 * i)) << 8)).gather(codebook)));
-        let is_down = each!(i < 4 => (rest >> (4 * i)).pick([0; 4]) & (8 * EVERY_BYTE));
-        let stored = each!(i < 8 => (levels[i] | is_down[i / 2]).look_up(IQ1));
         let both = [first, second][group / 4] >> (group / 2 % 2 * 16 + group % 2 * 6);
-        let factors = odd(both & 7) | (odd(both.field(3, 3)) << 8);
-        emit(group, Group::new(stored, step).with_byte_factors(factors, 0, 0));
+        emit(group, levels, (rest & 0x8888) | (both & 7) | ((both << 1) & 0x70));
     }
+}, |codes, side, step| {
+    let is_down = each!(i < 4 => (side >> (4 * i)).pick([0; 4]) & (8 * EVERY_BYTE));
+    let factors = odd(side & 7) | (odd(side.field(4, 3)) << 8);
+    Group::new(each!(i < 8 => (codes[i] | is_down[i / 2]).look_up(IQ1)), step).with_byte_factors(factors, 0, 0)
 });

@@ -2,7 +2,7 @@
 
 use crate::blocks::groups::Group;
 use crate::blocks::inputs::Input;
-use crate::blocks::layout::layout;
+use crate::blocks::layout::{Scaled, layout};
 use crate::blocks::packed::{Block, EVERY_BYTE, Quad, each};
 use crate::lanes::Integers;
 
@@ -12,8 +12,7 @@ const fn byte_centres<L: Integers>() -> u32 {
 }
 
 layout!(Q8_0: 34 bytes, 1 x Large around 128, |block, emit| {
-    let signed = block.eight_quads(2);
-    emit(0, Group::new(each!(i < 8 => signed[i] ^ byte_centres::<L>()), block.quad(0).half()));
+    emit(0, Group::new(Self::weights(block, 2), block.quad(0).half()));
 }
     /// Multiplies each row where it is, and transposes only the sums, which spares ten shuffles of sixteen.
     #[inline(always)]
@@ -35,9 +34,24 @@ layout!(Q8_0: 34 bytes, 1 x Large around 128, |block, emit| {
     }
 );
 
+impl Scaled for Q8_0 {
+    #[inline(always)]
+    fn weights<L: Integers>(block: Block<L>, at: usize) -> [Quad<L>; 8] {
+        let signed = block.eight_quads(at);
+        each!(i < 8 => signed[i] ^ byte_centres::<L>())
+    }
+}
+
 layout!(Q4_0: 18 bytes, 1 x Small around 8, |block, emit| {
-    emit(0, Group::new(block.nibbles(2), block.quad(0).half()));
+    emit(0, Group::new(Self::weights(block, 2), block.quad(0).half()));
 });
+
+impl Scaled for Q4_0 {
+    #[inline(always)]
+    fn weights<L: Integers>(block: Block<L>, at: usize) -> [Quad<L>; 8] {
+        block.nibbles(at)
+    }
+}
 
 layout!(Q4_1: 20 bytes, 1 x SmallWithOffset around 0, |block, emit| {
     let head = block.quad(0);

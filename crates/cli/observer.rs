@@ -33,6 +33,8 @@ impl Observer for Terminal {
             Task::Convert(name) => (format!("converting {name}"), None),
             Task::Download(name) => (name.into(), None),
             Task::Rows(name) => (name.into(), Some("rows")),
+            Task::Compose => ("writing text to calibrate on".into(), Some("tokens")),
+            Task::Calibrate => ("calibrating".into(), Some("%")),
             _ => (String::new(), Some("chunks")),
         };
         // Work that writes must first leave its output whole.
@@ -59,6 +61,7 @@ impl Progress for Bar {
         let bar = self.bar.get_or_init(|| {
             let template = match (self.unit, total) {
                 (None, _) => "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}, {eta} left".into(),
+                (Some("%"), _) => "{msg} {wide_bar} {percent}%, {eta} left".into(),
                 (Some(unit), Some(_)) => {
                     format!("{{msg}} {{wide_bar}} {{pos}}/{{len}} {unit}, {{per_sec}}, {{eta}} left")
                 }

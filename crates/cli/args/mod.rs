@@ -17,6 +17,7 @@ pub use adapters::AdapterArgs;
 pub use model::{ModelArgs, Parallel};
 pub use prompt::PromptArgs;
 pub use run::RunArgs;
+pub use settings::SettingArgs;
 pub use setup::SetupArgs;
 pub use source::{SourceArgs, from_variable};
 pub use template::TemplateArgs;

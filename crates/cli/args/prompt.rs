@@ -8,7 +8,7 @@ use clap::Args;
 use crate::exit::{Result, usage};
 use crate::input;
 
-#[derive(Args, Clone, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Prompt")]
 pub struct PromptArgs {
     /// The prompt, with the escapes \n \r \t \' \" \\ and \xNN

@@ -10,7 +10,8 @@ use super::prompt::PromptArgs;
 use crate::exit::{Result, usage};
 use crate::{input, spelling};
 
-pub struct SettingArgs {
+/// With `ONLY_PROMPTS`, just those that say how a row becomes tokens.
+pub struct SettingArgs<const ONLY_PROMPTS: bool = false> {
     matches: ArgMatches,
 }
 
@@ -71,10 +72,10 @@ fn with_variable(flag: Arg, setting: Setting, ending: &str) -> Arg {
     }
 }
 
-impl Args for SettingArgs {
+impl<const ONLY_PROMPTS: bool> Args for SettingArgs<ONLY_PROMPTS> {
     fn augment_args(command: Command) -> Command {
         let defaults = Settings::default();
-        Setting::ALL.iter().fold(command, |command, &setting| {
+        Self::settings().fold(command, |command, setting| {
             command.arg(flag(setting, &defaults)).args(setting.declaration().may_be_in_file.then(|| file_flag(setting)))
         })
     }
@@ -84,7 +85,7 @@ impl Args for SettingArgs {
     }
 }
 
-impl FromArgMatches for SettingArgs {
+impl<const ONLY_PROMPTS: bool> FromArgMatches for SettingArgs<ONLY_PROMPTS> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self { matches: matches.clone() })
     }
@@ -95,7 +96,17 @@ impl FromArgMatches for SettingArgs {
     }
 }
 
-impl SettingArgs {
+impl<const ONLY_PROMPTS: bool> SettingArgs<ONLY_PROMPTS> {
+    fn settings() -> impl Iterator<Item = Setting> {
+        Setting::those(|declared| !ONLY_PROMPTS || ["Chat", "Translation"].contains(&declared.group))
+    }
+
+    /// Whether any is given as a flag.
+    pub fn is_given(&self) -> bool {
+        let is_flag = |id: &str| self.matches.value_source(id) == Some(ValueSource::CommandLine);
+        Self::settings().any(|one| is_flag(one.name()) || one.declaration().may_be_in_file && is_flag(&file_key(one)))
+    }
+
     /// What variables give, with what flags give on top. Each value is checked by itself.
     pub fn layers(&self, prompt: &PromptArgs) -> Result<SettingLayers> {
         let layers = SettingLayers::default()
@@ -107,7 +118,7 @@ impl SettingArgs {
 
     fn given_by(&self, source: ValueSource, prompt: &PromptArgs) -> Result<PartialSettings> {
         let mut settings = PartialSettings::default();
-        for &setting in Setting::ALL {
+        for setting in Self::settings() {
             let declared = setting.declaration();
             let flag = spelling::as_flag(setting);
             let own_source = self.matches.value_source(setting.name());

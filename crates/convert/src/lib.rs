@@ -8,6 +8,7 @@ mod checkpoint;
 mod config;
 mod folder;
 mod generation;
+mod importance;
 mod json;
 mod layout;
 mod llama_cpp;
@@ -15,6 +16,7 @@ mod mix;
 mod mlx;
 mod model;
 mod names;
+mod out_type;
 mod plan;
 mod tokenizer;
 
@@ -22,8 +24,11 @@ use std::path::PathBuf;
 
 pub use adapter::{Base, base_model_name, base_model_revision, check_adapter_config, plan_adapter};
 pub use folder::{ADAPTER_WEIGHTS, MODEL_WEIGHTS, OLDER_TOKENIZER_FILES, SETTINGS_FILES, files_of};
-pub use mix::OutType;
-pub use model::{check_model_config, plan_merged, plan_model, plan_model_for_runner, plan_requantization};
+pub use importance::Importance;
+pub use model::{
+    check_model_config, plan_informed, plan_merged, plan_model, plan_model_for_runner, plan_requantization,
+};
+pub use out_type::OutType;
 pub use plan::Plan;
 
 /// Why a conversion failed.

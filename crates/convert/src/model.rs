@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use gguf::names::{EMBEDDING, GENERATION_CONFIG, HEAD, block_of};
+use gguf::names::{CALIBRATION, EMBEDDING, GENERATION_CONFIG, HEAD, block_of};
 use gguf::{Gguf, Metadata, TensorType};
 use graph::{Checkpoint, Family, Merged, Treatment};
 
@@ -11,6 +11,7 @@ use crate::arranged::Arranged;
 use crate::folder::MODEL_WEIGHTS;
 use crate::json::Json;
 use crate::layout::{self, Layout};
+use crate::mix::Mix;
 use crate::names::{Located, TextFilter, locate_tensor};
 use crate::plan::{Item, Plan, Source};
 use crate::{Error, OutType, checkpoint, config, generation, llama_cpp, mlx, tokenizer};
@@ -57,7 +58,7 @@ pub fn plan_model_for_runner(folder: &Path, name: &str, out_type: OutType) -> Re
     for item in items.iter_mut().filter(|item| are_norms_shifted && item.treatment == Treatment::PlusOne) {
         item.treatment = Treatment::Plain;
     }
-    choose_types(&mut items, out_type, layout.count("block_count")?);
+    choose_types(&mut items, Mix::new(out_type, &checkpoint.metadata));
     // In the order in which a pass reads them.
     items.sort_by_cached_key(|item| (item.info.name.starts_with("dec."), block_of(&item.info.name)));
 
@@ -136,19 +137,29 @@ fn settle_embeddings(
     Ok(())
 }
 
-fn choose_types(items: &mut [Item], out_type: OutType, blocks: usize) {
+fn choose_types(items: &mut [Item], mix: Mix) {
     let head = if items.iter().any(|item| item.info.name == HEAD) { HEAD } else { EMBEDDING };
     for item in items {
-        item.info.kind = out_type.for_tensor(&item.info, item.treatment, item.info.name == head, blocks);
+        item.info.kind = mix.for_tensor(&item.info, item.treatment, item.info.name == head);
     }
 }
 
 /// Plans a copy of `model` with other tensor types.
 pub fn plan_requantization(model: &Gguf, out_type: OutType) -> Result<Plan, Error> {
+    plan_copy(model.metadata.clone(), copied_items(model), out_type, false)
+}
+
+/// The same, in the mix for weights that are rounded with the help of data. It has none yet; see [`Plan::weigh`] and
+/// [`Plan::replace`].
+pub fn plan_informed(model: &Gguf, out_type: OutType) -> Result<Plan, Error> {
+    plan_copy(model.metadata.clone(), copied_items(model), out_type, true)
+}
+
+fn copied_items(model: &Gguf) -> Vec<Item> {
     let copy = |tensor: &gguf::Tensor| {
         Item::new(tensor.name.clone(), tensor.shape.clone(), tensor.kind, Source::Gguf(tensor.clone()))
     };
-    plan_copy(model.metadata.clone(), model.tensors().iter().map(copy).collect(), out_type)
+    model.tensors().iter().map(copy).collect()
 }
 
 /// Plans a model with adapters folded in. With [`OutType::Auto`] the tensors that they change are F32, because most
@@ -161,13 +172,24 @@ pub fn plan_merged(mut metadata: Metadata, merged: Merged, out_type: OutType) ->
     }
     items.extend(merged.biases.into_iter().map(|(name, values)| layout::vector(name, values)));
     metadata.remove("general.file_type");
-    plan_copy(metadata, items, out_type)
+    plan_copy(metadata, items, out_type, false)
 }
 
 /// For tensors that are in GGUF's form already.
-fn plan_copy(mut metadata: Metadata, mut items: Vec<Item>, out_type: OutType) -> Result<Plan, Error> {
+fn plan_copy(
+    mut metadata: Metadata,
+    mut items: Vec<Item>,
+    out_type: OutType,
+    is_informed: bool,
+) -> Result<Plan, Error> {
     for key in ["split.no", "split.count", "split.tensors.count"] {
         metadata.remove(key);
+    }
+    if out_type != OutType::Auto || items.iter().any(Item::changes_values) {
+        let outdated = metadata.iter().map(|(key, _)| key.to_owned()).filter(|key| key.starts_with(CALIBRATION));
+        for key in outdated.collect::<Vec<_>>() {
+            metadata.remove(&key);
+        }
     }
     out_type.label(&mut metadata);
     let architecture = metadata.architecture()?;
@@ -178,7 +200,9 @@ fn plan_copy(mut metadata: Metadata, mut items: Vec<Item>, out_type: OutType) ->
             item.treatment = Treatment::WideInputs;
         }
     }
-    choose_types(&mut items, out_type, metadata.get(&format!("{architecture}.block_count"))?.unwrap_or(0));
+    let mut mix = Mix::new(out_type, &metadata);
+    mix.is_informed = is_informed;
+    choose_types(&mut items, mix);
     let is_from_runner = family.is_some() && metadata.get::<&str>(GENERATION_CONFIG)?.is_some();
     let mut plan = Plan::new(metadata, items);
     if is_from_runner {

@@ -4,17 +4,20 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use ggml::Codec;
-use gguf::{Metadata, Tensor, TensorInfo, TensorType, Writer};
+use gguf::names::{CALIBRATION, EMBEDDING, HEAD};
+use gguf::{Metadata, Tensor, TensorInfo, TensorType, Value, Writer};
 use graph::{MergedTensor, Treatment};
 
-use crate::Error;
 use crate::arranged::Arranged;
+use crate::{Error, Importance};
 
 pub(crate) enum Source {
     Checkpoint(Arranged),
     Gguf(Tensor),
     Merged(MergedTensor),
     Values(Vec<f32>),
+    /// These follow each other, and have the type that is written.
+    Parts(Vec<Tensor>),
 }
 
 pub(crate) struct Item {
@@ -23,6 +26,8 @@ pub(crate) struct Item {
     /// Of these, only the ones that change values are still to be applied.
     pub treatment: Treatment,
     pub factor: f32,
+    /// How much each column counts in rounding, with a row for each expert.
+    pub importance: Vec<Vec<f32>>,
 }
 
 /// A conversion that has been checked, and not written yet.
@@ -51,6 +56,39 @@ impl Plan {
         notes
     }
 
+    /// Has each matrix rounded by its entry in `importance`, and gives the names of the quantised ones that have none.
+    pub fn weigh(&mut self, importance: &Importance) -> Result<Vec<String>, Error> {
+        let is_known = |name: &&String| self.items.iter().any(|item| item.info.name == **name);
+        if let Some(name) = importance.by_matrix.keys().filter(|name| !is_known(name) && *name != HEAD).min() {
+            return Err(Error::tensor(name, "is in the importance matrix, which was made for another model"));
+        }
+        let mut lacking = Vec::new();
+        for Item { info, importance: rows, .. } in self.items.iter_mut().filter(|item| item.info.kind.is_quantized()) {
+            match importance.by_matrix.get(&info.name) {
+                Some(values) if values.len() == info.shape[0] * info.shape.get(2).unwrap_or(&1) => {
+                    *rows = values.chunks(info.shape[0]).map(ggml::usable_importance).collect();
+                }
+                Some(_) => return Err(Error::tensor(&info.name, "has another size in the importance matrix")),
+                // llama-imatrix leaves the two ends out.
+                None if info.name.ends_with(EMBEDDING) || info.name == HEAD => {}
+                None => lacking.push(info.name.clone()),
+            }
+        }
+        Ok(lacking)
+    }
+
+    /// Has the tensor `name` written from `parts`, which together have its type and its size.
+    pub fn replace(&mut self, name: &str, parts: Vec<Tensor>) {
+        if let Some(item) = self.items.iter_mut().find(|item| item.info.name == name) {
+            item.replace_source(Source::Parts(parts));
+        }
+    }
+
+    /// Records something about how the file was calibrated.
+    pub fn record_calibration(&mut self, key: &str, value: impl Into<Value>) {
+        self.metadata.set(format!("{CALIBRATION}{key}"), value);
+    }
+
     /// Writes the file. `progress` hears of the bytes done, often, and stops the work by returning false.
     pub fn write(
         &self,
@@ -65,6 +103,9 @@ impl Plan {
             if let Source::Gguf(tensor) | Source::Merged(MergedTensor { source: tensor, .. }) = &item.source {
                 tensor.release();
             }
+            if let Source::Parts(parts) = &item.source {
+                parts.iter().for_each(Tensor::release);
+            }
         }
         writer.finish().map(drop).map_err(Error::Write)
     }
@@ -72,7 +113,8 @@ impl Plan {
 
 impl Item {
     pub fn new(name: String, shape: Vec<usize>, kind: TensorType, source: Source) -> Self {
-        Self { info: TensorInfo { name, shape, kind }, source, treatment: Treatment::Plain, factor: 1.0 }
+        let info = TensorInfo { name, shape, kind };
+        Self { info, source, treatment: Treatment::Plain, factor: 1.0, importance: Vec::new() }
     }
 
     /// The checkpoint's tensor, if its values are written as they are.
@@ -93,7 +135,7 @@ impl Item {
         *self = Self::new(self.info.name.clone(), self.info.shape.clone(), self.info.kind, source);
     }
 
-    fn changes_values(&self) -> bool {
+    pub fn changes_values(&self) -> bool {
         let is_merged = matches!(&self.source, Source::Merged(tensor) if tensor.is_changed());
         is_merged || self.factor != 1.0 || matches!(self.treatment, Treatment::PlusOne | Treatment::NegatedExp)
     }
@@ -114,6 +156,7 @@ impl Item {
                 (tensor.data().into(), tensor.kind)
             }
             Source::Values(values) => (bytemuck::cast_slice(values).into(), TensorType::F32),
+            Source::Parts(parts) => (Vec::from_iter(parts.iter().map(Tensor::data)).concat().into(), self.info.kind),
         })
     }
 
@@ -133,6 +176,8 @@ impl Item {
         // F16 is also what the scales of blocks are kept in.
         let limit = if matches!(target, TensorType::F32 | TensorType::BF16) { f32::MAX } else { 65504.0 };
         let merge = if let Source::Merged(tensor) = &self.source { Some(tensor.row_changer()) } else { None };
+        let rows_of_expert = self.info.shape.get(1).copied().unwrap_or(1);
+        let even = (!encoder.can_encode()).then(|| vec![1.0; width]);
         let convert = |first_row: usize, (source, out): (&[u8], &mut [u8])| {
             let mut row = vec![0.0; width];
             for (index, (source, out)) in (first_row..).zip(source.chunks(from_bytes).zip(out.chunks_mut(to_bytes))) {
@@ -150,7 +195,8 @@ impl Item {
                 if kind == target && !self.changes_values() {
                     out.copy_from_slice(source)
                 } else {
-                    encoder.encode(&row, out)
+                    let importance = self.importance.get(index / rows_of_expert).or(even.as_ref());
+                    encoder.encode_weighted(&row, importance.map(Vec::as_slice), out)
                 }
                 if !progress(to_bytes) {
                     return Err(Error::Interrupted);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use decode::{Scheduler, Scoring, Task};
-use graph::{Model, Pool, Token};
+use graph::{Model, Passage, Pool, Token};
 use text::Tokenizer;
 
 use crate::adapters::adapter::Adapter;
@@ -81,6 +81,11 @@ impl Engine {
     /// The tokens of a row's prompt, even if they would not fit in the context.
     pub fn prompt_tokens(&self, row: Row) -> Result<Vec<Token>, Error> {
         self.shared.loaded.prompt_tokens(row)
+    }
+
+    /// The same with those of its right `answer`, as training had them.
+    pub fn passage(&self, row: Row, answer: Option<String>) -> Result<Passage, Error> {
+        self.shared.loaded.passage(row, answer)
     }
 
     /// [`Engine::submit`] for a row that has been prepared.

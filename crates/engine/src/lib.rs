@@ -47,7 +47,7 @@ pub use error::Error;
 pub use graph::{CacheType, Token};
 pub use hub::Access;
 pub use kernels::ARITHMETIC_VERSION;
-pub use loading::memory::show as show_memory;
+pub use loading::memory::{cores, show as show_memory};
 pub use loading::merge::plan_merge;
 pub use message::Message;
 pub use progress::{Observer, Progress, Task};

@@ -22,6 +22,17 @@ fn check_row(kind: TensorType, width: usize, row: &[u8]) {
     assert!(kind.row_bytes(width) == Some(row.len()) && row.as_ptr().addr().is_multiple_of(alignment));
 }
 
+/// Finite importances that are not negative, in the range that [`Codec::encode_weighted`] takes.
+///
+/// ggml's codebook searches abort on a group in which nothing counts, and their sums overflow on large weights.
+pub fn usable_importance(importance: &[f32]) -> Vec<f32> {
+    let mean = importance.iter().map(|&weight| f64::from(weight)).sum::<f64>() / importance.len() as f64;
+    importance
+        .iter()
+        .map(|&weight| if mean > 0.0 { (f64::from(weight) / mean).max(1e-6) as f32 } else { 1.0 })
+        .collect()
+}
+
 impl Codec {
     /// `None` if ggml cannot compute with weights of this type.
     pub fn of(kind: TensorType) -> Option<Self> {
@@ -51,14 +62,19 @@ impl Codec {
 
     /// Encodes finite `values`, a whole number of blocks.
     pub fn encode(self, values: &[f32], out: &mut [u8]) {
+        self.encode_weighted(values, None, out);
+    }
+
+    /// The same. With `importance`, each value's squared error counts as much as its entry there.
+    pub fn encode_weighted(self, values: &[f32], importance: Option<&[f32]>, out: &mut [u8]) {
         check_row(self.kind, values.len(), out);
-        assert!(self.can_encode() && values.iter().all(|value| value.is_finite()));
-        let source = values.as_ptr();
-        let target = out.as_mut_ptr().cast();
-        // SAFETY: the lengths and the alignment were just checked, and this type needs no importance matrix.
-        unsafe {
-            sys::ggml_quantize_chunk(self.kind as _, source, target, 0, 1, values.len() as i64, std::ptr::null())
-        };
+        assert!(values.iter().all(|value| value.is_finite()));
+        let is_usable = |weights: &[f32]| weights.iter().all(|weight| (1e-9..=1e9).contains(weight));
+        assert!(importance.map_or(self.can_encode(), |weights| weights.len() == values.len() && is_usable(weights)));
+        let (source, target) = (values.as_ptr(), out.as_mut_ptr().cast());
+        let importance = importance.map_or(std::ptr::null(), <[f32]>::as_ptr);
+        // SAFETY: the lengths and the alignment were just checked, and a type that needs an importance matrix has one.
+        unsafe { sys::ggml_quantize_chunk(self.kind as _, source, target, 0, 1, values.len() as i64, importance) };
     }
 
     /// Bytes that [`Self::prepare`] writes for `width` inputs.

@@ -12,15 +12,17 @@ mod graph;
 mod memory;
 mod ops;
 mod plan;
+mod stepper;
 mod system;
 mod tensor;
 mod trial;
 
-pub use codec::Codec;
+pub use codec::{Codec, usable_importance};
 pub use device::Device;
 pub use executor::Executor;
 pub use graph::Graph;
 pub use memory::{Arena, Resident};
+pub use stepper::Stepper;
 pub use system::{check_cpu, cpu_features, on_error_log, on_fatal_error, version};
 pub use tensor::Tensor;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::{Error, Metadata, Tensor, map_file, parse::parse};
 
 /// An open GGUF file: its metadata, and its tensors in place.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Gguf {
     /// Its keys and values. Changing them does not change the file.
     pub metadata: Metadata,

@@ -11,6 +11,9 @@ pub const GENERATION_CONFIG: &str = "runner.generation_config";
 /// The metadata key that names what the converter left out of a checkpoint or an adapter, such as `vision tower`.
 pub const OMITTED_PARTS: &str = "runner.omitted_parts";
 
+/// What stands before the metadata keys that say how a file was calibrated. They are no part of a model's hash.
+pub const CALIBRATION: &str = "general.calibration.";
+
 /// What stands before the architecture of a model that other programs would get wrong, so that they refuse it.
 pub const ONLY_FOR_RUNNER: &str = "runner-";
 

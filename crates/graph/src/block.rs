@@ -37,6 +37,10 @@ impl<L> Residual<L> {
     /// Adds the layer's output, `change`, to `x`.
     pub fn add<'a>(&'a self, pass: &mut Pass<'a>, x: &Value<'a>, change: &Value<'a>) -> Value<'a> {
         let change = pass.norm_if(change, self.norm_after.as_ref());
+        let latest_site = pass.sites.as_mut().and_then(|sites| sites.last_mut());
+        if let Some(site) = latest_site.filter(|site| site.output == change.tensor) {
+            site.residual = Some((x.clone(), self.scale));
+        }
         let sum = pass.add_scaled(x, &change, self.scale);
         pass.norm_if(&sum, self.norm_of_sum.as_ref())
     }
@@ -80,14 +84,14 @@ pub(crate) struct StateShape {
 pub(crate) struct BlockState {
     /// Blocks may share this.
     pub own: Option<Rc<KvCache>>,
-    pub source: Option<KvCache>,
+    pub source: Option<Rc<KvCache>>,
     pub snapshots: [RefCell<Snapshots>; 2],
 }
 
 impl BlockState {
     pub fn new(shape: &StateShape, types: [CacheType; 2]) -> Self {
-        let cache = |heads| KvCache::new(heads, types);
-        Self { own: shape.own.map(cache).map(Rc::new), source: shape.source.map(cache), snapshots: Default::default() }
+        let cache = |heads| Rc::new(KvCache::new(heads, types));
+        Self { own: shape.own.map(cache), source: shape.source.map(cache), snapshots: Default::default() }
     }
 
     pub fn forget_own_tokens(&self) {
@@ -128,6 +132,19 @@ impl Block {
                 Mixer::DeltaNet(net) => net.state_size(),
                 Mixer::Convolution(convolution) => convolution.state_size(),
             },
+        }
+    }
+
+    /// Gives its cross-attention the keys and values of the encoder's output.
+    pub fn store_source<'a>(
+        &'a self,
+        pass: &mut Pass<'a>,
+        encoded: &Value<'a>,
+        state: &'a BlockState,
+        slots: &'a [u32],
+    ) {
+        if let (Some(cross_attention), Some(cache)) = (&self.cross_attention, &state.source) {
+            cross_attention.layer.store(pass, encoded, cache, slots);
         }
     }
 

@@ -21,6 +21,7 @@ mod recurrence;
 mod session;
 mod stack;
 mod storage;
+mod walk;
 mod window;
 
 pub use adapter::{Adapter, AdapterFile, Adapters, Merged, MergedTensor};
@@ -33,6 +34,7 @@ pub use node::Node;
 pub use outputs::Outputs;
 pub use pass::Offload;
 pub use session::{Options, Session, SideEncoding};
+pub use walk::{Course, Passage, Walk};
 
 /// A token's id in the vocabulary.
 pub type Token = u32;

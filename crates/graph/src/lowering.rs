@@ -1,13 +1,15 @@
 //! From nodes to the flat arrays that a graph reads.
 
+use std::ops::Range;
 use std::rc::Rc;
 
-use kernels::View;
+use kernels::{Run, View};
 
-use crate::Node;
 use crate::batch::TokenRow;
+use crate::network::Network;
 use crate::node::Root;
 use crate::pass::{EarlyRead, Lowered, OwnTokens, Sight};
+use crate::{Adapters, Node, Token};
 
 /// Rows of a decoder whose layers have these `windows`. Each row sees itself and its ancestors.
 pub(crate) fn decoder_rows<'a>(rows: &[TokenRow<'a>], windows: &[Option<usize>]) -> Lowered<'a> {
@@ -77,29 +79,58 @@ fn source_sight(rows: &[&TokenRow]) -> Sight {
     sight
 }
 
-/// Rows of an encoder, packed without padding. Each sees its whole source.
-///
-/// Their own keys are needed for one layer only, and take slots from 0 up. `source` lists where the decoder will look
-/// for the result.
+/// Rows of an encoder. `source` lists where the decoder will look for the result.
 pub(crate) fn encoder_rows<'a>(roots: &[&'a Root]) -> Lowered<'a> {
-    let mut lowered = Lowered::default();
-    let mut own = OwnTokens::default();
-    for root in roots {
-        let start = lowered.tokens.len();
-        for (position, &token) in root.source.iter().enumerate() {
-            lowered.tokens.push(token);
-            lowered.positions.push(position);
-            lowered.adapters.push(&root.adapters);
-            own.sight.views.push(View { start, length: root.source.len(), position });
-        }
-        lowered.source.slots.extend(&root.source_slots);
-    }
-    own.slots = (0..lowered.tokens.len() as u32).collect();
-    own.sight.slots = own.slots.clone();
-    lowered.own = vec![own];
-    lowered.are_long = vec![false; lowered.tokens.len()];
-    lowered.outputs = (0..lowered.tokens.len()).collect();
+    let mut lowered = packed_rows(roots.iter().map(|root| (&root.source[..], &root.adapters)), &[None], false);
+    lowered.source.slots = roots.iter().flat_map(|root| &root.source_slots).copied().collect();
     lowered
+}
+
+/// Whole texts, packed without padding, for layers with these `windows`. A row sees the earlier tokens of its text, and
+/// unless `is_causal` the later ones too.
+///
+/// Their keys are needed for one layer only, and take slots from 0 up.
+pub(crate) fn packed_rows<'a, 'text>(
+    texts: impl Iterator<Item = (&'text [Token], &'a Adapters)>,
+    windows: &[Option<usize>],
+    is_causal: bool,
+) -> Lowered<'a> {
+    let mut lowered = Lowered::default();
+    for (tokens, adapters) in texts {
+        let start = lowered.tokens.len();
+        lowered.tokens.extend(tokens);
+        lowered.positions.extend(0..tokens.len());
+        lowered.adapters.resize(start + tokens.len(), adapters);
+        lowered.runs.push(Run { from: None, rows: start..start + tokens.len(), to: None });
+    }
+    let slots: Vec<_> = (0..lowered.tokens.len() as u32).collect();
+    for &window in windows {
+        let reach = window.map_or(slots.len(), |window| window - 1);
+        let view = |text: &Range<usize>, row: usize| {
+            let start = row.saturating_sub(reach).max(text.start);
+            let end = if is_causal { row + 1 } else { text.end.min(row + reach + 1) };
+            View { start, length: end - start, position: row - start }
+        };
+        let views = lowered.runs.iter().flat_map(|run| run.rows.clone().map(|row| view(&run.rows, row))).collect();
+        lowered.own.push(OwnTokens { window, slots: slots.clone(), sight: Sight { slots: slots.clone(), views } });
+    }
+    lowered.are_long = vec![false; slots.len()];
+    lowered.outputs = (0..slots.len()).collect();
+    lowered
+}
+
+/// The rows of the encoder, if `network` has one, and of the decoder. Each text is a source and the decoder's tokens.
+pub(crate) fn whole_texts<'a>(network: &Network, texts: &[([&[Token]; 2], &'a Adapters)]) -> [Lowered<'a>; 2] {
+    let side = |side: usize| texts.iter().map(move |(tokens, adapters)| (tokens[side], *adapters));
+    let sources = packed_rows(side(0), &[None], false);
+    let mut rows = packed_rows(side(1), &network.decoder.windows(), true);
+    rows.source.slots = sources.own[0].slots.clone();
+    for (source, text) in sources.runs.iter().zip(&rows.runs) {
+        let view = View { start: source.rows.start, length: source.rows.len(), position: 0 };
+        rows.source.views.resize(text.rows.end, view);
+        rows.are_long[text.rows.clone()].fill(network.short_context.is_some_and(|most| text.rows.len() > most));
+    }
+    [sources, rows]
 }
 
 #[cfg(test)]

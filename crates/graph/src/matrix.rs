@@ -1,7 +1,7 @@
 //! A weight matrix in a mapped file, with the kernel that multiplies it.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ggml::{Codec, Device};
 use gguf::{Tensor, TensorType};
@@ -11,9 +11,16 @@ use kernels::{Repacking, Weights};
 
 use crate::Error;
 
-/// Repacking a matrix takes about as long as it saves in fifty passes. Each matrix waits for another number of uses in
-/// this range, so that the first ones pay for the later ones, and no length of run loses more than a few percent.
-const USES_BEFORE_REPACKING: Range<u32> = 32..224;
+/// Each matrix waits for another number of uses in this range before it is repacked, so that the first ones pay for
+/// the later ones, and no length of run loses more than a few percent. The more a pass gains, the sooner.
+fn uses_before_repacking(kind: TensorType) -> Range<u32> {
+    use TensorType::{IQ1_M, IQ1_S, IQ2_S, IQ2_XS, IQ2_XXS, IQ3_S, IQ3_XXS, Q8_0};
+    match kind {
+        IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S => 4..28,
+        Q8_0 => 128..896,
+        _ => 32..224,
+    }
+}
 
 /// Small F32 weights. A GPU keeps its copy under their address, hence the `Arc`.
 pub(crate) type Floats = Arc<[f32]>;
@@ -55,9 +62,9 @@ impl Target {
         let repackings = match role {
             Role::Projection => [repacking_of(&weight, 0)].into(),
             Role::Table => [].into(),
-            Role::Experts(layout) => {
-                (0..layout.experts).map(|expert| repacking_of(&weight, expert * weight.rows() + layout.skipped)).collect()
-            }
+            Role::Experts(layout) => (0..layout.experts)
+                .map(|expert| repacking_of(&weight, expert * weight.rows() + layout.skipped))
+                .collect(),
         };
         Self { id, weight, role, repackings }
     }
@@ -103,11 +110,13 @@ pub(crate) struct Matrix {
     codec: Codec,
     /// An F16 copy that the kernels read in place of the tensor.
     halves: Option<Arc<[f16]>>,
+    /// The same matrix, rounded otherwise. Only calibration gives one.
+    substitute: Arc<OnceLock<Tensor>>,
 }
 
 /// For the matrix that begins at `first_row`, counted through the whole stack.
 fn repacking_of(stack: &Matrix, first_row: usize) -> Repacking {
-    let Range { start, end } = USES_BEFORE_REPACKING;
+    let Range { start, end } = uses_before_repacking(stack.tensor.kind);
     let tensor = stack.tensor.clone();
     let hash = tensor.name.bytes().fold(first_row as u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
     // Mapping a page maps its neighbours too, which brings back some rows before these.
@@ -122,7 +131,7 @@ impl Matrix {
             return Err(Error::Shape { name: name(), found: tensor.shape.clone(), expected: shape.into() });
         }
         let codec = Codec::of(tensor.kind).ok_or_else(|| Error::TensorType { name: name(), kind: tensor.kind })?;
-        Ok(Self { tensor: tensor.clone().into(), codec, halves: None })
+        Ok(Self { tensor: tensor.clone().into(), codec, halves: None, substitute: Arc::default() })
     }
 
     /// Halves what a product reads, if this is F32 and F16 holds its values to eleven bits.
@@ -140,6 +149,17 @@ impl Matrix {
         self
     }
 
+    /// Has passes read `tensor` from now on. Only the first counts.
+    pub fn substitute(&self, tensor: &Tensor) {
+        assert!(tensor.kind == self.tensor.kind && tensor.shape == self.tensor.shape);
+        self.substitute.get_or_init(|| tensor.clone());
+    }
+
+    /// What passes read.
+    pub fn current(&self) -> &Tensor {
+        self.substitute.get().unwrap_or(&self.tensor)
+    }
+
     pub fn width(&self) -> usize {
         self.tensor.shape[0]
     }
@@ -154,7 +174,7 @@ impl Matrix {
 
     pub fn decode_row(&self, row: usize, out: &mut [f32]) {
         let bytes = self.tensor.data().len() / self.rows();
-        self.codec.decode(&self.tensor.data()[row * bytes..][..bytes], out);
+        self.codec.decode(&self.current().data()[row * bytes..][..bytes], out);
     }
 
     pub fn to_floats(&self) -> Vec<f32> {
@@ -176,7 +196,7 @@ impl Matrix {
     fn rows_for_kernels(&self, first: usize, rows: usize) -> Weights<'_> {
         let (kind, data) = match &self.halves {
             Some(halves) => (TensorType::F16, bytemuck::cast_slice(halves)),
-            None => (self.tensor.kind, self.tensor.data()),
+            None => (self.tensor.kind, self.current().data()),
         };
         let row_bytes = data.len() / self.tensor.shape[1..].iter().product::<usize>();
         Weights::new(kind, &data[first * row_bytes..][..rows * row_bytes], self.width())

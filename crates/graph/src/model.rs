@@ -10,6 +10,7 @@ use crate::block::Block;
 use crate::loader::Loader;
 use crate::matrix::{Matrix, Role, Target};
 use crate::network::{Context, Network};
+use crate::pass::Lowered;
 use crate::{AdapterFile, Error, Family, Offload, Token};
 
 /// A model's configuration and mapped weights. Immutable, so threads can share it.
@@ -92,6 +93,14 @@ impl Model {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn check_rows(&self, rows: &Lowered) -> Result<(), Error> {
+        let size = self.vocabulary_size();
+        if let Some(&token) = rows.tokens.iter().find(|&&token| token as usize >= size) {
+            return Err(Error::Token { token, size });
+        }
+        self.check_length(rows.positions.iter().max().map_or(0, |last| last + 1))
     }
 
     /// What this model has that keeps it on the CPU, such as `experts`. `None` if a GPU can run it.

@@ -83,10 +83,28 @@ impl Network {
         }
     }
 
+    /// The state for [`Self::read_whole`].
+    pub fn passing_state(&self, types: [CacheType; 2]) -> State {
+        State { decoder: self.decoder.passing_state(types), ..self.new_state(types) }
+    }
+
+    /// The final states of whole texts, in one graph. `sources` are the encoder's rows, if there is one.
+    pub fn read_whole<'a>(
+        &'a self,
+        pass: &mut Pass<'a>,
+        state: &'a State,
+        [sources, rows]: &'a [Lowered<'a>; 2],
+    ) -> Value<'a> {
+        let encoder = self.encoder.as_ref();
+        let encoded = encoder.and_then(|encoder| encoder.stack.forward(pass, 0, &state.encoder, sources, None));
+        let encoded = encoded.as_ref().map(|states| &states.last);
+        self.decoder.forward(pass, self.encoder_blocks(), &state.decoder, rows, encoded).expect("a row is read").last
+    }
+
     /// Runs the encoder, and leaves the keys and values of cross-attention in the cache.
     pub fn encode<'a>(&'a self, pass: &mut Pass<'a>, state: &'a State, rows: &'a Lowered<'a>) {
         if let Some(encoder) = &self.encoder
-            && let Some(encoded) = encoder.stack.forward(pass, 0, &state.encoder, rows)
+            && let Some(encoded) = encoder.stack.forward(pass, 0, &state.encoder, rows, None)
         {
             self.decoder.store_source(pass, self.encoder_blocks(), &state.decoder, &encoded.last, &rows.source.slots);
         }
@@ -94,7 +112,7 @@ impl Network {
 
     /// Caches the rows. Gives the logits of `rows.outputs` and then of `rows.early_outputs`, if there are any.
     pub fn decode<'a>(&'a self, pass: &mut Pass<'a>, state: &'a State, rows: &'a Lowered<'a>) -> Option<Value<'a>> {
-        let states = self.decoder.forward(pass, self.encoder_blocks(), &state.decoder, rows)?;
+        let states = self.decoder.forward(pass, self.encoder_blocks(), &state.decoder, rows, None)?;
         pass.enter(self.encoder_blocks() + self.decoder.blocks.len());
         // Early layers share the final one's trip through the output matrix.
         let mut all = states.last;

@@ -296,11 +296,7 @@ impl Session {
 
     /// Builds and runs one graph.
     fn run(&mut self, model: &Model, rows: &Lowered, side: Side) -> Result<Vec<f32>, Error> {
-        let size = model.vocabulary_size();
-        if let Some(&token) = rows.tokens.iter().find(|&&token| token as usize >= size) {
-            return Err(Error::Token { token, size });
-        }
-        model.check_length(rows.positions.iter().max().map_or(0, |last| last + 1))?;
+        model.check_rows(rows)?;
         let lane = if self.device.is_some() && rows.tokens.len() <= NARROW_ROWS { rows.tokens.len() } else { 0 };
         let interrupt = Interrupt::new(&self.options.interrupt);
         let mut pass = Pass::new(&self.pool, &interrupt, self.device.as_mut());

@@ -44,13 +44,17 @@ impl Stack {
         states
     }
 
-    /// An encoder's state. It needs keys and values for one block at a time, so blocks take turns at a cache.
+    /// The state for whole texts in one pass. That needs keys and values for one block at a time, so blocks take turns
+    /// at a cache, unless a later one borrows it.
     pub fn passing_state(&self, types: [CacheType; 2]) -> Vec<BlockState> {
         let mut states = self.lasting_state(types);
+        let lenders: Vec<_> = self.blocks.iter().filter_map(|block| block.attention()?.lender()).collect();
+        let heads = |index: usize| self.blocks[index].state_shape().own.filter(|_| !lenders.contains(&index));
         for index in 1..states.len() {
-            if self.blocks[index].state_shape() == self.blocks[index - 1].state_shape() {
-                states[index].own = states[index - 1].own.clone();
+            if let Some(first) = (0..index).find(|&earlier| heads(index).is_some() && heads(earlier) == heads(index)) {
+                states[index].own = states[first].own.clone();
             }
+            states[index].source = states[0].source.clone();
         }
         states
     }
@@ -64,13 +68,17 @@ impl Stack {
     }
 
     /// Caches the rows. `None` if no row's state is wanted. The model has `first_layer` layers before this stack.
+    ///
+    /// With `encoded`, each block first stores the encoder's output for its cross-attention.
     pub fn forward<'a>(
         &'a self,
         pass: &mut Pass<'a>,
         first_layer: usize,
         states: &'a [BlockState],
         mut rows: &'a Lowered<'a>,
+        encoded: Option<&Value<'a>>,
     ) -> Option<States<'a>> {
+        let source_slots = &rows.source.slots;
         let mut x = self.embed(pass, rows);
         let mut per_layer = self.per_layer_embedding.as_ref().map(|embedding| embedding.forward(pass, &x, rows));
         let keeps_state = |block: &Block| block.attention().is_none_or(|attention| attention.lender().is_none());
@@ -84,6 +92,9 @@ impl Stack {
                 early.push(pass.select(&x, &read_rows));
             }
 
+            if let Some(encoded) = encoded {
+                block.store_source(pass, encoded, state, source_slots);
+            }
             let mut mixed = block.mix(pass, &x, state, rows);
             // Past the last state that is kept, only the rows that are read matter.
             if Some(index) == last_with_state {
@@ -123,10 +134,8 @@ impl Stack {
         slots: &'a [u32],
     ) {
         for (index, (block, state)) in self.blocks.iter().zip(states).enumerate() {
-            if let (Some(cross_attention), Some(cache)) = (&block.cross_attention, &state.source) {
-                pass.enter(first_layer + index);
-                cross_attention.layer.store(pass, encoded, cache, slots);
-            }
+            pass.enter(first_layer + index);
+            block.store_source(pass, encoded, state, slots);
         }
     }
 }

@@ -8,6 +8,7 @@ mod errors;
 
 mod agreement;
 mod batch;
+mod calibration;
 mod check;
 mod conversion;
 mod data_file;
@@ -24,6 +25,7 @@ mod texts;
 
 pub use batch::options::{Batch, Existing, RecordsTo, RowsFrom, Shard};
 pub use batch::running::Summary;
+pub use calibration::options::{Calibration, CalibrationData};
 pub use check::Check;
 pub use check::outcome::{Outcome, Verdict};
 pub use conversion::Conversion;

@@ -171,7 +171,7 @@ fn an_output_column_cannot_wrap_around() {
 
 #[test]
 fn repacking_between_two_uses_changes_no_bit() {
-    use TensorType::{Q4_0, Q8_0, TQ1_0, TQ2_0};
+    use TensorType::{IQ4_NL, Q4_0, Q8_0};
     let mut random = ChaCha8Rng::seed_from_u64(9);
     for kind in kinds().into_iter().filter(|kind| kind.is_quantized()) {
         for (isa, is_precise) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
@@ -180,7 +180,7 @@ fn repacking_between_two_uses_changes_no_bit() {
             let matrix = Matrix::random(&mut random, kind, shape, Values::Random);
             let repacking = Repacking::after(1, drop);
             let weights = Weights::new(kind, matrix.data(), matrix.width).with_repacking(&repacking);
-            let has_copy = [Q8_0, Q4_0].contains(&kind) || kind.block().0 == 256 && ![TQ1_0, TQ2_0].contains(&kind);
+            let has_copy = [Q8_0, Q4_0, IQ4_NL].contains(&kind) || kind.block().0 == 256;
             let is_repacked = isa != Isa::Portable && has_copy;
             for (uses, tokens) in [1, 1, 2, 3, 4, 5, 13].into_iter().enumerate() {
                 let input = random_input(&mut random, tokens * matrix.width, Values::Random);

@@ -8,6 +8,10 @@ pub enum Task<'a> {
     Download(&'a str),
     /// Converting the model or the adapter of this name.
     Convert(&'a str),
+    /// Quantising a model on data. Its progress is in no unit that people know.
+    Calibrate,
+    /// Having a model write the text that it is calibrated on, in tokens.
+    Compose,
     /// Running rows, for the set-up of this name if there are several.
     Rows(&'a str),
     /// Scoring the chunks of a text.

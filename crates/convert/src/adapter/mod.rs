@@ -16,6 +16,7 @@ use self::part::{Part, Role};
 use self::peft::PeftConfig;
 pub use self::peft::{base_model_name, base_model_revision};
 use crate::json::Json;
+use crate::mix::Mix;
 use crate::names::TextFilter;
 use crate::plan::{Item, Plan};
 use crate::{Error, OutType, tokenizer};
@@ -38,7 +39,8 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
     let mut is_beyond_llama_cpp = false;
     for part in &parts {
         for mut item in part.items(&config, &base)? {
-            item.info.kind = part.fixed_type().unwrap_or(out_type.for_tensor(&item.info, item.treatment, false, 0));
+            item.info.kind =
+                part.fixed_type().unwrap_or(Mix::plain(out_type).for_tensor(&item.info, item.treatment, false));
             let is_copy = part.role == Role::Whole && items.iter().any(|known| known.info.name == item.info.name);
             if !is_copy {
                 let is_on_tied_end = base.is_tied && (part.is_on_embeddings() || part.name == "output");

@@ -49,7 +49,7 @@ pub fn show(bytes: usize) -> String {
 }
 
 /// The number of cores that this process may use.
-pub(crate) fn cores() -> usize {
+pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 

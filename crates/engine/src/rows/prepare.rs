@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use decode::{Continuation, Request, Task};
-use graph::{Model, Token};
+use graph::{Model, Passage, Token};
 use sampler::{Forced, ReplyGrammar};
 
 use crate::error::Error;
@@ -33,6 +33,19 @@ impl Loaded {
         Ok(prompt)
     }
 
+    pub fn passage(&self, row: Row, answer: Option<String>) -> Result<Passage, Error> {
+        let mut settings = self.settings.resolve(&row.settings)?;
+        settings.continuations = answer.into_iter().collect();
+        let variant = &self.choose(row.adapters.as_deref())?.variant;
+        let input = Input::new(row.prompt, variant, &settings)?;
+        let mut prompt = input.tokens(variant, &settings)?;
+        let first_token = set_languages(&mut prompt, variant, &settings)?.or(variant.model.forced_first_token());
+        add_end_tokens(&mut settings, variant, input.is_chat());
+        let answer = continuations(&input, &prompt, variant, &settings, first_token)?.pop();
+        prompt.truncate(prompt.len() - answer.as_ref().map_or(0, |answer| answer.replaced));
+        Ok(Passage { prompt, answer: answer.map_or(Vec::new(), |answer| answer.tokens) })
+    }
+
     pub fn prepare(&self, row: Row) -> Result<Prepared, Error> {
         let mut settings = self.settings.resolve(&row.settings)?;
         if settings.seed < 0 {
@@ -47,13 +60,7 @@ impl Loaded {
         let is_chat = input.is_chat();
         let mut prompt = input.tokens(variant, &settings)?;
         let first_token = set_languages(&mut prompt, variant, &settings)?.or(variant.model.forced_first_token());
-        settings.eos_token.extend(variant.tokenizer.end_tokens());
-        if is_chat {
-            // A template ends turns with the tokenizer's EOS, even if generation_config.json forgot it.
-            settings.eos_token.extend(variant.tokenizer.eos());
-        }
-        settings.eos_token.sort_unstable();
-        settings.eos_token.dedup();
+        add_end_tokens(&mut settings, variant, is_chat);
 
         let mut record = Record::new(self.load_time);
         record.id = row.id;
@@ -118,6 +125,16 @@ impl Loaded {
         record.prompt_tokens = prompt;
         Ok(Prepared { record, request, tokenizer: variant.tokenizer.clone(), estimate, thinks_before_constraint })
     }
+}
+
+fn add_end_tokens(settings: &mut Settings, variant: &Variant, is_chat: bool) {
+    settings.eos_token.extend(variant.tokenizer.end_tokens());
+    if is_chat {
+        // A template ends turns with the tokenizer's EOS, even if generation_config.json forgot it.
+        settings.eos_token.extend(variant.tokenizer.eos());
+    }
+    settings.eos_token.sort_unstable();
+    settings.eos_token.dedup();
 }
 
 /// Names the row's languages in `prompt`, and gives the token that the output must begin with for that.

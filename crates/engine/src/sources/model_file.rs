@@ -62,6 +62,11 @@ impl ModelFile {
         Self::find(name, true, || conversions::of_folder(&Location::Hub(repo.into()).fetch(access)?, id.name(), access))
     }
 
+    /// A file that is open already.
+    pub fn of(name: &str, gguf: Gguf) -> Self {
+        Self { name: name.into(), gguf, overrides: Vec::new(), is_from_folder: false, opened_at: Instant::now() }
+    }
+
     fn find(name: String, is_from_folder: bool, open: impl FnOnce() -> Result<Gguf, Error>) -> Result<Self, Error> {
         let opened_at = Instant::now();
         match open() {
@@ -108,6 +113,10 @@ fn hub_model(name: &str, file: Option<&str>, check: Check, access: &Access) -> R
         Err(error) if !has_checkpoint(&repo) => Err(error.into()),
         _ => {
             let out_type = kind.unwrap_or("Q8_0").parse::<OutType>().map_err(Error::Argument)?;
+            if out_type.needs_data() {
+                let problem = format!("the repository has no {out_type} file, and making one needs data");
+                return Err(Error::advising(problem, "use `runner convert` with {calibration} or {imatrix}"));
+            }
             conversions::of_repo(&repo, id.name(), out_type, access)
         }
     }

@@ -1,6 +1,6 @@
 //! What adapters do to a model's matrices.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::trained_tokens::TrainedTokens;
 use crate::matrix::{Floats, Matrix, Target};
@@ -48,6 +48,11 @@ pub struct Adapters {
 }
 
 impl Adapters {
+    pub(crate) fn none() -> &'static Self {
+        static NONE: LazyLock<Adapters> = LazyLock::new(Adapters::default);
+        &NONE
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.list.len()
     }

@@ -8,10 +8,10 @@ use super::activation::Activation;
 use super::feed_forward::Mlp;
 use super::linear::{Linear, project};
 use super::norm::Norm;
-use crate::Error;
 use crate::loader::Loader;
 use crate::matrix::{ExpertRows, Floats};
-use crate::pass::{Pass, RowAdapters, Value};
+use crate::pass::{Pass, Routing, RowAdapters, Site, Value};
+use crate::{Adapters, Error};
 
 /// The most tokens in one task, so that a busy expert is shared between threads.
 const GROUP_TOKENS: usize = 96;
@@ -121,6 +121,15 @@ impl Experts {
             let mut groups = self.groups(sources[1], out.chunks_mut(width));
             pool.for_each_with_loops(&mut groups, |pool, group| self.compute(pool, sources[0], owners, group));
         });
+        if let Some(sites) = &mut pass.sites {
+            let widen = move |pool: &Pool, expert, x: Rows| {
+                self.widen(pool, x, expert, &RowAdapters::new(vec![Adapters::none(); x.count()]))
+            };
+            let routing = |widening| Some(Routing { logits: logits.clone(), used: self.used, widening });
+            sites
+                .push(Site { routing: routing(None), ..Site::new(results, x, [self.gate.target(), self.up.target()]) });
+            sites.push(Site { routing: routing(Some(Box::new(widen))), ..Site::new(results, x, [self.down.target()]) });
+        }
         let results = x.with(results, self.used * width);
         pass.map_rows(&[x, &results], move |sources, row, out| {
             out.fill(0.0);
@@ -153,20 +162,25 @@ impl Experts {
         groups
     }
 
-    fn compute(&self, pool: &Pool, x: Rows, owners: &RowAdapters, group: &mut Group) {
-        let width = x.width();
+    /// What an expert's last matrix gets for the rows of `x`.
+    fn widen(&self, pool: &Pool, x: Rows, expert: usize, owners: &RowAdapters) -> Vec<f32> {
         let inner = self.gate.outputs();
-        let count = group.rows.len();
-        let owners = owners.of(group.rows.iter().copied());
-        let mut rows = group.rows.iter().map(|&row| x.row(row)).collect::<Vec<_>>().concat();
-
-        let mut widened = vec![0.0; count * 2 * inner];
-        project(pool, Rows::new(&rows, width), [&self.gate, &self.up], group.expert, &owners, &mut widened);
-        let mut activated = vec![0.0; count * inner];
+        let mut widened = vec![0.0; x.count() * 2 * inner];
+        project(pool, x, [&self.gate, &self.up], expert, owners, &mut widened);
+        let mut activated = vec![0.0; x.count() * inner];
         pool.for_chunks(&mut activated, inner, |row, out| {
             let (gate, up) = widened[row * 2 * inner..][..2 * inner].split_at(inner);
             self.activation.apply(gate, Some(up), out);
         });
+        activated
+    }
+
+    fn compute(&self, pool: &Pool, x: Rows, owners: &RowAdapters, group: &mut Group) {
+        let width = x.width();
+        let inner = self.gate.outputs();
+        let owners = owners.of(group.rows.iter().copied());
+        let mut rows = group.rows.iter().map(|&row| x.row(row)).collect::<Vec<_>>().concat();
+        let activated = self.widen(pool, Rows::new(&rows, width), group.expert, &owners);
         project(pool, Rows::new(&activated, inner), [&self.down], group.expert, &owners, &mut rows);
 
         for ((result, values), weight) in group.results.iter_mut().zip(rows.chunks(width)).zip(&group.weights) {

@@ -8,7 +8,7 @@ use super::adaptation::Adaptation;
 use crate::Error;
 use crate::loader::Loader;
 use crate::matrix::{ExpertRows, Floats, Matrix, Role, Target};
-use crate::pass::{Pass, RowAdapters, Value};
+use crate::pass::{Pass, RowAdapters, Site, Value};
 
 pub(crate) struct Linear {
     target: Target,
@@ -45,6 +45,10 @@ impl Linear {
         Ok(Self { target, bias: None })
     }
 
+    pub(super) fn target(&self) -> &Target {
+        &self.target
+    }
+
     pub fn outputs(&self) -> usize {
         self.target.outputs()
     }
@@ -67,6 +71,9 @@ impl<'a> Pass<'a> {
         let tensor = self.kernel([width, x.rows()], &[x], move |pool, sources, out| {
             project(pool, sources[0], linears, 0, &owners, out)
         });
+        if let Some(sites) = &mut self.sites {
+            sites.push(Site::new(tensor, x, linears.map(Linear::target)));
+        }
         let mut all = x.with(tensor, width);
         linears.map(|linear| all.take(linear.outputs()))
     }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::device_state::{DevicePass, DeviceState};
 use super::interrupt::Interrupt;
+use super::sites::Site;
 use super::value::Value;
 
 pub(crate) struct Pass<'a> {
@@ -17,6 +18,8 @@ pub(crate) struct Pass<'a> {
     pub pool: &'a Pool,
     /// Cosines and sines, which layers share, under the addresses of their RoPE and of their positions.
     pub rotations: FxHashMap<[usize; 2], Arc<[[f32; 2]]>>,
+    /// `Some` if they are to be listed.
+    pub sites: Option<Vec<Site<'a>>>,
     interrupt: &'a Interrupt<'a>,
 }
 
@@ -28,6 +31,7 @@ impl<'a> Pass<'a> {
             on_device: false,
             pool,
             rotations: FxHashMap::default(),
+            sites: None,
             interrupt,
         }
     }

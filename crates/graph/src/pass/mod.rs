@@ -8,6 +8,7 @@ mod device_tensors;
 mod interrupt;
 mod ops;
 mod rows;
+mod sites;
 mod value;
 
 pub(crate) use builder::Pass;
@@ -15,4 +16,5 @@ pub(crate) use device_state::DeviceState;
 pub use device_state::Offload;
 pub(crate) use interrupt::Interrupt;
 pub(crate) use rows::{EarlyRead, Lowered, OwnTokens, Sight};
+pub(crate) use sites::{Routing, Site};
 pub(crate) use value::{RowAdapters, Value};

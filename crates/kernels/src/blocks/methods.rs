@@ -99,6 +99,9 @@ impl<L: Integers> CopyMethod<L> {
             TensorType::Q3_K => Self::of::<InLanes<k_quants::Q3_K>>,
             TensorType::Q2_K => Self::of::<InLanes<k_quants::Q2_K>>,
             TensorType::IQ4_XS => Self::of::<InLanes<tables::IQ4_XS>>,
+            TensorType::IQ4_NL => Self::of::<InPairs<tables::IQ4_NL>>,
+            TensorType::TQ2_0 => Self::of::<InLanes<ternary::TQ2_0>>,
+            TensorType::TQ1_0 => Self::of::<InLanes<ternary::TQ1_0>>,
             TensorType::IQ3_S => Self::of::<Expanded<grids::IQ3_S>>,
             TensorType::IQ3_XXS => Self::of::<Expanded<grids::IQ3_XXS>>,
             TensorType::IQ2_S => Self::of::<Expanded<grids::IQ2_S>>,
@@ -111,4 +114,3 @@ impl<L: Integers> CopyMethod<L> {
         Some(method(columns)).filter(|method| weights.width.is_multiple_of(method.block.0))
     }
 }
-

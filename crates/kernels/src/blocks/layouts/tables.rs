@@ -1,7 +1,7 @@
 //! The types whose four bits name one of sixteen uneven levels.
 
 use crate::blocks::groups::Group;
-use crate::blocks::layout::layout;
+use crate::blocks::layout::{Scaled, layout};
 use crate::blocks::packed::{Block, Quad, each};
 use crate::codebooks::{FP4_LEVELS, IQ4_LEVELS};
 use crate::lanes::Integers;
@@ -26,8 +26,15 @@ fn levels<L: Integers>(block: Block<L>, at: usize, table: [u8; 16]) -> [Quad<L>;
 }
 
 layout!(IQ4_NL: 18 bytes, 1 x Large around 128, |block, emit| {
-    emit(0, Group::new(levels(block, 2, const { around(L::BYTE_CENTRE, IQ4_LEVELS) }), block.quad(0).half()));
+    emit(0, Group::new(Self::weights(block, 2), block.quad(0).half()));
 });
+
+impl Scaled for IQ4_NL {
+    #[inline(always)]
+    fn weights<L: Integers>(block: Block<L>, at: usize) -> [Quad<L>; 8] {
+        levels(block, at, const { around(L::BYTE_CENTRE, IQ4_LEVELS) })
+    }
+}
 
 layout!(IQ4_XS: 136 bytes, 8 x Large around 128, |block, emit| {
     let [head, lows, ..] = block.quads(0);

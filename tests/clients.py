@@ -1,6 +1,8 @@
 """The `openai` and `anthropic` packages against `runner serve`, unchanged. Usage: clients.py RUNNER."""
 
+import array
 import json
+import math
 import subprocess
 import sys
 import threading
@@ -13,7 +15,9 @@ import openai
 import pydantic
 
 LISTED = (Path(__file__).parent.parent / "models.txt").read_text().splitlines()
-MODEL = "@".join(next(line for line in LISTED if "SmolLM2-135M" in line).split()[:2])
+MODEL, EMBEDDER = (
+    "@".join(next(line for line in LISTED if name in line).split()[:2]) for name in ("SmolLM2-135M", "all-MiniLM")
+)
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 RUNNER = sys.argv.pop(1)
 
@@ -31,10 +35,12 @@ FUNCTION = {"name": "look_up", "description": "Finds a city.", "parameters": Pla
 RESULT = "Paris is the capital."
 
 
-class Client(unittest.TestCase):
+class Served(unittest.TestCase):
+    flags: tuple[str, ...]
+
     @classmethod
     def setUpClass(cls):
-        command = [RUNNER, "serve", "-hf", MODEL, "--alias", "base", "--port", "0", "--api-key", "key", "-n", "60"]
+        command = [RUNNER, "serve", *cls.flags, "--alias", "base", "--port", "0", "--api-key", "key"]
         server = cls.enterClassContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
         cls.addClassCleanup(server.terminate)
         address = next(line for line in server.stderr if line.startswith("listening on")).split()[-1]
@@ -45,6 +51,26 @@ class Client(unittest.TestCase):
         cls.addClassCleanup(cls.client.close)
         cls.anthropic = anthropic.Anthropic(base_url=address, api_key="key", max_retries=0)
         cls.addClassCleanup(cls.anthropic.close)
+
+
+class Embeddings(Served):
+    flags = ("-hf", EMBEDDER)
+
+    def test_base64_floats_and_fewer_dimensions(self):
+        texts = ["A cat sleeps.", "The kitten is napping.", "Interest rates rose."]
+        reply = self.client.embeddings.create(model="base", input=texts)
+        type(reply).model_validate(reply.to_dict())
+        cat, kitten, rates = (item.embedding for item in reply.data)
+        self.assertGreater(math.dist(cat, rates), math.dist(cat, kitten) + 0.2)
+        floats = self.client.embeddings.create(model="base", input=texts[0], encoding_format="float")
+        self.assertEqual(array.array("f", floats.data[0].embedding).tolist(), cat)
+        short = self.client.embeddings.create(model="base", input=texts, dimensions=64).data[2].embedding
+        self.assertEqual((len(short), round(math.hypot(*short), 5)), (64, 1))
+        self.assertRaises(openai.BadRequestError, self.client.embeddings.create, model="base", input="word " * 300)
+
+
+class Client(Served):
+    flags = ("-hf", MODEL, "-n", "60")
 
     def chat(self, **options):
         return self.client.chat.completions.create(**{"model": "base", "messages": QUESTION, "seed": 1} | options)

@@ -171,6 +171,17 @@ const TRIALS: &str = "
     --no-parse-special
     --outtype f16
     --base llama.gguf
+    --calibration auto
+    --calibration-tokens 1
+    --imatrix other.txt
+    --corpus other.txt
+    --text-pair other
+    --embedding
+    --pooling cls
+    --embd-normalize 1
+    --prompt-name other
+    --dimensions 1
+    --truncate
 ";
 
 fn write_files(folder: &Path) {

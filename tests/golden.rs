@@ -27,7 +27,7 @@ fn hashes(name: &str, command: Runner) -> Vec<String> {
     ways().into_iter().zip(&records).map(line).collect()
 }
 
-fn hold(file: &str, lines: &[String]) {
+pub fn hold(file: &str, lines: &[String]) {
     let recorded = std::fs::read_to_string(reference(file)).unwrap();
     let changed: Vec<_> = lines.iter().filter(|line| !recorded.contains(*line)).map(String::as_str).collect();
     assert!(changed.is_empty(), "{file} lacks these lines:\n{}", changed.join("\n"));

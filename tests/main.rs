@@ -3,6 +3,7 @@
 mod arithmetic;
 mod batch;
 mod batch_files;
+mod calibration;
 mod chat;
 mod check;
 mod common;
@@ -21,6 +22,8 @@ mod folders;
 mod generate;
 mod golden;
 mod guide;
+mod head_jobs;
+mod heads;
 mod hub;
 mod jobs;
 mod layout;

@@ -58,7 +58,19 @@ fn real_models_from_the_command_line() {
 
 #[test]
 fn weights_that_are_repacked_in_the_middle_of_a_generation_give_the_same_bits() {
-    let run =
-        |flags: &str| on(real(SMOL, "q4_k_m"), "-p Once -n 150 -s 1 --ignore-eos --spec none").words(flags).record();
-    assert_eq!(bits(&run("")), bits(&run("--no-repack")));
+    for kind in ["q4_k_m", "q4_0"] {
+        let run = |flags| on(real(SMOL, kind), "-p Once -n 150 -s 1 --ignore-eos --spec none").words(flags).record();
+        assert_eq!(bits(&run("")), bits(&run("--no-repack")), "{kind}");
+    }
+}
+
+#[test]
+fn every_family_keeps_its_bits_through_the_latest_repacking() {
+    for name in ["llama", "t5", "family-granite-moe", "family-qwen35-moe"] {
+        for kind in ["q8_0", "q4_0", "iq4_nl"] {
+            let model = converted(tiny::folder(name), kind, None);
+            let run = |flags| on(&model, "-p Once -n 900 -c 1000 -s 1 --ignore-eos --spec none").words(flags).record();
+            assert_eq!(bits(&run("")), bits(&run("--no-repack")), "{name} {kind}");
+        }
+    }
 }

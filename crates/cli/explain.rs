@@ -35,10 +35,13 @@ pub fn speed(record: &Record) -> String {
     let timings = record.timings;
     let prompt = record.prompt_tokens.len();
     let output = record.tokens.len();
+    let reading =
+        format!("load: {:.0} ms; prompt: {prompt} tokens{}", timings.load_ms, rate(prompt, timings.prompt_ms));
+    if record.values().is_some() {
+        return reading;
+    }
     format!(
-        "load: {:.0} ms; prompt: {prompt} tokens{}; output: {output} tokens in {} forward passes{}",
-        timings.load_ms,
-        rate(prompt, timings.prompt_ms),
+        "{reading}; output: {output} tokens in {} forward passes{}",
         timings.forward_passes,
         rate(output.saturating_sub(1), timings.decode_ms),
     )

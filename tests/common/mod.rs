@@ -16,6 +16,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use serde_json::Value;
 
 pub const SMOL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub const MINILM: &str = "sentence-transformers/all-MiniLM-L6-v2";
 pub const FLAN: &str = "google/flan-t5-small";
 
 pub fn reference(name: &str) -> PathBuf {

@@ -26,6 +26,7 @@ fn recipe(name: &str) -> Value {
         Some(("v5", _)) => "tiny5",
         Some(("family", _)) => "families",
         Some(("deep", _)) => "deep",
+        Some(("head", _)) => "heads",
         _ => "tiny",
     };
     serde_json::from_slice(&std::fs::read(reference(&format!("{folder}/{name}.json"))).unwrap()).unwrap()
@@ -66,7 +67,11 @@ pub fn write(name: &str, folder: &Path) {
     let recipe = recipe(name);
     std::fs::create_dir_all(folder).unwrap();
     for (file, contents) in recipe["files"].as_object().unwrap() {
+        std::fs::create_dir_all(folder.join(file).parent().unwrap()).unwrap();
         std::fs::write(folder.join(file), contents.to_string()).unwrap();
+    }
+    for (subfolder, part) in recipe["parts"].as_object().into_iter().flatten() {
+        write(part.as_str().unwrap(), &folder.join(subfolder));
     }
     for file in
         recipe["tokenizer"].as_str().iter().flat_map(|name| reference("tiny").join(name).read_dir().unwrap().flatten())

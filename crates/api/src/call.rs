@@ -1,6 +1,6 @@
 //! A request's body, sorted into what shapes the response and what makes the row.
 
-use engine::{Engine, Error, PartialSettings, Prompt, ResultSize, Row};
+use engine::{Engine, Error, PartialSettings, Prompt, Purpose, ResultSize, Row};
 use serde_json::{Value, json};
 
 use crate::body::{self, Body, refusal, take, take_flag, take_only};
@@ -81,7 +81,7 @@ impl Call {
     }
 
     fn read_text(&mut self, body: &mut Body) -> Result<(), Error> {
-        self.prompts = prompts(&std::mem::replace(&mut body["prompt"], "".into()))?;
+        self.prompts = prompts("prompt", &std::mem::replace(&mut body["prompt"], "".into()))?;
         // Here this is the number of candidates.
         if let Some(count) = body.get("logprobs").filter(|count| count.is_number()).cloned() {
             body.insert("logprobs".into(), true.into());
@@ -127,6 +127,7 @@ impl Call {
         if let Some(key) = row.meta.keys().next() {
             return refusal(key, format!("the field {key:?} is not supported"));
         }
+        row.purpose = Some(Purpose::Generate);
         let prompts = match self.route {
             Route::Text => {
                 keep_plain(&mut row.settings);
@@ -153,13 +154,13 @@ impl Call {
     }
 }
 
-fn prompts(value: &Value) -> Result<Vec<Prompt>, Error> {
+pub(crate) fn prompts(key: &str, value: &Value) -> Result<Vec<Prompt>, Error> {
     let one = |value: &Value| match value {
         Value::String(text) => Some(Prompt::Text(text.clone())),
         tokens => serde::Deserialize::deserialize(tokens).ok().map(Prompt::Tokens),
     };
     let prompts = one(value).map(|prompt| vec![prompt]).or_else(|| value.as_array()?.iter().map(one).collect());
-    prompts.map_or_else(|| refusal("prompt", "prompt must be a text, a list of token ids, or a list of either"), Ok)
+    prompts.map_or_else(|| refusal(key, format!("{key} must be a text, a list of token ids, or a list of either")), Ok)
 }
 
 /// The engine's defaults for chats must not turn a plain prompt into one.
@@ -176,6 +177,7 @@ fn keep_plain(settings: &mut PartialSettings) {
 fn ensure_template(row: &mut Row, engine: &Engine) -> Result<(), Error> {
     let adapters = row.adapters.as_deref().unwrap_or(engine.default_adapters());
     if row.settings.chat_template.is_none() && engine.chat_template_with(adapters)?.is_none() {
+        engine.purpose_of(row)?;
         if !engine.model().has_encoder() {
             return refusal(
                 "model",

@@ -21,7 +21,7 @@ pub struct Data {
 /// The tokens that tell something new.
 pub fn distinct_tokens(passages: &[Passage]) -> usize {
     let mut seen = HashSet::new();
-    for Passage { prompt, answer } in passages {
+    for Passage { prompt, answer, .. } in passages {
         let tokens = [&prompt[..], answer].concat();
         seen.extend((1..=tokens.len()).map(|end| tokens[end.saturating_sub(CONTEXT_TOKENS)..end].to_vec()));
     }

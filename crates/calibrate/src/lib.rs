@@ -9,6 +9,7 @@
 // One index runs over several small arrays at once, which the compiler turns into vectors.
 #![allow(clippy::needless_range_loop)]
 
+mod balance;
 mod cholesky;
 mod data;
 mod error;
@@ -22,8 +23,9 @@ mod rounding;
 mod search;
 mod site;
 
+pub use balance::{Outlier, outliers};
 pub use data::{Data, distinct_tokens};
 pub use error::Error;
-pub use fidelity::Fidelity;
+pub use fidelity::{Fidelity, Measure};
 pub use graph::Passage;
 pub use model::{Calibrated, Calibrator};

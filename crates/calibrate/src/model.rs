@@ -27,6 +27,8 @@ pub struct Calibrator<'a> {
     pub exact: &'a Gguf,
     /// The same in the types that it is to have, rounded without data.
     pub plain: &'a Gguf,
+    /// Those two before they were balanced, or else the same. The result is compared with them.
+    pub originals: [&'a Gguf; 2],
     /// What to calibrate on. It must have a passage to fit.
     pub data: &'a Data,
     /// The threads.
@@ -61,7 +63,8 @@ impl Calibrator<'_> {
         let exact = Model::load(self.exact, &[])?;
         let rounded = Model::load(self.plain, &[])?;
         let matrices = self.round(&exact, &rounded)?;
-        let [fidelity, plain_fidelity] = self.judge([&exact, &rounded, &Model::load(self.plain, &[])?])?;
+        let [original, plain] = self.originals.map(|file| Model::load(file, &[]));
+        let [fidelity, plain_fidelity] = self.judge([&original?, &rounded, &plain?])?;
         let mut tensors = Vec::new();
         for tensor in self.plain.tensors() {
             let is_inside =
@@ -164,7 +167,7 @@ impl Calibrator<'_> {
 
     /// Compares the second and the third of `models` with the first, on the held-out passages.
     fn judge(&self, models: [&Model; 3]) -> Result<[Fidelity; 2], Error> {
-        let mut fidelities = [Fidelity::default(); 2];
+        let mut fidelities = [Fidelity::new(models[0]); 2];
         let parts = parts(&self.data.held_out);
         if parts.is_empty() {
             return Ok(fidelities);
@@ -195,8 +198,7 @@ impl Calibrator<'_> {
 fn sample_of(walks: [&Walk; 2], parts: Range<usize>, stride: usize) -> Sample {
     let mut sample = Sample::default();
     for part in parts {
-        let residuals =
-            walks[0].residual(part).zip(walks[1].residual(part)).filter(|_| crate::moments::tune("DRIFT", 1.0) > 0.0);
+        let residuals = walks[0].residual(part).zip(walks[1].residual(part));
         let residuals = residuals.map(|((wanted, scale), (reached, _))| ([wanted, reached], scale));
         sample.extend(walks.map(|walk| walk.inputs(part)), residuals, stride);
     }

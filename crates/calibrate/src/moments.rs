@@ -2,9 +2,10 @@
 
 use kernels::{Dense, Pool, Product, Rows};
 
-pub(crate) fn tune(name: &str, usual: f32) -> f32 {
-    std::env::var(name).map_or(usual, |text| text.parse().unwrap())
-}
+/// The damping of an input, as a share of its own sum of squares and of the usual one: with endless data, and what is
+/// added to that with one token for each input.
+const OWN_DAMPING: [f32; 2] = [0.002, 0.02];
+const SHARED_DAMPING: [f32; 2] = [0.02, 0.5];
 
 /// Some tokens' inputs to a site.
 #[derive(Default)]
@@ -108,8 +109,8 @@ impl Moments {
         let ceiling = sorted[self.width * 49 / 50];
         let usual = sorted.iter().map(|square| square.min(ceiling)).sum::<f32>() / self.width as f32;
         let doubt = self.width as f32 / (distinct_share * self.tokens as f32).max(1.0);
-        let own = tune("OWN", 0.002) + tune("OWN_DOUBT", 0.02) * doubt.min(1.0);
-        let shared = tune("SHARED", 0.02) + tune("SHARED_DOUBT", 0.5) * doubt;
+        let own = OWN_DAMPING[0] + OWN_DAMPING[1] * doubt.min(1.0);
+        let shared = SHARED_DAMPING[0] + SHARED_DAMPING[1] * doubt;
         squares.iter().map(|square| (own * square + shared * usual).max(1e-20)).collect()
     }
 

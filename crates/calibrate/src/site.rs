@@ -8,11 +8,13 @@ use kernels::{Dense, Pool, Product};
 
 use crate::cholesky::Factor;
 use crate::grid::Grid;
-use crate::moments::{Cross, Moments, Sample, tune};
+use crate::moments::{Cross, Moments, Sample};
 use crate::{Error, rounding};
 
 /// The rows of a large matrix that are in memory at once.
-const SLAB_ROWS: usize = 2048;
+pub(crate) const SLAB_ROWS: usize = 2048;
+/// The held-out tokens are like the fitted ones and other text is not, so the weights move less than is best for them.
+const TRUST: f32 = 0.8;
 
 /// Some rows of an unquantised tensor, and the type that they are to have.
 pub(crate) struct Source<'a> {
@@ -22,7 +24,7 @@ pub(crate) struct Source<'a> {
 }
 
 impl Source<'_> {
-    fn decode(&self, rows: Range<usize>) -> Vec<f32> {
+    pub fn decode(&self, rows: Range<usize>) -> Vec<f32> {
         let row_bytes = self.exact.kind.row_bytes(self.exact.shape[0]).expect("the model has loaded");
         let mut values = vec![0.0; rows.len() * self.exact.shape[0]];
         let codec = Codec::of(self.exact.kind).expect("the model has loaded");
@@ -155,15 +157,8 @@ impl Site<'_> {
             .add_to(pool, &mut gains, outputs);
         let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
         let best_share = (dot(&misses, &gains) / dot(&gains, &gains)) as f32;
-        if tune("SHOW", 0.0) > 0.0 {
-            eprintln!(
-                "{} share {best_share:.2} explains {:.3}",
-                self.sources[0].exact.name,
-                f64::from(best_share) * dot(&misses, &gains) / dot(&misses, &misses)
-            );
-        }
         if best_share > 0.0 && kernels::all_finite(&moves) {
-            let share = tune("TRUST", 0.8) * best_share.min(1.0);
+            let share = TRUST * best_share.min(1.0);
             for (weight, change) in weights.iter_mut().zip(transposed(&moves, outputs)) {
                 *weight += share * change;
             }

@@ -98,7 +98,11 @@ impl<const ONLY_PROMPTS: bool> FromArgMatches for SettingArgs<ONLY_PROMPTS> {
 
 impl<const ONLY_PROMPTS: bool> SettingArgs<ONLY_PROMPTS> {
     fn settings() -> impl Iterator<Item = Setting> {
-        Setting::those(|declared| !ONLY_PROMPTS || ["Chat", "Translation"].contains(&declared.group))
+        let shapes_prompt = |setting: &Setting| {
+            matches!(setting, Setting::TextPair | Setting::PromptName)
+                || ["Chat", "Translation"].contains(&setting.declaration().group)
+        };
+        Setting::ALL.iter().copied().filter(move |setting| !ONLY_PROMPTS || shapes_prompt(setting))
     }
 
     /// Whether any is given as a flag.

@@ -11,8 +11,18 @@ use crate::exit::{Ending, Result, usage};
 use crate::{observer, stdout};
 
 /// The flags that hold for all set-ups, wherever they stand.
-const FOR_ALL: &[&str] =
-    &["--expect", "--labels", "--json", "--min", "--max", "--output", "--overwrite", "--fields", "--report"];
+const FOR_ALL: &[&str] = &[
+    "--expect",
+    "--labels",
+    "--corpus",
+    "--json",
+    "--min",
+    "--max",
+    "--output",
+    "--overwrite",
+    "--fields",
+    "--report",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +34,9 @@ pub struct Args {
     /// Choose the likeliest of these instead of generating; auto is the right answers' values, and a JSON list works too
     #[arg(long, value_name = "A,B|auto")]
     labels: Option<String>,
+    /// For an embedder, further passages to search: the lines of a .txt file, or the column `text` of some rows
+    #[arg(long, value_name = "FILE")]
+    corpus: Option<PathBuf>,
     #[command(flatten)]
     template: TemplateArgs,
     /// Start another set-up: the first, with the flags after this one changed
@@ -68,6 +81,7 @@ pub fn run(words: &[OsString]) -> Result<Ending> {
     let mut evaluation = Evaluation::new(&args.data);
     evaluation.expect = args.expect.clone();
     evaluation.labels = args.labels.as_deref().map(labels);
+    evaluation.corpus = args.corpus.clone();
     evaluation.min = args.min.clone();
     evaluation.max = args.max.clone();
     evaluation.output = args.output.clone();

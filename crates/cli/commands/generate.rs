@@ -73,7 +73,9 @@ fn run_one(args: &RunArgs, setup: &Setup) -> Result<()> {
     let to_line = jobs::some_fields(&args.batch.fields)?;
     let prompt = args.setup.prompt.read()?;
     let engine = setup.load()?;
-    let prepared = engine.prepare(Row::text(&prompt))?;
+    let mut row = Row::text(&prompt);
+    row.purpose = jobs::purpose_of_fields(&args.batch.fields);
+    let prepared = engine.prepare(row)?;
     explain::before_running(args, &engine, &prepared);
 
     let mut has_printed = args.display_prompt;
@@ -86,6 +88,8 @@ fn run_one(args: &RunArgs, setup: &Setup) -> Result<()> {
     })?;
     if args.json {
         print(to_line(&record))?;
+    } else if let Some(result) = record.plain_result() {
+        print_line(result)?;
     } else if has_printed || record.error.is_none() {
         print("\n")?;
     }

@@ -8,6 +8,7 @@ mod checkpoint;
 mod config;
 mod folder;
 mod generation;
+mod head;
 mod importance;
 mod json;
 mod layout;
@@ -18,18 +19,22 @@ mod model;
 mod names;
 mod out_type;
 mod plan;
+mod sources;
 mod tokenizer;
 
 use std::path::PathBuf;
 
 pub use adapter::{Base, base_model_name, base_model_revision, check_adapter_config, plan_adapter};
-pub use folder::{ADAPTER_WEIGHTS, MODEL_WEIGHTS, OLDER_TOKENIZER_FILES, SETTINGS_FILES, files_of};
+pub use folder::{ADAPTER_WEIGHTS, MODEL_WEIGHTS, OLDER_TOKENIZER_FILES, SETTINGS_FILES};
+pub use head::files_of_modules;
 pub use importance::Importance;
 pub use model::{
-    check_model_config, plan_informed, plan_merged, plan_model, plan_model_for_runner, plan_requantization,
+    check_model_config, plan_balanced, plan_informed, plan_merged, plan_model, plan_model_for_runner,
+    plan_requantization,
 };
 pub use out_type::OutType;
-pub use plan::Plan;
+pub use plan::{Plan, Stretch};
+pub use sources::files_of;
 
 /// Why a conversion failed.
 #[derive(Debug, thiserror::Error)]

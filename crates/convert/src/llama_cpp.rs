@@ -4,6 +4,7 @@
 
 use gguf::names::{ONLY_FOR_RUNNER, UNSCALED};
 use gguf::{FromValue, Metadata, Scalar, Strings, Value};
+use graph::{HeadConfig, Nonlinearity, Pooling, Purpose};
 use text::{Kind, keys};
 
 use crate::Error;
@@ -42,11 +43,12 @@ pub(crate) fn adapt(plan: &mut Plan) -> Result<(), Error> {
     let architecture = plan.metadata.architecture()?.to_owned();
     match architecture.as_str() {
         "t5" => scale_t5_outputs(plan)?,
-        "gemma3" => scale_gemma3_queries(plan)?,
+        "gemma3" | "gemma-embedding" => scale_gemma3_queries(plan)?,
         "gemma4" => adapt_gemma4(&mut plan.metadata)?,
         _ => {}
     }
     restate_yarn_magnitude(&mut plan.metadata)?;
+    let missed_of_head = restate_head(plan, &architecture)?;
 
     let settings = Settings::of(&plan.metadata)?;
     if plan.items.iter().any(|item| item.info.name == "rope_factors_long.weight") {
@@ -55,7 +57,7 @@ pub(crate) fn adapt(plan: &mut Plan) -> Result<(), Error> {
             "llama.cpp chooses LongRoPE's factors by its -c and not by the text, so give it -c {short} for shorter texts"
         ));
     }
-    let missed = missed_settings(&settings)?;
+    let missed = [missed_settings(&settings)?, missed_of_head].concat();
     let mut stored_name = architecture.clone();
     if !missed.is_empty() {
         stored_name.insert_str(0, ONLY_FOR_RUNNER);
@@ -80,7 +82,8 @@ fn missed_settings(settings: &Settings) -> Result<Vec<&'static str>, Error> {
     let has_other_activation = match architecture {
         "gpt2" => settings.differs("feed_forward_activation", "gelu")?,
         // The key is there only if the activation is unusual.
-        "t5" => settings.get::<&str>("feed_forward_activation")?.is_some(),
+        "t5" | "t5encoder" => settings.get::<&str>("feed_forward_activation")?.is_some(),
+        "bert" => settings.get("feed_forward_activation")?.is_some_and(|name: &str| !name.starts_with("gelu")),
         _ => false,
     };
     let has_other_ramp = architecture != "mistral3"
@@ -100,6 +103,55 @@ fn missed_settings(settings: &Settings) -> Result<Vec<&'static str>, Error> {
         (has_other_ramp, "YaRN's beta_fast and beta_slow"),
         (has_no_first_space, "that no space is put before a text"),
         (has_other_frame && !["bart", "marian", "m2m100"].contains(&architecture), "the tokens around a prompt"),
+    ];
+    Ok(findings.into_iter().filter(|(is_found, _)| *is_found).map(|(_, setting)| setting).collect())
+}
+
+/// Gives llama.cpp its own keys for a model's head, and says what it cannot be made to follow.
+fn restate_head(plan: &mut Plan, architecture: &str) -> Result<Vec<&'static str>, Error> {
+    let types = plan.items.iter().find(|item| item.info.name == "token_types.weight");
+    let types = types.map(|item| item.info.shape.get(1).copied().unwrap_or(1) as u32);
+    let metadata = &mut plan.metadata;
+    if architecture == "bert" {
+        metadata.set("tokenizer.ggml.token_type_count", types.unwrap_or(1));
+    }
+    let head = HeadConfig::read(metadata).map_err(|error| Error::file("the model", error))?;
+    let is_classifier = head.purpose == Some(Purpose::Classify);
+    let pooling = match (head.purpose, &head.pooling[..]) {
+        (None, _) => return Ok(Vec::new()),
+        (Some(Purpose::Embed), [Pooling::Mean]) => 1u32,
+        (Some(Purpose::Embed), [Pooling::Cls]) => 2,
+        (Some(Purpose::Embed), [Pooling::Last]) => 3,
+        _ if is_classifier => 4,
+        _ => 0,
+    };
+    metadata.set(format!("{architecture}.pooling_type"), pooling);
+    if !head.labels.is_empty() {
+        metadata.set(format!("{architecture}.classifier.output_labels"), head.labels.iter().collect::<Strings>());
+    }
+    for item in plan.items.iter().filter(|item| item.info.name.starts_with("dense_") && item.info.shape.len() == 2) {
+        let name = item.info.name.trim_end_matches(".weight");
+        for (side, &count) in ["in", "out"].into_iter().zip(&item.info.shape) {
+            metadata.set(format!("{architecture}.{name}_feat_{side}"), count as u32);
+        }
+    }
+    if is_classifier && types > Some(1) {
+        plan.notes
+            .push("llama.cpp gives both texts of a pair the first token type, so its scores for pairs differ".into());
+    }
+    let steps: serde_json::Value = serde_json::from_str(metadata.get(keys::STEPS)?.unwrap_or("")).unwrap_or_default();
+    let adds_space =
+        steps["pre_tokenizer"]["type"] == "ByteLevel" && steps["pre_tokenizer"]["add_prefix_space"] == true;
+    let has_its_classifier = match architecture {
+        "bert" => types.is_some(),
+        "modern-bert" => metadata.get("modern-bert.classifier.activation")?.unwrap_or("gelu") == "gelu",
+        _ => false,
+    };
+    let findings = [
+        (is_classifier && !has_its_classifier, "this kind of classifier"),
+        (pooling == 0 && !head.pooling.is_empty(), "this kind of pooling"),
+        (head.dense.iter().any(|&kind| kind != Nonlinearity::Identity), "the activations of the dense layers"),
+        (adds_space, "that a space is put before a text"),
     ];
     Ok(findings.into_iter().filter(|(is_found, _)| *is_found).map(|(_, setting)| setting).collect())
 }

@@ -1,13 +1,15 @@
 //! Which type each tensor gets. The mixes are those that llama.cpp's names stand for.
 
-use gguf::names::block_of;
+use gguf::names::{block_of, is_of_readout};
 use gguf::{Metadata, TensorInfo, TensorType};
 use graph::Treatment;
 
 use crate::OutType;
 
-/// Small matrices that every type leaves in F32: position tables, routers and convolutions.
-const ALWAYS_F32: [&str; 6] = [
+/// Small matrices that every type leaves in F32: tables of positions and types, routers and convolutions.
+const ALWAYS_F32: [&str; 8] = [
+    "token_types.weight",
+    "distance_embd.weight",
     "rel_b.weight",
     "position_embd.weight",
     "ffn_gate_inp.weight",
@@ -50,7 +52,9 @@ impl Mix {
         use TensorType::*;
         let TensorInfo { name, shape, kind: source } = info;
         let wanted = match self.out_type.usual() {
-            _ if shape.len() < 2 || ALWAYS_F32.iter().any(|ending| name.ends_with(ending)) => F32,
+            _ if shape.len() < 2 || is_of_readout(name) || ALWAYS_F32.iter().any(|ending| name.ends_with(ending)) => {
+                F32
+            }
             Some(F16) if treatment == Treatment::WideInputs => F32,
             None => *source,
             Some(usual @ (F32 | F16 | BF16 | Q8_0)) => usual,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use gguf::names::{CALIBRATION, EMBEDDING, GENERATION_CONFIG, HEAD, block_of};
+use gguf::names::{CALIBRATION, EMBEDDING, GENERATION_CONFIG, HEAD, LOGIT_OFFSET, block_of};
 use gguf::{Gguf, Metadata, TensorType};
 use graph::{Checkpoint, Family, Merged, Treatment};
 
@@ -13,8 +13,8 @@ use crate::json::Json;
 use crate::layout::{self, Layout};
 use crate::mix::Mix;
 use crate::names::{Located, TextFilter, locate_tensor};
-use crate::plan::{Item, Plan, Source};
-use crate::{Error, OutType, checkpoint, config, generation, llama_cpp, mlx, tokenizer};
+use crate::plan::{Item, Plan, Source, Stretch};
+use crate::{Error, OutType, checkpoint, config, generation, head, llama_cpp, mlx, tokenizer};
 
 /// Refuses a model for what its config.json says, so that its weights need not be fetched.
 pub fn check_model_config(folder: &Path) -> Result<(), Error> {
@@ -42,11 +42,20 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
 
 /// The same, for a file that no other program reads.
 pub fn plan_model_for_runner(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
-    let (json, family, checkpoint) = read_config(folder)?;
+    let (json, family, mut checkpoint) = read_config(folder)?;
+    let head = head::of_model(folder, &json)?;
+    // Neither needs a matrix for the logits.
+    checkpoint.is_tied |= head.purpose.is_some() || family.is_encoder_only();
     let layout = Layout { family, settings: &checkpoint.metadata };
     let mut filter = TextFilter::default();
     let mut tensors = read_tensors(folder, &layout, &mut filter)?;
     settle_embeddings(&json, &checkpoint, &mut tensors)?;
+    tensors.extend(head::dense_tensors(folder)?);
+    if head.purpose.is_none() && tensors.contains_key("cls.output.weight") {
+        return Err(
+            json.error("the checkpoint has a classifier's head, but `architectures` names no class that has one")
+        );
+    }
     let mut items = Vec::new();
     for (name, values) in &checkpoint.tensors {
         items.push(layout::vector((*name).into(), values.clone()));
@@ -68,8 +77,9 @@ pub fn plan_model_for_runner(folder: &Path, name: &str, out_type: OutType) -> Re
     metadata.set("general.type", "model");
     metadata.set("general.name", name);
     filter.store(&mut metadata);
+    head.store(&mut metadata);
     out_type.label(&mut metadata);
-    for (key, value) in tokenizer::convert(folder, &json, &generation, vocabulary)?.verified()?.iter() {
+    for (key, value) in tokenizer::convert(folder, family, &json, &generation, vocabulary)?.verified()?.iter() {
         metadata.set(key, value.clone());
     }
     generation::store(&generation, &json, &mut metadata)?;
@@ -84,10 +94,7 @@ fn read_tensors(folder: &Path, layout: &Layout, filter: &mut TextFilter) -> Resu
     let mut tensors = BTreeMap::new();
     let mut stacks = BTreeMap::<String, Vec<_>>::new();
     for (original, stored) in checkpoint::open(folder, MODEL_WEIGHTS, filter)? {
-        // A model that was saved without its head's wrapper has no `model.` in its names.
-        let located =
-            [original.clone(), format!("model.{original}")].iter().find_map(|name| locate_tensor(layout.family, name));
-        match located.or_else(|| mlx::locate_experts(&original)) {
+        match locate_tensor(layout.family, &original).or_else(|| mlx::locate_experts(&original)) {
             Some(Located { name, expert: Some(expert) }) => stacks.entry(name).or_default().push((expert, stored)),
             Some(Located { name, expert: None }) => _ = tensors.insert(name, stored.into()),
             None => {
@@ -153,6 +160,26 @@ pub fn plan_requantization(model: &Gguf, out_type: OutType) -> Result<Plan, Erro
 /// [`Plan::replace`].
 pub fn plan_informed(model: &Gguf, out_type: OutType) -> Result<Plan, Error> {
     plan_copy(model.metadata.clone(), copied_items(model), out_type, true)
+}
+
+/// Plans a copy of `model` in which the final norm gives up a factor to each of some `columns` of the output matrix.
+pub fn plan_balanced(model: &Gguf, columns: &[Stretch]) -> Result<Plan, Error> {
+    let mut plan = Plan::new(model.metadata.clone(), copied_items(model));
+    let head = if model.tensor(HEAD).is_some() { HEAD } else { EMBEDDING };
+    for item in &mut plan.items {
+        if item.info.name.starts_with("output_norm.") {
+            item.info.kind = TensorType::F32;
+            let mut values = item.vector()?;
+            columns.iter().for_each(|stretch| values[stretch.column] /= stretch.factor);
+            item.replace_source(Source::Values(values));
+        } else if item.info.name == head {
+            (item.info.kind, item.stretches) = (TensorType::F32, columns.into());
+            let mut offset = vec![0.0; item.info.shape[0]];
+            columns.iter().for_each(|stretch| offset[stretch.column] = (stretch.factor - 1.0) * stretch.centre);
+            plan.metadata.set(LOGIT_OFFSET, &offset[..]);
+        }
+    }
+    Ok(plan)
 }
 
 fn copied_items(model: &Gguf) -> Vec<Item> {

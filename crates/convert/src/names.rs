@@ -62,6 +62,11 @@ pub(crate) struct Located {
 }
 
 pub(crate) fn locate(family: &Family, path: &str) -> Option<Located> {
+    // A model that was saved without its head's wrapper has no `model.` in its names.
+    locate_as_written(family, path).or_else(|| locate_as_written(family, &format!("model.{path}")))
+}
+
+fn locate_as_written(family: &Family, path: &str) -> Option<Located> {
     // A model with towers has its language model under one of these, depending on the version. Some versions
     // repeat the word each time that they save it.
     let path = match path.strip_prefix("model.language_model.") {
@@ -82,7 +87,13 @@ pub(crate) fn locate(family: &Family, path: &str) -> Option<Located> {
 
 /// The same for a whole tensor, whose name keeps its ending.
 pub(crate) fn locate_tensor(family: &Family, name: &str) -> Option<Located> {
-    let Some((module, ending @ ("weight" | "bias"))) = name.rsplit_once('.') else { return locate(family, name) };
+    let (module, ending) = match name.rsplit_once('.') {
+        Some((module, ending @ ("weight" | "bias"))) => (module, ending),
+        // The first BERTs have TensorFlow's names.
+        Some((module, "gamma")) if module.ends_with("LayerNorm") => (module, "weight"),
+        Some((module, "beta")) if module.ends_with("LayerNorm") => (module, "bias"),
+        _ => return locate(family, name),
+    };
     let located = locate(family, module)?;
     Some(Located { name: format!("{}.{ending}", located.name), ..located })
 }

@@ -20,12 +20,24 @@ pub(crate) enum Source {
     Parts(Vec<Tensor>),
 }
 
+/// The values in one column of a matrix, moved further from their centre.
+#[derive(Clone, Copy, Debug)]
+pub struct Stretch {
+    /// Which column.
+    pub column: usize,
+    /// The value that stays as it is.
+    pub centre: f32,
+    /// What the others' distances from it are multiplied by.
+    pub factor: f32,
+}
+
 pub(crate) struct Item {
     pub info: TensorInfo,
     pub source: Source,
     /// Of these, only the ones that change values are still to be applied.
     pub treatment: Treatment,
     pub factor: f32,
+    pub stretches: Vec<Stretch>,
     /// How much each column counts in rounding, with a row for each expert.
     pub importance: Vec<Vec<f32>>,
 }
@@ -114,7 +126,7 @@ impl Plan {
 impl Item {
     pub fn new(name: String, shape: Vec<usize>, kind: TensorType, source: Source) -> Self {
         let info = TensorInfo { name, shape, kind };
-        Self { info, source, treatment: Treatment::Plain, factor: 1.0, importance: Vec::new() }
+        Self { info, source, treatment: Treatment::Plain, factor: 1.0, stretches: Vec::new(), importance: Vec::new() }
     }
 
     /// The checkpoint's tensor, if its values are written as they are.
@@ -137,10 +149,16 @@ impl Item {
 
     pub fn changes_values(&self) -> bool {
         let is_merged = matches!(&self.source, Source::Merged(tensor) if tensor.is_changed());
-        is_merged || self.factor != 1.0 || matches!(self.treatment, Treatment::PlusOne | Treatment::NegatedExp)
+        is_merged
+            || self.factor != 1.0
+            || !self.stretches.is_empty()
+            || matches!(self.treatment, Treatment::PlusOne | Treatment::NegatedExp)
     }
 
     fn change(&self, row: &mut [f32]) {
+        for &Stretch { column, centre, factor } in &self.stretches {
+            row[column] = centre + factor * (row[column] - centre);
+        }
         match self.treatment {
             Treatment::PlusOne => row.iter_mut().for_each(|value| *value += 1.0),
             Treatment::NegatedExp => row.iter_mut().for_each(|value| *value = -libm::expf(*value)),

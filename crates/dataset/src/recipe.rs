@@ -11,6 +11,8 @@ use crate::row_settings;
 
 type Keys = Map<String, Value>;
 
+const PAIR: &str = "text_pair";
+
 /// These belong to a conversation, as data sets hold one.
 const OF_A_CONVERSATION: [Setting; 5] = [
     Setting::Tools,
@@ -35,6 +37,10 @@ pub enum Answers {
 /// How to make rows from entries.
 pub struct Recipe {
     template: Option<PromptTemplate>,
+    /// For the second text of a pair.
+    pair: Option<PromptTemplate>,
+    /// The names that those two read.
+    variables: Vec<String>,
     answers: Answers,
     has_prompt: bool,
 }
@@ -57,7 +63,15 @@ pub struct Example {
 impl Recipe {
     /// `template` is Jinja that makes the prompt from a row's keys.
     pub fn new(template: Option<&str>, answers: Answers) -> Result<Self, Error> {
-        let recipe = Self { template: template.map(PromptTemplate::new).transpose()?, answers, has_prompt: true };
+        Self::of_pair(template, None, answers)
+    }
+
+    /// The same, with Jinja for the second text of a `pair`. It counts only beside a template.
+    pub fn of_pair(template: Option<&str>, pair: Option<&str>, answers: Answers) -> Result<Self, Error> {
+        let pair = template.and(pair).map(PromptTemplate::new).transpose()?;
+        let template = template.map(PromptTemplate::new).transpose()?;
+        let variables = template.iter().chain(&pair).flat_map(PromptTemplate::variables).cloned().collect();
+        let recipe = Self { template, pair, variables, answers, has_prompt: true };
         let is_answer =
             |name: &&String| recipe.answer_key().is_some_and(|key| are_alike(key, name) || *name == "messages");
         match recipe.variables().iter().find(is_answer) {
@@ -68,12 +82,12 @@ impl Recipe {
 
     /// For entries of which only the right answers are wanted.
     pub fn without_prompt(answers: Answers) -> Self {
-        Self { template: None, answers, has_prompt: false }
+        Self { template: None, pair: None, variables: Vec::new(), answers, has_prompt: false }
     }
 
     /// The names that its template reads.
     pub fn variables(&self) -> &[String] {
-        self.template.as_ref().map_or(&[], PromptTemplate::variables)
+        &self.variables
     }
 
     fn answer_key(&self) -> Option<&str> {
@@ -124,17 +138,19 @@ impl Recipe {
         if let Some(key) = self.answer_key() {
             example.answer = Some(answer_text(&cell(key)?, key)?);
         }
-        let mut prompt = Value::Null;
-        if let Some(template) = &self.template {
-            let values = template.variables().iter().map(|name| Ok((name.clone(), cell(name)?)));
-            prompt = template.render(&values.collect::<Result<_, Error>>()?)?.into();
+        let mut keys = Keys::from_iter([("prompt".into(), Value::Null)]);
+        if self.template.is_some() {
+            let values = self.variables().iter().map(|name| Ok((name.clone(), cell(name)?)));
+            keys = self.rendered(&values.collect::<Result<_, Error>>()?)?;
         } else if let Some(name) = name_of("prompt")? {
-            prompt = cells.shift_remove(name).unwrap_or_default();
+            keys["prompt"] = cells.shift_remove(name).unwrap_or_default();
+        }
+        if let Some(name) = name_of(PAIR)?.filter(|name| self.pair.is_none() && !self.reads(name)) {
+            keys.insert(PAIR.into(), cells.shift_remove(name).unwrap_or_default());
         }
         if let Some(name) = name_of("id")? {
             cells.shift_remove(name);
         }
-        let mut keys = Keys::from_iter([("prompt".into(), prompt)]);
         if let Some(name) = name_of(SETTINGS)?.filter(|name| !self.reads(name))
             && let Ok(given) = text::json::parse(cells[name].as_str().unwrap_or_default().as_bytes())
             && row_settings::holds_settings(&given, &cells)
@@ -186,13 +202,12 @@ impl Recipe {
         languages.retain(|key, _| !has(&keys, key));
         keys.append(&mut languages);
         self.take_answer(&data, &mut keys, example)?;
-        if let Some(template) = &self.template {
+        if self.template.is_some() {
             if has(&keys, "messages") {
                 return refusal("it has messages, and the template would take their place; leave one of them out");
             }
-            let prompt = template.render(&data)?;
-            if let Some(unused) = keys.insert("prompt".into(), prompt.into()) {
-                data.insert("prompt".into(), unused);
+            for (key, text) in self.rendered(&data)? {
+                data.extend(keys.insert(key.clone(), text).map(|unused| (key, unused)));
             }
         }
         data.shift_remove("id");
@@ -200,6 +215,13 @@ impl Recipe {
         data.append(&mut row.meta);
         row.meta = order.iter().filter_map(|key| data.swap_remove_entry(key)).collect();
         Ok(row)
+    }
+
+    /// The keys of a row that its templates make from these `values`.
+    fn rendered(&self, values: &Keys) -> Result<Keys, Error> {
+        let templates = [("prompt", &self.template), (PAIR, &self.pair)].into_iter();
+        let given = templates.filter_map(|(key, template)| Some((key, template.as_ref()?)));
+        given.map(|(key, template)| Ok((key.into(), template.render(values)?.into()))).collect()
     }
 
     /// Finds the right answer, and makes sure that `keys` end before it.
@@ -237,7 +259,8 @@ impl Recipe {
 fn set_data_aside(keys: &mut Keys, data: &mut Keys) -> Option<String> {
     let has_messages = has(keys, "messages");
     let stays = |key: &str| {
-        ["prompt", "messages"].contains(&key) || has_messages && OF_A_CONVERSATION.iter().any(|one| one.name() == key)
+        ["prompt", "messages", PAIR].contains(&key)
+            || has_messages && OF_A_CONVERSATION.iter().any(|one| one.name() == key)
     };
     let (staying, moving): (Keys, Keys) = std::mem::take(keys).into_iter().partition(|(key, _)| stays(key));
     let like_setting = moving.iter().find(|(key, value)| !value.is_null() && JsonRow::is_setting_key(key));

@@ -92,6 +92,7 @@ pub(crate) struct Job {
 
 /// Refuses what would otherwise fail a whole pass.
 pub(crate) fn check(request: &Request, model: &Model) -> Result<(), Error> {
+    model.check_generates()?;
     let size = model.vocabulary_size();
     let check_tokens = |tokens: &[Token]| match tokens.iter().find(|&&token| token as usize >= size) {
         Some(&token) => Err(graph::Error::Token { token, size }),
@@ -127,6 +128,7 @@ pub(crate) fn check(request: &Request, model: &Model) -> Result<(), Error> {
                 model.check_length(tokens - continuation.replaced + continuation.tokens.len() - 1)?;
             }
         }
+        Task::Read(_) => unreachable!("it is no job"),
         Task::Score(scoring) => {
             check_tokens(&scoring.tokens)?;
             // The last token that is scored is not computed.
@@ -172,6 +174,7 @@ impl Job {
 
         let tip = prompt_end.clone();
         let strategy: Box<dyn Strategy> = match request.task.clone() {
+            Task::Read(_) => unreachable!("it is no job"),
             Task::Score(scoring) => Box::new(Scorer::new(scoring, tip)),
             Task::Choose(continuations) => {
                 let blank = Logprobs::new(&request);
@@ -289,6 +292,7 @@ impl Job {
             prompt_logprobs,
             prompt_top_logprobs,
             continuations,
+            values: Vec::new(),
             error: self.error,
             timings: self.timings,
         }

@@ -15,6 +15,7 @@ mod prefixes;
 mod prompt_cache;
 mod prompt_scoring;
 mod queue;
+mod reading;
 mod request;
 mod sampling;
 mod scheduler;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use graph::{Adapters, Model, Token};
+use graph::{Adapters, Model, Reading, Token};
 use sampler::Constraint;
 use serde::{Deserialize, Serialize};
 use text::reply::{Delta, Reader, Reply};
@@ -64,6 +64,8 @@ pub enum Task {
     Choose(Vec<Continuation>),
     /// Showing the logits before each of some tokens.
     Score(Scoring),
+    /// Reading a whole text for its embedding or its labels. The request's own prompt counts for nothing.
+    Read(Reading),
 }
 
 /// The scheduler's model and tokenizer, as some adapters change them.
@@ -257,8 +259,30 @@ pub struct Completion {
     pub prompt_top_logprobs: Option<Vec<Vec<(Token, f32)>>>,
     /// The score of each continuation, in the request's order. Empty after an error.
     pub continuations: Vec<Score>,
+    /// For a text that was read: its embedding, its logits, or those of each of its tokens.
+    pub values: Vec<f32>,
     /// Why it failed.
     pub error: Option<Error>,
     /// How long it took.
     pub timings: Timings,
+}
+
+impl Completion {
+    /// With nothing but that output.
+    pub(crate) fn of(output: Output) -> Self {
+        Self {
+            outputs: vec![output],
+            prompt_logprobs: None,
+            prompt_top_logprobs: None,
+            continuations: Vec::new(),
+            values: Vec::new(),
+            error: None,
+            timings: Timings::default(),
+        }
+    }
+
+    /// For a request that has given nothing.
+    pub(crate) fn failed(error: Error) -> Self {
+        Self { error: Some(error), ..Self::of(Output::of_tokens(Vec::new(), Finish::Error)) }
+    }
 }

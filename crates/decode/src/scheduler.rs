@@ -16,10 +16,8 @@ use crate::fairness::{Allowance, PASSES_PER_SLOW_STEP, Priority, SLOW_STEP};
 use crate::job::{self, Job, Reuse};
 use crate::prompt_cache::PromptCache;
 use crate::queue::{Queue, Waiting};
-use crate::{
-    Completion, Error, Finish, Limits, Output, PromptCacheFile, Request, Speculation, Step, Successors, Task, Timings,
-    Variant,
-};
+use crate::reading::{self, Readers};
+use crate::{Completion, Error, Limits, PromptCacheFile, Request, Speculation, Step, Successors, Task, Variant};
 
 /// What a token takes beside its keys and values: its node, and its place in the histories and the text of a request.
 pub const BOOKKEEPING_BYTES_PER_TOKEN: usize = 256;
@@ -47,6 +45,7 @@ pub struct Scheduler {
     limits: Limits,
     queue: Queue,
     jobs: Vec<Job>,
+    readers: Readers,
     encodings: Vec<SideEncoding>,
     /// The number of passes so far, and that of the last one with a slow request.
     passes: u64,
@@ -66,6 +65,7 @@ impl Scheduler {
             limits: Limits::default(),
             queue: Queue::default(),
             jobs: Vec::new(),
+            readers: Readers::default(),
             encodings: Vec::new(),
             passes: 0,
             last_slow_pass: 0,
@@ -116,7 +116,7 @@ impl Scheduler {
 
     /// The number of requests that have started and not ended.
     pub fn running(&self) -> usize {
-        self.jobs.len()
+        self.jobs.len() + self.readers.len()
     }
 
     /// Whether a request is waiting that only memory keeps from running.
@@ -143,6 +143,11 @@ impl Scheduler {
 
     /// Adds a request to the passes to come. Its result is the same whatever else is running.
     pub fn submit(&mut self, id: usize, request: Request) -> Result<(), Error> {
+        if let Some(text) = reading::text_of(&request, self.session.model()) {
+            text.check()?;
+            self.readers.push(id, request);
+            return Ok(());
+        }
         job::check(&request, &self.variant_for(&request).model)?;
         self.queue.push(id, request);
         // Only this request is new, so no other can start now.
@@ -228,7 +233,8 @@ impl Scheduler {
             Err(Error::Panic(_)) => self.pass_one_by_one()?,
             result => result?,
         }
-        let mut events = Vec::new();
+        let read = self.readers.step(&mut self.session, self.limits.is_shared)?;
+        let mut events: Vec<_> = read.into_iter().map(|(id, completion)| Event::Done(id, completion)).collect();
         for job in &mut self.jobs {
             release_news(job, &mut events);
         }
@@ -354,7 +360,7 @@ impl Scheduler {
             job.error = Some(graph::Error::Interrupted.into());
             self.retire(job, &mut events);
         }
-        for id in self.queue.remove_if(is_unwanted) {
+        for id in [self.queue.remove_if(&is_unwanted), self.readers.remove_if(&is_unwanted)].concat() {
             events.push(never_started(id, graph::Error::Interrupted.into()));
         }
         self.admit_after_ends(&mut events);
@@ -400,16 +406,5 @@ fn release_news(job: &mut Job, events: &mut Vec<Event>) {
 }
 
 fn never_started(id: usize, error: Error) -> Event {
-    let outputs = vec![Output::of_tokens(Vec::new(), Finish::Error)];
-    Event::Done(
-        id,
-        Completion {
-            outputs,
-            prompt_logprobs: None,
-            prompt_top_logprobs: None,
-            continuations: Vec::new(),
-            error: Some(error),
-            timings: Timings::default(),
-        },
-    )
+    Event::Done(id, Completion::failed(error))
 }

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use decode::{Scheduler, Scoring, Task};
-use graph::{Model, Passage, Pool, Token};
+use graph::{Model, Passage, Pool, Purpose, Token};
+use serde_json::{Map, Value};
 use text::Tokenizer;
 
 use crate::adapters::adapter::Adapter;
@@ -16,6 +17,7 @@ use crate::error::Error;
 use crate::loading::loaded::Loaded;
 use crate::loading::variant::{Variant, lock};
 use crate::rows::estimate::Estimate;
+use crate::rows::json_row::{meant_for_heads, mistyped};
 use crate::rows::prepared::Prepared;
 use crate::rows::record::Record;
 use crate::rows::row::{AdapterChoice, AdapterRef, Row};
@@ -23,7 +25,7 @@ use crate::running::benchmark::{Speeds, Workload};
 use crate::running::stream::{Event, Listener, Running, Stream};
 use crate::running::worker::{Command, Recipient, Submission};
 use crate::settings::layers::SettingLayers;
-use crate::settings::list::PartialSettings;
+use crate::settings::list::{PartialSettings, Setting};
 
 /// A loaded model with its adapters and settings. Clones share it, and any thread may use one.
 ///
@@ -76,6 +78,29 @@ impl Engine {
     /// Checks and tokenizes a row, on the caller's thread, so that a slow template or schema holds up no other row.
     pub fn prepare(&self, row: Row) -> Result<Prepared, Error> {
         self.shared.loaded.prepare(row)
+    }
+
+    /// What `row` would get.
+    pub fn purpose_of(&self, row: &Row) -> Result<Purpose, Error> {
+        let model = self.model_with(row.adapters.as_deref())?;
+        self.shared.loaded.purpose(row, &self.settings().resolve(&row.settings)?, &model)
+    }
+
+    /// Makes the [`head_keys`](crate::JsonRow::head_keys) of `row` its settings, unless it generates text.
+    pub fn settle(&self, row: &mut Row, head_keys: &Map<String, Value>) -> Result<(), Error> {
+        let asks_for_embedding =
+            |(key, value): (&String, &Value)| Setting::from_key(key) == Some(Setting::Embedding) && value == true;
+        if head_keys.is_empty()
+            || !head_keys.iter().any(asks_for_embedding) && matches!(self.purpose_of(row), Ok(Purpose::Generate))
+        {
+            return Ok(());
+        }
+        for (key, value) in head_keys {
+            let meant = || mistyped(key, meant_for_heads(key).map_or("", Setting::name));
+            row.settings.set(Setting::from_key(key).ok_or_else(meant)?, value)?;
+            row.meta.shift_remove(key);
+        }
+        Ok(())
     }
 
     /// The tokens of a row's prompt, even if they would not fit in the context.
@@ -206,6 +231,11 @@ impl Engine {
     /// The model of rows that choose no adapters.
     pub fn model(&self) -> &Model {
         &self.shared.default_variant.model
+    }
+
+    /// The model of rows that choose `adapters`, which may bring a head. `None` is the default adapters.
+    pub fn model_with(&self, adapters: Option<&[AdapterChoice]>) -> Result<Arc<Model>, Error> {
+        Ok(self.shared.loaded.choose(adapters)?.variant.model.clone())
     }
 
     /// What records call that model: its path, or its name on the hub.

@@ -47,6 +47,12 @@ impl Message {
         self
     }
 
+    /// This, followed by the name of `setting`.
+    pub(crate) fn and_setting(mut self, setting: Setting) -> Self {
+        self.parts.push(Part::Setting(setting));
+        self
+    }
+
     /// The name of `setting`, and then `text` as it is.
     pub fn about(setting: Setting, text: String) -> Self {
         Self { parts: vec![Part::Setting(setting), Part::Text(text)] }

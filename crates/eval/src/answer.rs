@@ -1,5 +1,7 @@
 //! What one set-up made of one row.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
@@ -28,6 +30,9 @@ pub struct Answer {
     /// Those that the model has made.
     #[serde(skip)]
     pub calls: Vec<Call>,
+    /// What a head has given, if its text does not say all.
+    #[serde(skip)]
+    pub finding: Option<Finding>,
     /// Why the row failed. It then counts as wrong.
     pub error: Option<String>,
     /// On the right answer, if that was scored.
@@ -36,6 +41,18 @@ pub struct Answer {
     pub is_cut_off: bool,
     /// The tokens of the prompt and of the answer.
     pub tokens: usize,
+}
+
+/// What is judged of an answer that is not one text or one label.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "each has what was given, and what is right")]
+pub enum Finding {
+    /// Labels or entities.
+    Set { given: BTreeSet<String>, expected: BTreeSet<String> },
+    /// A score. Those of one `query` are also a ranking.
+    Number { given: f64, expected: f64, query: Option<u64> },
+    /// For each right passage, how many others the search has put before it.
+    Ranks(Vec<usize>),
 }
 
 /// Minus the log-probability of some tokens.

@@ -31,7 +31,7 @@ impl Interval {
             "the same"
         } else if self.low <= 0.0 && 0.0 <= self.high {
             "could be noise"
-        } else if (self.difference > 0.0) != (metric == Metric::Loss) {
+        } else if (self.difference > 0.0) != metric.is_an_error() {
             "better"
         } else {
             "worse"
@@ -63,11 +63,12 @@ impl Comparison {
         let fixed = pairs().filter(|(before, after)| after.is_right && !before.is_right).count();
         let broken = pairs().filter(|(before, after)| before.is_right && !after.is_right).count();
         let mut intervals = vec![(Metric::Accuracy, of_shares(fixed, broken, pairs().count()))];
-        if baseline.confusion.is_none() {
+        if let Some(metric) = baseline.kind.mean_of_rows() {
             let differences =
-                pairs().filter_map(|(before, after)| Some(f64::from(after.rouge_l?) - f64::from(before.rouge_l?)));
-            intervals.extend(of_mean(differences).map(|interval| (Metric::RougeL, interval)));
+                pairs().filter_map(|(before, after)| Some(f64::from(after.score?) - f64::from(before.score?)));
+            intervals.extend(of_mean(differences).map(|interval| (metric, interval)));
         }
+        intervals.retain(|(metric, _)| metric.applies(baseline.kind) && metric.applies(other.kind));
         intervals.extend(of_losses(pairs()).map(|interval| (Metric::Loss, interval)));
 
         let mut changed = 0;

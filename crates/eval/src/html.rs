@@ -17,7 +17,7 @@ const MAX_ERRORS: usize = 20;
 pub fn html(report: &Report, title: &str) -> io::Result<String> {
     let runs = report.tallies.chunk_by(|a, b| a.name.run == b.name.run).filter(|run| run.len() > 1);
     let describe_run = |run: &[Tally]| {
-        let curves = [Metric::Accuracy, Metric::Chrf, Metric::Loss].map(|metric| chart::curve(run, metric));
+        let curves = [run[0].kind.headline(), Metric::Chrf, Metric::Loss].map(|metric| chart::curve(run, metric));
         Some(json!({"name": run[0].name.run.as_ref()?, "curves": Vec::from_iter(curves.into_iter().flatten())}))
     };
     let compare = |(index, comparison): &(usize, Comparison)| describe_comparison(comparison, &report.tallies[*index]);

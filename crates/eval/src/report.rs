@@ -18,7 +18,7 @@ pub struct Report {
 
 impl Report {
     /// Compares set-ups that have answered the same rows. The baseline is the first, or if that is a checkpoint, the
-    /// best of its run: the most accurate, and of those the one with the lowest loss.
+    /// best of its run by the main figure of its answers, and of those the one with the lowest loss.
     pub fn new(mut tallies: Vec<Tally>) -> io::Result<Self> {
         for tally in &mut tallies {
             tally.close()?;
@@ -26,8 +26,9 @@ impl Report {
         let run = tallies.first().and_then(|first| first.name.run.as_ref());
         let of_run = tallies.iter().take_while(|tally| run.is_some() && tally.name.run.as_ref() == run).count();
         let badness = |index: &usize| {
-            let [accuracy, loss] = [Metric::Accuracy, Metric::Loss].map(|metric| tallies[*index].value(metric));
-            [-accuracy.unwrap_or(0.0), loss.unwrap_or(f64::MAX)]
+            let tally = &tallies[*index];
+            let signed = |metric: Metric| Some(if metric.is_an_error() { 1.0 } else { -1.0 } * tally.value(metric)?);
+            [tally.kind.headline(), Metric::Loss].map(|metric| signed(metric).unwrap_or(f64::MAX))
         };
         let by_badness = |a: &usize, b: &usize| badness(a).partial_cmp(&badness(b)).unwrap_or(a.cmp(b));
         let baseline = (0..of_run).min_by(by_badness).unwrap_or(0);

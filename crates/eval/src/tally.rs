@@ -7,9 +7,10 @@ use std::time::Duration;
 use crate::calls::Calls;
 use crate::chrf::Chrf;
 use crate::confusion::Confusion;
+use crate::figures::Figures;
 use crate::json_fields::JsonFields;
 use crate::rouge::rouge_l;
-use crate::{Answer, Loss, Metric, comparable};
+use crate::{Answer, Kind, Loss, Metric, comparable};
 
 /// What a set-up is called.
 #[derive(Clone, Debug)]
@@ -26,7 +27,8 @@ pub struct Name {
 #[derive(Clone, Copy)]
 pub(crate) struct Marks {
     pub is_right: bool,
-    pub rouge_l: Option<f32>,
+    /// Its part of [`Kind::mean_of_rows`].
+    pub score: Option<f32>,
     /// It has no tokens if the right answer was not scored.
     pub loss: Loss,
 }
@@ -34,6 +36,7 @@ pub(crate) struct Marks {
 /// One set-up's answers, added up. The answers themselves wait in a temporary file.
 pub struct Tally {
     pub(crate) name: Name,
+    pub(crate) kind: Kind,
     pub(crate) marks: Vec<Marks>,
     pub(crate) confusion: Option<Confusion>,
     pub(crate) json: JsonFields,
@@ -43,6 +46,7 @@ pub struct Tally {
     /// How long its rows took, if they were run.
     pub time: Option<Duration>,
     calls: Calls,
+    figures: Figures,
     exact_matches: usize,
     rouge_sum: f64,
     chrf: Chrf,
@@ -50,18 +54,20 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// With `labels`, each right answer is one of them.
-    pub fn new(name: Name, labels: Option<&[String]>) -> io::Result<Self> {
+    /// If the answers are labels, each right one is among `labels`.
+    pub fn new(name: Name, kind: Kind, labels: &[String]) -> io::Result<Self> {
         Ok(Self {
             name,
+            kind,
             marks: Vec::new(),
-            confusion: labels.map(Confusion::new),
+            confusion: (kind == Kind::Labels).then(|| Confusion::new(labels)),
             json: JsonFields::default(),
             errors: 0,
             cut_off: 0,
             tokens: 0,
             time: None,
             calls: Calls::default(),
+            figures: Figures::default(),
             exact_matches: 0,
             rouge_sum: 0.0,
             chrf: Chrf::default(),
@@ -72,8 +78,14 @@ impl Tally {
     /// Takes the next row's answer, and says whether it is right.
     pub fn add(&mut self, answer: &Answer) -> io::Result<bool> {
         let given = &comparable(if answer.error.is_some() { "" } else { &answer.text });
-        let mut marks = Marks { is_right: false, rouge_l: None, loss: answer.loss.unwrap_or_default() };
-        if let Some(expected) = &answer.expected.as_deref().map(comparable) {
+        let mut marks = Marks { is_right: false, score: None, loss: answer.loss.unwrap_or_default() };
+        if let Some(finding) = &answer.finding {
+            let (is_right, score) = self.figures.add(finding);
+            marks.is_right = is_right && answer.error.is_none();
+            marks.score = score.map(|score| score as f32);
+        } else if let (Some(expected), Kind::Texts | Kind::Labels) =
+            (&answer.expected.as_deref().map(comparable), self.kind)
+        {
             marks.is_right = given == expected;
             if let Some(confusion) = &mut self.confusion {
                 confusion.add(given, expected);
@@ -90,7 +102,7 @@ impl Tally {
                 self.chrf.add(given, expected);
                 let rouge = rouge_l(given, expected);
                 self.rouge_sum += rouge.unwrap_or(0.0);
-                marks.rouge_l = rouge.map(|rouge| rouge as f32);
+                marks.score = rouge.map(|rouge| rouge as f32);
             }
         }
         self.marks.push(marks);
@@ -113,7 +125,7 @@ impl Tally {
 
     /// `None` if these answers have no such figure.
     pub fn value(&self, metric: Metric) -> Option<f64> {
-        if self.marks.is_empty() || !metric.applies(self.confusion.is_some()) {
+        if self.marks.is_empty() || !metric.applies(self.kind) {
             return None;
         }
         let rows = self.marks.len() as f64;
@@ -123,13 +135,14 @@ impl Tally {
             Metric::ExactMatch => Some(self.exact_matches as f64 / rows),
             Metric::Chrf => Some(self.chrf.score()),
             Metric::RougeL => {
-                let rows = self.marks.iter().filter(|marks| marks.rouge_l.is_some()).count();
+                let rows = self.marks.iter().filter(|marks| marks.score.is_some()).count();
                 (rows > 0).then(|| self.rouge_sum / rows as f64)
             }
             Metric::JsonValid => self.json.valid.value(),
             Metric::RightTool => self.calls.tools.value(),
             Metric::RightArguments => self.calls.arguments.value(),
             Metric::Loss => mean_loss(self.marks.iter().map(|marks| marks.loss)),
+            _ => self.figures.value(metric),
         }
     }
 

@@ -8,6 +8,12 @@ pub const HEAD: &str = "output.weight";
 /// The metadata key that holds a model's generation_config.json. Only files from runner's converter have it.
 pub const GENERATION_CONFIG: &str = "runner.generation_config";
 
+/// The metadata key that says, as JSON, what a model or an adapter gives in place of text.
+pub const HEAD_CONFIG: &str = "runner.head";
+
+/// The metadata key of a balanced output matrix. The final state's product with it is added to every logit.
+pub const LOGIT_OFFSET: &str = "runner.logit_offset";
+
 /// The metadata key that names what the converter left out of a checkpoint or an adapter, such as `vision tower`.
 pub const OMITTED_PARTS: &str = "runner.omitted_parts";
 
@@ -24,6 +30,11 @@ pub const UNSCALED: &str = "runner.unscaled.";
 /// The architecture that a value of `general.architecture` stands for.
 pub fn plain_architecture(stored: &str) -> &str {
     stored.strip_prefix(ONLY_FOR_RUNNER).unwrap_or(stored)
+}
+
+/// Whether the tensor `name` belongs to a classifier's head or to an embedder's dense layers.
+pub fn is_of_readout(name: &str) -> bool {
+    name.starts_with("cls.") || name.starts_with("dense_")
 }
 
 /// The number in a name such as `dec.blk.3.ffn_up.weight`.

@@ -1,4 +1,4 @@
-//! Language models and encoder-decoders behind one forward pass.
+//! Decoders, encoders and encoder-decoders behind one forward pass.
 //!
 //! A [`Model`] is immutable. A [`Session`] holds the KV cache, and computes the logits that a [`Batch`] asks for.
 //! Sequences are chains of [`Node`]s, so callers never compute a position or a mask.
@@ -8,6 +8,7 @@ mod batch;
 mod block;
 mod error;
 mod families;
+mod head_config;
 mod layers;
 mod loader;
 mod lowering;
@@ -17,6 +18,7 @@ mod network;
 mod node;
 mod outputs;
 mod pass;
+mod reading;
 mod recurrence;
 mod session;
 mod stack;
@@ -28,11 +30,13 @@ pub use adapter::{Adapter, AdapterFile, Adapters, Merged, MergedTensor};
 pub use batch::{Batch, Prefill, Ticket};
 pub use error::Error;
 pub use families::{Checkpoint, ConfigJson, Family, Side, Treatment};
+pub use head_config::{HeadConfig, Nonlinearity, Pooling, Purpose};
 pub use kernels::{CacheType, Isa, Pool};
 pub use model::Model;
 pub use node::Node;
 pub use outputs::Outputs;
 pub use pass::Offload;
+pub use reading::{Reading, Text};
 pub use session::{Options, Session, SideEncoding};
 pub use walk::{Course, Passage, Walk};
 

@@ -114,6 +114,7 @@ pub(crate) fn packed_rows<'a, 'text>(
         let views = lowered.runs.iter().flat_map(|run| run.rows.clone().map(|row| view(&run.rows, row))).collect();
         lowered.own.push(OwnTokens { window, slots: slots.clone(), sight: Sight { slots: slots.clone(), views } });
     }
+    lowered.types = vec![0; slots.len()];
     lowered.are_long = vec![false; slots.len()];
     lowered.outputs = (0..slots.len()).collect();
     lowered
@@ -123,7 +124,7 @@ pub(crate) fn packed_rows<'a, 'text>(
 pub(crate) fn whole_texts<'a>(network: &Network, texts: &[([&[Token]; 2], &'a Adapters)]) -> [Lowered<'a>; 2] {
     let side = |side: usize| texts.iter().map(move |(tokens, adapters)| (tokens[side], *adapters));
     let sources = packed_rows(side(0), &[None], false);
-    let mut rows = packed_rows(side(1), &network.decoder.windows(), true);
+    let mut rows = packed_rows(side(1), &network.stack.windows(), network.stack.is_causal);
     rows.source.slots = sources.own[0].slots.clone();
     for (source, text) in sources.runs.iter().zip(&rows.runs) {
         let view = View { start: source.rows.start, length: source.rows.len(), position: 0 };

@@ -1,21 +1,41 @@
 //! A loaded model, and what callers can ask about it.
 
 use ggml::Device;
-use gguf::names::{OMITTED_PARTS, block_of};
+use gguf::names::{LOGIT_OFFSET, OMITTED_PARTS, block_of, is_of_readout};
 use gguf::{Gguf, Tensor, TensorType};
 use kernels::CacheType;
 use rustc_hash::FxHashMap;
 
 use crate::block::Block;
+use crate::head_config::{HeadConfig, Pooling, Purpose};
+use crate::layers::Readout;
 use crate::loader::Loader;
 use crate::matrix::{Matrix, Role, Target};
 use crate::network::{Context, Network};
 use crate::pass::Lowered;
 use crate::{AdapterFile, Error, Family, Offload, Token};
 
+pub(crate) const BALANCED: &str = "calibration has rescaled this model's final norm and output matrix together, so nothing \
+    else can read or change them; use the unquantised model";
+
+/// That of the adapter which brings one, and else the file's.
+fn head_config(file: &Gguf, adapters: &[&AdapterFile]) -> Result<HeadConfig, Error> {
+    let with_heads = adapters.iter().filter(|adapter| adapter.has_head());
+    let heads: Vec<_> =
+        with_heads.map(|adapter| HeadConfig::read(&adapter.gguf().metadata)).collect::<Result<_, _>>()?;
+    match &heads[..] {
+        [] => HeadConfig::read(&file.metadata),
+        [first, others @ ..] if others.iter().all(|other| other == first && other.labels.is_empty()) => {
+            Ok(first.clone())
+        }
+        _ => Err(Error::Adapter("another of the adapters brings a head too, and a row can have only one".into())),
+    }
+}
+
 /// A model's configuration and mapped weights. Immutable, so threads can share it.
 pub struct Model {
     pub(crate) network: Network,
+    pub(crate) readout: Readout,
     pub(crate) targets: FxHashMap<String, Target>,
     architecture: &'static str,
     pub(crate) replacements: Vec<Tensor>,
@@ -46,7 +66,21 @@ impl Model {
         let family = Family::require(architecture)?;
         let mut loader = Loader::new(file, architecture, adapters);
         loader.base = base.map(|base| &base.targets);
-        let network = (family.build)(&mut loader)?;
+        let mut network = (family.build)(&mut loader)?;
+        // Its matrices come last, so those of the body have the same numbers under any head.
+        let readout = Readout::load(&mut loader, head_config(file, adapters)?, network.classifier)?;
+        network.head = network.head.filter(|_| readout.config.purpose.is_none());
+        if let Some(offset) = file.metadata.get::<Vec<f32>>(LOGIT_OFFSET)? {
+            if offset.len() != network.stack.embedding.width() {
+                return Err(Error::Config(format!("{LOGIT_OFFSET} is not as long as a token's state")));
+            }
+            let mut replaced = adapters.iter().flat_map(|adapter| adapter.replacements());
+            let is_changed = replaced.any(|tensor| tensor.name.starts_with("output"));
+            match network.head.as_mut().filter(|_| !is_changed) {
+                Some(head) => head.offset = Some(offset.into()),
+                None => return Err(Error::Adapter(BALANCED.into())),
+            }
+        }
         let replacements = adapters.iter().flat_map(|adapter| adapter.replacements()).cloned().collect();
         let mut notes = std::mem::take(&mut loader.notes);
         if let Some(parts) = file.metadata.get::<&str>(OMITTED_PARTS)? {
@@ -54,7 +88,7 @@ impl Model {
         }
         let inferred_flags = std::mem::take(&mut loader.inferred_flags);
         let targets = loader.finish()?;
-        Ok(Self { network, targets, architecture: family.architecture, replacements, inferred_flags, notes })
+        Ok(Self { network, readout, targets, architecture: family.architecture, replacements, inferred_flags, notes })
     }
 
     /// What the file left ambiguous, and how it was read. Users should see these.
@@ -67,9 +101,56 @@ impl Model {
         self.architecture
     }
 
+    /// What it gives for a text. `None` for an encoder without a head.
+    pub fn purpose(&self) -> Option<Purpose> {
+        self.readout.config.purpose.or(self.network.head.as_ref().map(|_| Purpose::Generate))
+    }
+
+    /// The settings of its head, if that gives a vector or labels.
+    pub fn head(&self) -> &HeadConfig {
+        &self.readout.config
+    }
+
+    /// Refuses a model that has no logits over its vocabulary.
+    pub fn check_generates(&self) -> Result<(), Error> {
+        if self.network.head.is_some() { Ok(()) } else { Err(Error::DoesNotGenerate(self.purpose())) }
+    }
+
+    /// The number of values in a token's state.
+    pub fn width(&self) -> usize {
+        self.network.stack.embedding.width()
+    }
+
+    /// The number of values in its embedding of a text, with this `pooling` in place of its own.
+    pub fn embedding_width(&self, pooling: Option<Pooling>) -> usize {
+        let poolings = if pooling.is_some() { 1 } else { self.head().pooling.len().max(1) };
+        let dense = self.readout.outputs().filter(|_| self.purpose() == Some(Purpose::Embed));
+        dense.unwrap_or(poolings * self.width())
+    }
+
+    /// Whether a token also sees those after it.
+    pub fn looks_ahead(&self) -> bool {
+        self.has_encoder() || !self.network.stack.is_causal
+    }
+
+    /// Whether an adapter has replaced any of its tensors but those of a head.
+    pub(crate) fn has_own_body(&self) -> bool {
+        self.replacements.iter().any(|tensor| !is_of_readout(&tensor.name))
+    }
+
+    pub(crate) fn is_balanced(&self) -> bool {
+        self.network.head.as_ref().is_some_and(|head| head.offset.is_some())
+    }
+
+    /// Whether a factor can move from its final norm into a column of its output matrix.
+    pub fn can_be_balanced(&self) -> bool {
+        let is_plain = self.network.head.as_ref().is_some_and(|head| head.soft_cap.is_none());
+        is_plain && self.has_early_exits()
+    }
+
     /// The number of logits for each token.
     pub fn vocabulary_size(&self) -> usize {
-        self.network.decoder.embedding.vocabulary()
+        self.network.stack.embedding.vocabulary()
     }
 
     /// The context that the model was trained for. T5's relative positions have no such limit.
@@ -115,7 +196,7 @@ impl Model {
 
     /// Whether the output head can be applied to early layers, as DoLa does.
     pub fn has_early_exits(&self) -> bool {
-        !self.has_encoder()
+        !self.has_encoder() && !self.is_balanced()
     }
 
     /// The first token of the output of an encoder-decoder model; `None` for a decoder-only one.
@@ -130,7 +211,7 @@ impl Model {
 
     /// The number of blocks in the decoder.
     pub fn decoder_blocks(&self) -> usize {
-        self.network.decoder.blocks.len()
+        self.network.stack.blocks.len()
     }
 
     /// The blocks of all stacks, and one for the output head.
@@ -185,7 +266,7 @@ impl Model {
 
     /// The cache that one token takes, in the prompt or the output, with its share of the snapshots along a sequence.
     pub fn cache_bytes_per_token(&self, [keys, values]: [CacheType; 2]) -> usize {
-        let heads = self.network.decoder.blocks.iter().filter_map(|block| block.state_shape().own);
+        let heads = self.network.stack.blocks.iter().filter_map(|block| block.state_shape().own);
         let cached: usize =
             heads.map(|heads| heads.keys * (keys.head_bytes(heads.size) + values.head_bytes(heads.size))).sum();
         cached + self.snapshot_bytes().div_ceil(self.snapshot_interval())
@@ -198,14 +279,14 @@ impl Model {
 
     /// The number of keys that one token has in all layers, which is also that of its values.
     fn cached_values(&self) -> usize {
-        let heads = self.network.decoder.blocks.iter().filter_map(|block| block.state_shape().own);
+        let heads = self.network.stack.blocks.iter().filter_map(|block| block.state_shape().own);
         heads.map(|heads| heads.keys * heads.size).sum()
     }
 
     /// The size of the state of all recurrent layers, which is kept at each end and fork of a sequence. Most models
     /// have none.
     pub fn snapshot_bytes(&self) -> usize {
-        self.network.decoder.blocks.iter().map(|block| block.state_shape().snapshot).sum::<usize>() * size_of::<f32>()
+        self.network.stack.blocks.iter().map(|block| block.state_shape().snapshot).sum::<usize>() * size_of::<f32>()
     }
 
     /// The tokens between two snapshots along a sequence. The larger a snapshot is beside a token's keys, the more.
@@ -217,7 +298,7 @@ impl Model {
     pub(crate) fn can_share_cache_of(&self, other: &Self) -> bool {
         let layout = |model: &Self| {
             let encoder = model.network.encoder.iter().flat_map(|encoder| &encoder.stack.blocks);
-            encoder.chain(&model.network.decoder.blocks).map(Block::state_shape).collect::<Vec<_>>()
+            encoder.chain(&model.network.stack.blocks).map(Block::state_shape).collect::<Vec<_>>()
         };
         layout(self) == layout(other)
     }

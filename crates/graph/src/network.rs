@@ -1,10 +1,10 @@
-//! What a family builds: a decoder with its output head, and perhaps an encoder.
+//! What a family builds: a decoder, an encoder or both, and the head that gives logits over the vocabulary.
 
 use kernels::CacheType;
 
 use crate::Token;
 use crate::block::{Block, BlockState, FeedForward};
-use crate::layers::Head;
+use crate::layers::{ClassifierForm, Head};
 use crate::pass::{Lowered, Pass, Value};
 use crate::stack::Stack;
 
@@ -27,9 +27,13 @@ pub(crate) enum Context {
 }
 
 pub(crate) struct Network {
+    /// Only if a decoder reads it.
     pub encoder: Option<Encoder>,
-    pub decoder: Stack,
-    pub head: Head,
+    /// The decoder, or else the encoder.
+    pub stack: Stack,
+    /// `None` if it does not generate.
+    pub head: Option<Head>,
+    pub classifier: ClassifierForm,
     pub context: Context,
     /// With LongRoPE, the most tokens that a sequence has while it uses the short factors.
     pub short_context: Option<usize>,
@@ -60,13 +64,27 @@ impl State {
 }
 
 impl Network {
+    /// One that has only an encoder.
+    pub fn of_encoder(stack: Stack, context: Context, classifier: ClassifierForm) -> Self {
+        Self {
+            encoder: None,
+            stack: Stack { is_causal: false, ..stack },
+            head: None,
+            classifier,
+            context,
+            short_context: None,
+            has_tied_embeddings: false,
+            overflows_f16: false,
+        }
+    }
+
     pub fn encoder_blocks(&self) -> usize {
         self.encoder.as_ref().map_or(0, |encoder| encoder.stack.blocks.len())
     }
 
     /// What it has that has no lowering for a GPU.
     pub fn cpu_only_part(&self) -> Option<&'static str> {
-        let blocks = || self.encoder.iter().flat_map(|encoder| &encoder.stack.blocks).chain(&self.decoder.blocks);
+        let blocks = || self.encoder.iter().flat_map(|encoder| &encoder.stack.blocks).chain(&self.stack.blocks);
         let parts = [
             (blocks().any(|block| block.attention().is_none()), "recurrent layers"),
             (blocks().any(|block| matches!(block.feed_forward.layer, FeedForward::Experts(_))), "experts"),
@@ -79,16 +97,17 @@ impl Network {
     pub fn new_state(&self, types: [CacheType; 2]) -> State {
         State {
             encoder: self.encoder.as_ref().map_or(Vec::new(), |encoder| encoder.stack.passing_state(types)),
-            decoder: self.decoder.lasting_state(types),
+            decoder: self.stack.lasting_state(types),
         }
     }
 
     /// The state for [`Self::read_whole`].
     pub fn passing_state(&self, types: [CacheType; 2]) -> State {
-        State { decoder: self.decoder.passing_state(types), ..self.new_state(types) }
+        State { decoder: self.stack.passing_state(types), ..self.new_state(types) }
     }
 
-    /// The final states of whole texts, in one graph. `sources` are the encoder's rows, if there is one.
+    /// The final states of whole texts, in one graph. `sources` are the encoder's rows, if a decoder follows it. Without
+    /// `rows` for that decoder, the states are the encoder's.
     pub fn read_whole<'a>(
         &'a self,
         pass: &mut Pass<'a>,
@@ -98,7 +117,10 @@ impl Network {
         let encoder = self.encoder.as_ref();
         let encoded = encoder.and_then(|encoder| encoder.stack.forward(pass, 0, &state.encoder, sources, None));
         let encoded = encoded.as_ref().map(|states| &states.last);
-        self.decoder.forward(pass, self.encoder_blocks(), &state.decoder, rows, encoded).expect("a row is read").last
+        if let Some(encoded) = encoded.filter(|_| rows.tokens.is_empty()) {
+            return encoded.clone();
+        }
+        self.stack.forward(pass, self.encoder_blocks(), &state.decoder, rows, encoded).expect("a row is read").last
     }
 
     /// Runs the encoder, and leaves the keys and values of cross-attention in the cache.
@@ -106,19 +128,19 @@ impl Network {
         if let Some(encoder) = &self.encoder
             && let Some(encoded) = encoder.stack.forward(pass, 0, &state.encoder, rows, None)
         {
-            self.decoder.store_source(pass, self.encoder_blocks(), &state.decoder, &encoded.last, &rows.source.slots);
+            self.stack.store_source(pass, self.encoder_blocks(), &state.decoder, &encoded.last, &rows.source.slots);
         }
     }
 
     /// Caches the rows. Gives the logits of `rows.outputs` and then of `rows.early_outputs`, if there are any.
     pub fn decode<'a>(&'a self, pass: &mut Pass<'a>, state: &'a State, rows: &'a Lowered<'a>) -> Option<Value<'a>> {
-        let states = self.decoder.forward(pass, self.encoder_blocks(), &state.decoder, rows, None)?;
-        pass.enter(self.encoder_blocks() + self.decoder.blocks.len());
+        let states = self.stack.forward(pass, self.encoder_blocks(), &state.decoder, rows, None)?;
+        pass.enter(self.encoder_blocks() + self.stack.blocks.len());
         // Early layers share the final one's trip through the output matrix.
         let mut all = states.last;
         for early in &states.early {
             all = pass.stack(&all, early);
         }
-        Some(self.head.forward(pass, &all, rows.outputs.len()))
+        Some(self.head.as_ref()?.forward(pass, &all, rows.outputs.len()))
     }
 }

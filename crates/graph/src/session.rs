@@ -1,5 +1,6 @@
 //! The mutable half of a model, and the one forward pass.
 
+mod reading;
 mod saving;
 mod side_encoding;
 
@@ -64,6 +65,8 @@ pub struct Session {
     pool: Rc<Pool>,
     storage: Rc<Storage>,
     state: State,
+    /// For whole texts, once there has been one.
+    passing_state: Option<State>,
     /// The distinct windows of the decoder's layers, and what frees their tokens if any has one.
     windows: Vec<Option<usize>>,
     window: Option<Window>,
@@ -90,7 +93,7 @@ impl Session {
         if options.offload.is_some() && cache_types.contains(&CacheType::Q8_0) {
             return Err(Error::Config("only the CPU has a Q8_0 cache; choose another type, or the device none".into()));
         }
-        let windows = model.network.decoder.windows();
+        let windows = model.network.stack.windows();
         let widest_window = windows.iter().copied().flatten().max();
         let mut device = options.offload.map(|offload| DeviceState::new(offload, model.layer_count()));
         if let Some(device) = &mut device {
@@ -105,6 +108,7 @@ impl Session {
             storage: Rc::new(Storage { window: widest_window, is_recurrent, short_context, ..Storage::default() }),
             recurrence: is_recurrent.then(|| Recurrence::new(model.snapshot_interval())),
             window: widest_window.map(|size| Window::new(if options.keep_windows { usize::MAX } else { size })),
+            passing_state: None,
             spare_logits: SpareLogits::default(),
             rows_computed: 0,
             model,
@@ -139,6 +143,11 @@ impl Session {
     /// The cache that one token takes, with its share of the snapshots along a sequence.
     pub fn bytes_per_token(&self) -> usize {
         self.model.cache_bytes_per_token(self.cache_types)
+    }
+
+    /// The most rows in one graph, unless a single text has more.
+    pub fn rows_per_graph(&self) -> usize {
+        self.options.rows_per_graph
     }
 
     /// Whether its pool is [precise](Pool::precise).
@@ -296,6 +305,7 @@ impl Session {
 
     /// Builds and runs one graph.
     fn run(&mut self, model: &Model, rows: &Lowered, side: Side) -> Result<Vec<f32>, Error> {
+        model.check_generates()?;
         model.check_rows(rows)?;
         let lane = if self.device.is_some() && rows.tokens.len() <= NARROW_ROWS { rows.tokens.len() } else { 0 };
         let interrupt = Interrupt::new(&self.options.interrupt);

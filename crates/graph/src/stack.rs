@@ -10,12 +10,15 @@ use crate::pass::{Lowered, Pass, RowAdapters, Value};
 
 pub(crate) struct Stack {
     pub embedding: Embedding,
+    pub token_types: Option<Embedding>,
     pub positions: Option<Positions>,
-    /// Of the sum of those two.
+    /// Of the sum of those.
     pub embedding_norm: Option<Norm>,
     pub per_layer_embedding: Option<PerLayerEmbedding>,
     pub blocks: Vec<Block>,
     pub final_norm: Option<Norm>,
+    /// Whether a token sees only those before it.
+    pub is_causal: bool,
 }
 
 /// What a stack computed.
@@ -28,7 +31,16 @@ pub(crate) struct States<'a> {
 
 impl Stack {
     pub fn new(embedding: Embedding, blocks: Vec<Block>, final_norm: Option<Norm>) -> Self {
-        Self { embedding, positions: None, embedding_norm: None, per_layer_embedding: None, blocks, final_norm }
+        Self {
+            embedding,
+            token_types: None,
+            positions: None,
+            embedding_norm: None,
+            per_layer_embedding: None,
+            blocks,
+            final_norm,
+            is_causal: true,
+        }
     }
 
     /// A decoder's state: caches for each block.
@@ -118,6 +130,10 @@ impl Stack {
 
     fn embed<'a>(&'a self, pass: &mut Pass<'a>, rows: &'a Lowered<'a>) -> Value<'a> {
         let mut x = pass.embed(&self.embedding, rows.tokens.clone(), &Rc::new(RowAdapters::new(rows.adapters.clone())));
+        if let Some(table) = &self.token_types {
+            let types = pass.embed(table, rows.types.clone(), &x.owners);
+            x = pass.add(&x, &types);
+        }
         if let Some(positions) = &self.positions {
             x = positions.add_to(pass, &x, rows);
         }

@@ -12,7 +12,8 @@ use kernels::{CacheType, Pool, Rows};
 use crate::lowering::whole_texts;
 use crate::network::State;
 use crate::pass::{Interrupt, Lowered, Pass, Site, Value};
-use crate::{Adapters, Error, Model, Token};
+use crate::reading::{self, Reading, Text};
+use crate::{Adapters, Error, Model, Purpose, Token};
 
 /// A text as a model was trained on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -21,9 +22,16 @@ pub struct Passage {
     pub prompt: Vec<Token>,
     /// What it should say. Only a model with an encoder needs any.
     pub answer: Vec<Token>,
+    /// For a pair of texts, which of them each token of the prompt belongs to.
+    pub types: Vec<Token>,
 }
 
 impl Passage {
+    /// One that is not a pair.
+    pub fn new(prompt: Vec<Token>, answer: Vec<Token>) -> Self {
+        Self { prompt, answer, types: Vec::new() }
+    }
+
     /// The tokens of both parts.
     pub fn tokens(&self) -> usize {
         self.prompt.len() + self.answer.len()
@@ -43,6 +51,8 @@ impl Passage {
 pub struct Course<'a> {
     model: &'a Model,
     parts: Vec<([Lowered<'static>; 2], State)>,
+    /// Those of each part, unless the model generates.
+    readings: Vec<Vec<Reading>>,
     interrupt: Interrupt<'static>,
 }
 
@@ -50,11 +60,20 @@ impl<'a> Course<'a> {
     /// Checks that the model has all their tokens and positions.
     pub fn new(model: &'a Model, parts: &[&[Passage]]) -> Result<Self, Error> {
         static NEVER: AtomicBool = AtomicBool::new(false);
-        let mut course = Self { model, parts: Vec::new(), interrupt: Interrupt::new(&NEVER) };
+        let mut course = Self { model, parts: Vec::new(), readings: Vec::new(), interrupt: Interrupt::new(&NEVER) };
         for passages in parts {
-            let sides: Vec<_> = passages.iter().map(|passage| passage.sides(model)).collect();
-            let texts: Vec<_> = sides.iter().map(|[source, own]| ([&source[..], own], Adapters::none())).collect();
-            let rows = whole_texts(&model.network, &texts);
+            let rows = if model.check_generates().is_ok() {
+                let sides: Vec<_> = passages.iter().map(|passage| passage.sides(model)).collect();
+                let texts = sides.iter().map(|[source, own]| ([&source[..], own], Adapters::none()));
+                whole_texts(&model.network, &texts.collect::<Vec<_>>())
+            } else {
+                let purpose = model.purpose().unwrap_or(Purpose::Embed);
+                let reading =
+                    |one: &Passage| Reading { types: one.types.clone(), ..Reading::new(one.prompt.clone(), purpose) };
+                let texts = texts_of(model, course.readings.push_mut(passages.iter().map(reading).collect()));
+                texts.iter().try_for_each(Text::check)?;
+                reading::lower(model, &texts, |_| Adapters::none())
+            };
             rows.iter().try_for_each(|rows| model.check_rows(rows))?;
             course.parts.push((rows, model.network.passing_state([CacheType::F16; 2])));
         }
@@ -68,11 +87,22 @@ impl<'a> Course<'a> {
             let mut pass = Pass::new(pool, &self.interrupt, None);
             pass.sites = Some(Vec::new());
             let states = network.read_whole(&mut pass, state, rows);
-            let output = network.head.forward(&mut pass, &states, states.rows());
+            let output =
+                network.head.as_ref().map_or(states.clone(), |head| head.forward(&mut pass, &states, states.rows()));
             Part { sites: pass.sites.unwrap_or_default(), output, stepper: Stepper::new(pass.graph) }
         };
-        Walk { model: self.model, pool, parts: self.parts.iter().map(lay_out).collect(), sites_reached: 0 }
+        Walk {
+            model: self.model,
+            readings: &self.readings,
+            pool,
+            parts: self.parts.iter().map(lay_out).collect(),
+            sites_reached: 0,
+        }
     }
+}
+
+fn texts_of<'a>(model: &'a Model, readings: &'a [Reading]) -> Vec<Text<'a>> {
+    readings.iter().map(|reading| Text { model, adapters: Adapters::none(), reading }).collect()
 }
 
 struct Part<'a> {
@@ -90,6 +120,7 @@ impl Part<'_> {
 /// Stands before some matrices that share an input, in all parts of a [`Course`].
 pub struct Walk<'a> {
     model: &'a Model,
+    readings: &'a [Vec<Reading>],
     pool: &'a Pool,
     parts: Vec<Part<'a>>,
     sites_reached: usize,
@@ -163,9 +194,14 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Takes a part to its end, and gives the logits after each of the decoder's tokens, with their number for each.
+    /// Takes a part to its end, and gives rows with their width: the logits after each of the decoder's tokens, or what
+    /// the model's head gives.
     pub fn finish(&mut self, part: usize) -> (Vec<f32>, usize) {
         let Part { stepper, output, .. } = &mut self.parts[part];
-        (stepper.take(output.tensor), output.stride)
+        let values = stepper.take(output.tensor);
+        let Some(readings) = self.readings.get(part) else { return (values, output.stride) };
+        let results = reading::finish(self.pool, &texts_of(self.model, readings), &values);
+        let labels = self.model.head().labels.len();
+        (results.concat(), if labels > 0 { labels } else { results[0].len() })
     }
 }

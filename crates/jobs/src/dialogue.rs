@@ -52,7 +52,9 @@ impl Dialogue {
             let encoding = Encoding { bos: tokens.is_empty(), ..Encoding::PROMPT };
             tokens.extend(self.engine.tokenizer().encode(text, encoding)?);
         }
-        Ok(Row::new(history))
+        let mut row = Row::new(history);
+        row.purpose = Some(engine::Purpose::Generate);
+        Ok(row)
     }
 
     /// Adds the user's `text`, and the model's `answer` to it if there is one.

@@ -39,6 +39,6 @@ pub use evaluation::Findings;
 pub use evaluation::contender::Contender;
 pub use evaluation::options::{Bound, Evaluation, Labels};
 pub use perplexity::{Perplexity, Scores};
-pub use records::some_fields;
+pub use records::{purpose_of_fields, some_fields};
 pub use setup::{ModelSource, Setup};
 pub use texts::{read_text, setting_from_text, text_of, without_line_end};

@@ -1,10 +1,21 @@
 //! Records as JSON: which of their fields to write, and what stored ones have in common with new ones.
 
 use dataset::{Format, View};
-use engine::{Error, Message, Record, Setting, Settings};
+use engine::{Error, Message, Purpose, Record, Setting, Settings};
 use serde_json::{Value, json};
 
 use crate::errors::{Result, input};
+
+/// The fields that only one kind of model fills.
+pub(crate) const FIELDS_OF_HEADS: [(&str, Purpose); 3] =
+    [("labels", Purpose::Classify), ("entities", Purpose::Tag), ("embedding", Purpose::Embed)];
+
+/// The kind of model that these `fields` are asked of, if they name just one.
+pub fn purpose_of_fields(fields: &[String]) -> Option<Purpose> {
+    let is_named = |(name, _): &(&str, _)| fields.iter().any(|field| field.trim().split('.').next() == Some(name));
+    let [(_, only)] = Vec::from_iter(FIELDS_OF_HEADS.into_iter().filter(is_named))[..] else { return None };
+    Some(only)
+}
 
 /// A view of the `fields` that the record `blank` or the input's `columns` have.
 pub(crate) fn view_of(format: Format, fields: &[String], blank: &Value, columns: Option<&[String]>) -> Result<View> {

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use api::BatchLine;
 use dataset::{Answers, Entry, Example, Recipe};
-use engine::{Access, AdapterChoice, AdapterRef, Engine, Error, JsonRow, PartialSettings, Row, Scaled};
+use engine::{
+    Access, AdapterChoice, AdapterRef, Engine, Error, JsonRow, PartialSettings, Purpose, Row, Scaled, SettingLayers,
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::errors::Result;
@@ -21,9 +23,11 @@ pub(crate) fn base_seed(engine: &Engine) -> Option<u32> {
     u64::try_from(engine.settings().given().seed?).ok().map(|seed| (seed ^ seed >> 32) as u32)
 }
 
-/// `template` is Jinja that makes the prompt from a row's keys.
-pub(crate) fn recipe(template: Option<&str>, answers: Answers) -> Result<Recipe> {
-    let recipe = Recipe::new(template, answers).map_err(|error| Error::Argument(error.to_string()))?;
+/// `template` is Jinja that makes the prompt from a row's keys. Beside one, so is a `text_pair` in the `settings`.
+pub(crate) fn recipe(template: Option<&str>, settings: &SettingLayers, answers: Answers) -> Result<Recipe> {
+    let pair = settings.given().text_pair.flatten();
+    let recipe =
+        Recipe::of_pair(template, pair.as_deref(), answers).map_err(|error| Error::Argument(error.to_string()))?;
     if recipe.is_constant() {
         let problem = "the template has no column, so every row would get the same prompt; write one as {{ name }}";
         return Err(Error::Argument(problem.into()));
@@ -38,6 +42,8 @@ pub(crate) struct RowMaker<'a> {
     pub recipe: &'a Recipe,
     /// What the seeds of rows without their own are counted from.
     pub base_seed: u32,
+    /// What every row must give.
+    pub purpose: Option<Purpose>,
     pub noted: &'a Noted,
 }
 
@@ -71,6 +77,7 @@ impl RowMaker<'_> {
         // The ordinal and not the line number, so that blank lines change nothing.
         let name = entry.own_id().map_or(entry.ordinal.to_string(), |id| id.to_string());
         row.id = entry.id();
+        row.purpose = row.purpose.or(self.purpose);
         // The engine's seed is the base of the rows' seeds, and not the seed of each.
         row.settings.seed.get_or_insert(-1);
         row.fallback_seed = Some(derive_seed(self.base_seed, &name));
@@ -114,6 +121,7 @@ pub(crate) fn open(written: JsonRow, engine: &Engine, folder: &Path, access: &Ac
         row.settings.set(setting, &texts::setting_from_text(setting, &texts::read_text(&path, access)?, &path)?)?;
     }
     row.adapters = written.adapters.map(|adapters| open_adapters(&adapters, engine)).transpose()?;
+    engine.settle(&mut row, &written.head_keys)?;
     Ok(row)
 }
 

@@ -12,7 +12,7 @@ use crate::floats::weighted::{Terms, add_weighted_rows};
 use crate::kv::{ByteBlock, Table};
 use crate::lanes::{Element, Lanes, with_lanes};
 use crate::rows::SharedRows;
-use crate::{KvStore, Pool, Rows};
+use crate::{Bias, KvStore, Pool, Rows};
 
 /// What one row sees: `slots[start..start + length]`, in order of position.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,28 +23,6 @@ pub struct View {
     pub length: usize,
     /// The row's own place among those cells. Only a position bias needs it.
     pub position: usize,
-}
-
-/// T5's learned score for the distance between a key and a query.
-pub struct PositionBias {
-    /// For each head, the bias at distances `-reach..=reach`. Keys further away take the outermost.
-    pub table: Vec<f32>,
-    /// The furthest distance that has an entry of its own.
-    pub reach: usize,
-}
-
-impl PositionBias {
-    /// Adds the bias to the scores of the query at `position`, which are in order of position.
-    #[inline(always)]
-    pub fn add(&self, head: usize, position: usize, scores: &mut [f32]) {
-        let table = &self.table[head * (2 * self.reach + 1)..][..2 * self.reach + 1];
-        let (before, rest) = scores.split_at_mut(position.saturating_sub(self.reach));
-        let near_table = &table[self.reach.saturating_sub(position)..];
-        let (near, after) = rest.split_at_mut(near_table.len().min(rest.len()));
-        before.iter_mut().for_each(|score| *score += table[0]);
-        near.iter_mut().zip(near_table).for_each(|(score, bias)| *score += bias);
-        after.iter_mut().for_each(|score| *score += table[2 * self.reach]);
-    }
 }
 
 /// One layer's attention for a batch of rows.
@@ -60,7 +38,7 @@ pub struct Attention<'a> {
     /// What dot products are multiplied by.
     pub scale: f32,
     /// What is added to each score.
-    pub bias: Option<&'a PositionBias>,
+    pub bias: Option<Bias<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -185,8 +163,11 @@ impl Attention<'_> {
         let mut totals = [0.0; 16];
         for (t, (query, scores)) in tile.iter().zip(scores.chunks_mut(stride)).enumerate() {
             let length = query.view.length;
-            if let Some(bias) = self.bias {
-                bias.add(first_head + query.head, query.view.position, &mut scores[..length]);
+            let (head, position) = (first_head + query.head, query.view.position);
+            match self.bias {
+                Some(Bias::OfDistance(bias)) => bias.add(head, position, &mut scores[..length]),
+                Some(Bias::OfContent(bias)) => bias.add(head, query.row, position, &mut scores[..length]),
+                None => {}
             }
             let top = largest(lanes, &scores[..length]);
             // Going on to a whole vector is faster than a tail. Nothing reads the extra weights.

@@ -11,6 +11,7 @@
 
 mod aligned;
 mod attention;
+mod bias;
 mod blocks;
 mod codebooks;
 mod convolution;
@@ -34,7 +35,8 @@ mod rows;
 mod snapshots;
 mod touch;
 
-pub use attention::{Attention, PositionBias, View};
+pub use attention::{Attention, View};
+pub use bias::{Bias, ContentBias, PositionBias};
 pub use convolution::Convolution;
 pub use delta_rule::DeltaRule;
 pub use dense::{Dense, Product};

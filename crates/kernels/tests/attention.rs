@@ -3,7 +3,7 @@
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use runner_kernels::{Attention, CacheType, Isa, KvStore, Pool, PositionBias, Rows, View, reference};
+use runner_kernels::{Attention, Bias, CacheType, Isa, KvStore, Pool, PositionBias, Rows, View, reference};
 
 /// Multiples of 1/64, which every type holds exactly: each fourth is the largest, which gives Q8_0 that step.
 fn numbers(random: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
@@ -48,7 +48,7 @@ fn attention_is_right_and_does_not_depend_on_neighbours_slots_threads_or_simd() 
         let views: Vec<_> = (0..random.random_range(1..12)).map(|_| view(&mut random)).collect();
         let queries = numbers(&mut random, views.len() * width);
         let bias = PositionBias { table: numbers(&mut random, kv_heads * group * 19), reach: 9 };
-        let bias = (round % 4 == 0).then_some(&bias);
+        let bias = (round % 4 == 0).then_some(Bias::OfDistance(&bias));
         let scale = 0.3;
         let store_in_order = store(&in_order);
         let all = Attention {

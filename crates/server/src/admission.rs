@@ -6,7 +6,7 @@ use api::Call;
 use axum::body::Bytes;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use engine::{Estimate, Event, Prepared, show_memory};
+use engine::{Estimate, Event, show_memory};
 use prometheus_client::metrics::gauge::Gauge;
 use serde::Serialize;
 
@@ -80,15 +80,15 @@ pub(crate) fn queue_is_full() -> Refusal {
     Refusal::new(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again shortly")
 }
 
-/// A place for each row of a request that came at `began`, or none at all.
+/// So many places for a request that came at `began`, or none at all. One that `is_small` may use those kept for such.
 pub(crate) fn admit(
     state: &State,
-    rows: &[Prepared],
+    count: usize,
+    is_small: bool,
     adapter: &str,
     began: Instant,
 ) -> Result<Vec<QueuedRow>, Refusal> {
-    let is_small = matches!(rows, [only] if only.estimate().is_short);
-    let mut all = state.places.take(rows.len(), is_small).ok_or_else(queue_is_full)?;
+    let mut all = state.places.take(count, is_small).ok_or_else(queue_is_full)?;
     let metrics = &state.metrics;
     let series = metrics.series_of(adapter);
     let place = |_| {
@@ -101,7 +101,7 @@ pub(crate) fn admit(
             next_gauge: Some(metrics.running.clone()),
         }
     };
-    Ok(rows.iter().map(place).collect())
+    Ok((0..count).map(place).collect())
 }
 
 impl QueuedRow {

@@ -110,7 +110,8 @@ impl Generation {
                 rows.push(row);
             }
         }
-        let places = admission::admit(&state, &rows, &adapter, trace.began)?;
+        let is_small = matches!(&rows[..], [only] if only.estimate().is_short);
+        let places = admission::admit(&state, rows.len(), is_small, &adapter, trace.began)?;
         let (sender, events) = mpsc::unbounded_channel();
         let listeners = places.into_iter().enumerate().map(|(index, place)| listener(index, place, sender.clone()));
         let running = state.engine.start(rows.into_iter().zip(listeners).collect());

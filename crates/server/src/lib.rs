@@ -11,6 +11,7 @@ mod budget;
 mod completions;
 mod connections;
 mod guard;
+mod heads;
 mod lanes;
 mod metrics;
 mod options;

@@ -48,6 +48,12 @@ impl Refusal {
     }
 
     /// Blames a key of the row.
+    /// Says which of a request's texts it is about.
+    pub fn at_input(mut self, index: usize) -> Self {
+        self.problem.message.insert_str(0, &format!("at index {index}: "));
+        self
+    }
+
     pub fn of_key(mut self, key: &str) -> Self {
         self.problem.param = Some(shortened(key.into()));
         self

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use api::Route;
+use api::{HeadRoute, Route};
 use axum::extract::{Path, State as Shared};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{from_fn, from_fn_with_state};
@@ -15,7 +15,7 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use crate::body::Body;
 use crate::refusal::{self, Refusal};
 use crate::state::State;
-use crate::{adapter_routes, admission, completions, guard, tokenizing, trace};
+use crate::{adapter_routes, admission, completions, guard, heads, tokenizing, trace};
 
 type App = Shared<Arc<State>>;
 
@@ -23,6 +23,10 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 fn generating(route: Route) -> MethodRouter<Arc<State>> {
     post(move |Shared(state): App, Extension(trace), body: Body| completions::complete(route, state, trace, body))
+}
+
+fn reading(route: HeadRoute) -> MethodRouter<Arc<State>> {
+    post(move |Shared(state): App, Extension(trace), body: Body| heads::read(route, state, trace, body))
 }
 
 /// For work that grows with the body.
@@ -52,9 +56,9 @@ async fn model(Shared(state): App, Path(name): Path<String>) -> Result<Json<Valu
 
 pub(crate) fn router(state: Arc<State>) -> Router {
     let models = async |Shared(state): App| Json(json!({"object": "list", "data": adapter_routes::models(&state)}));
-    let mut router = Route::ALL
-        .into_iter()
-        .fold(Router::new(), |router, route| router.route(route.path(), generating(route)))
+    let of_heads = HeadRoute::PATHS.map(|(path, route)| (path, reading(route)));
+    let mut router = (Route::ALL.map(|route| (route.path(), generating(route))).into_iter().chain(of_heads))
+        .fold(Router::new(), |router, (path, handler)| router.route(path, handler))
         .route("/v1/messages/count_tokens", posting(|state, body| tokenizing::count(Route::Messages, state, body)))
         .route("/v1/responses/input_tokens", posting(|state, body| tokenizing::count(Route::Responses, state, body)))
         .route("/v1/models", get(models))

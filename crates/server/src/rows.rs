@@ -18,7 +18,7 @@ const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
 const MAX_LOOKAHEAD_GUESSES: usize = 256;
 /// The prompt is tokenized again with each continuation, so this bounds their number times the body's size.
-const MAX_TOKENIZED_BYTES: usize = 32 << 20;
+pub(crate) const MAX_TOKENIZED_BYTES: usize = 32 << 20;
 
 /// A request that has been parsed, has its adapters, and is within the limits.
 pub(crate) struct Asked {
@@ -76,7 +76,7 @@ impl Asked {
     }
 }
 
-fn above_limit(what: &str, limit: usize) -> Refusal {
+pub(crate) fn above_limit(what: &str, limit: usize) -> Refusal {
     Refusal::bad_request(format!("{what} is above the limit of {limit}"))
 }
 

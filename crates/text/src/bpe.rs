@@ -70,21 +70,27 @@ impl Bpe {
 
     /// `text` has been normalised.
     pub fn encode(&self, vocabulary: &Vocabulary, text: &str, out: &mut Vec<Token>) {
-        let mut key = String::new();
         self.pre_tokenizer.split(text, &mut |word| {
-            let mut spelled: String = word.bytes().map(character_for).collect();
-            if let Some(token) = vocabulary.ordinary(&spelled).filter(|_| self.ignores_merges) {
-                return out.push(token);
-            }
-            // transformers drops the few bytes that a vocabulary has no token for.
-            spelled.retain(|character| vocabulary.pieces.find(character.encode_utf8(&mut [0; 4])).is_some());
-            let symbols = merge(&spelled, |pair, middle| {
-                key.clear();
-                key.extend([&pair[..middle], " ", &pair[middle..]]);
-                self.merges.find(&key).filter(|_| vocabulary.pieces.find(pair).is_some())
-            });
-            out.extend(symbols.into_iter().filter_map(|symbol| vocabulary.pieces.find(symbol)));
+            let spelled: String = word.bytes().map(character_for).collect();
+            out.extend(self.cut(vocabulary, &spelled).into_iter().map(|(token, _)| token));
         });
+    }
+
+    /// The tokens of a word with a character for each byte, each with the bytes that it takes of that spelling.
+    pub fn cut(&self, vocabulary: &Vocabulary, spelled: &str) -> Vec<(Token, usize)> {
+        if let Some(token) = vocabulary.ordinary(spelled).filter(|_| self.ignores_merges) {
+            return vec![(token, spelled.len())];
+        }
+        // transformers drops the few bytes that a vocabulary has no token for.
+        let mut spelled = spelled.to_owned();
+        spelled.retain(|character| vocabulary.pieces.find(character.encode_utf8(&mut [0; 4])).is_some());
+        let mut key = String::new();
+        let symbols = merge(&spelled, |pair, middle| {
+            key.clear();
+            key.extend([&pair[..middle], " ", &pair[middle..]]);
+            self.merges.find(&key).filter(|_| vocabulary.pieces.find(pair).is_some())
+        });
+        symbols.into_iter().filter_map(|symbol| Some((vocabulary.pieces.find(symbol)?, symbol.len()))).collect()
     }
 
     pub fn decode(piece: &str) -> Vec<u8> {

@@ -3,6 +3,7 @@
 mod added;
 mod bpe;
 mod chat;
+mod end_tokens;
 mod jinja;
 pub mod json;
 mod languages;
@@ -16,10 +17,13 @@ mod python;
 pub mod reply;
 mod sandbox;
 mod sentencepiece;
+mod steps;
 mod stream;
 mod tokenizer;
 mod unigram;
 mod vocabulary;
+mod whole;
+mod wordpiece;
 
 pub use chat::ChatTemplate;
 pub use pretokenizer::{QWEN2 as QWEN2_PATTERN, QWEN35 as QWEN35_PATTERN, pre_tokenizer_for};
@@ -28,6 +32,7 @@ pub use sandbox::TemplateAllocator;
 pub use stream::{Stop, TextOptions, TextStream};
 pub use tokenizer::{Encoding, Tokenizer};
 pub use vocabulary::{Kind, keys};
+pub use whole::Whole;
 
 /// A token's id in the vocabulary.
 pub type Token = u32;
@@ -45,7 +50,7 @@ pub fn decoded(file: impl std::io::Read) -> impl std::io::Read {
 pub enum Error {
     #[error(transparent)]
     File(#[from] gguf::Error),
-    #[error("the tokenizer model {0:?} is not supported; gpt2, llama, gemma4, t5, nllb, marian and m2m100 are")]
+    #[error("the tokenizer model {0:?} is not supported; gpt2, llama, gemma4, t5, bert, nllb, marian and m2m100 are")]
     Model(String),
     #[error("the pre-tokenizer {name:?} is not supported; these are: {known}")]
     PreTokenizer { name: String, known: String },
@@ -65,4 +70,6 @@ pub enum Error {
         "this Marian model was converted without a target.spm that is made like its source.spm, so no output can be scored"
     )]
     NoTargetTokenizer,
+    #[error("this file does not say which characters a token stands for; convert the checkpoint again with runner")]
+    NoPlaces,
 }

@@ -87,15 +87,17 @@ impl SentencePiece {
         if needs_space && !spelled.is_empty() {
             spelled.insert_str(0, SPACE);
         }
+        let mut add = |word| out.extend(self.cut(vocabulary, word).into_iter().map(|(token, _)| token));
         let mut start = 0;
         for (space, _) in spelled.match_indices(SPACE).filter(|_| self.normalizer.is_some()) {
-            self.encode_spelled(vocabulary, &spelled[start..space], out);
+            add(&spelled[start..space]);
             start = space;
         }
-        self.encode_spelled(vocabulary, &spelled[start..], out);
+        add(&spelled[start..]);
     }
 
-    fn encode_spelled(&self, vocabulary: &Vocabulary, spelled: &str, out: &mut Vec<Token>) {
+    /// The tokens of a text whose spaces are marks, each with the bytes that it takes of it.
+    pub fn cut(&self, vocabulary: &Vocabulary, spelled: &str) -> Vec<(Token, usize)> {
         let symbols = match &self.ranks {
             Ranks::Scores(scores) => {
                 merge(spelled, |pair, _| vocabulary.ordinary(pair).map(|token| rank_of_score(scores[token as usize])))
@@ -105,14 +107,6 @@ impl SentencePiece {
                 merges.find(&[&pair[..middle], " ", &pair[middle..]].concat())
             }),
         };
-        let start = out.len();
-        for symbol in symbols {
-            let tokens =
-                vocabulary.ordinary(symbol).map(|token| vec![token]).or_else(|| vocabulary.byte_tokens(symbol));
-            match tokens {
-                Some(tokens) => out.extend(tokens),
-                None => out.extend(self.unknown.filter(|unknown| out[start..].last() != Some(unknown))),
-            }
-        }
+        vocabulary.tokens_of(symbols, true, self.unknown)
     }
 }

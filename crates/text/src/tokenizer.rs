@@ -2,15 +2,20 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use gguf::{Metadata, Strings};
+use tokenizers::OffsetType;
 
 use crate::added::AddedTokens;
 use crate::bpe::Bpe;
+use crate::end_tokens::usual_end_tokens;
 use crate::mapped::{Mapped, Side};
 use crate::sentencepiece::{Follows, SPACE, SentencePiece};
+use crate::steps::{Description, Steps};
 use crate::unigram::Unigram;
 use crate::vocabulary::{Kind, Vocabulary, keys};
+use crate::wordpiece::WordPiece;
 use crate::{Error, Token};
 
 enum Model {
@@ -18,6 +23,7 @@ enum Model {
     SentencePiece(SentencePiece),
     Unigram(Unigram),
     Mapped(Mapped),
+    WordPiece(WordPiece),
 }
 
 impl Model {
@@ -26,8 +32,19 @@ impl Model {
             Self::Bpe(model) => model.normalize(text),
             Self::Unigram(Unigram { normalizer, .. })
             | Self::SentencePiece(SentencePiece { normalizer: Some(normalizer), .. }) => normalizer.apply(text)?.into(),
-            Self::SentencePiece(_) | Self::Mapped(_) => text.into(),
+            Self::SentencePiece(_) | Self::Mapped(_) | Self::WordPiece(_) => text.into(),
         })
+    }
+
+    /// The tokens of a word that the library's steps have spelled, each with the bytes that it takes of it.
+    fn cut(&self, vocabulary: &Vocabulary, word: &str) -> Vec<(Token, usize)> {
+        match self {
+            Self::Bpe(model) => model.cut(vocabulary, word),
+            Self::SentencePiece(model) => model.cut(vocabulary, word),
+            Self::Unigram(model) => model.cut(vocabulary, word),
+            Self::WordPiece(model) => model.cut(vocabulary, word),
+            Self::Mapped(_) => unreachable!("such a tokenizer has no steps"),
+        }
     }
 }
 
@@ -85,6 +102,10 @@ pub struct Tokenizer {
     /// What goes before a text, and after it.
     pub(crate) prefix: Vec<Token>,
     pub(crate) suffix: Vec<Token>,
+    /// What goes between the texts of a pair, unless the steps say.
+    pub(crate) between: Vec<Token>,
+    steps: Option<(Description, OnceLock<Steps>)>,
+    follows_steps: bool,
     pub(crate) languages: Vec<Token>,
     end_tokens: Vec<Token>,
 }
@@ -102,6 +123,10 @@ impl Tokenizer {
                 (Model::Mapped(Mapped::load(metadata, &vocabulary, name == "marian")?), None, None)
             }
             "t5" => (Model::Unigram(Unigram::load(metadata, &vocabulary)?), None, Some(1)),
+            "bert" => {
+                let [first, last] = ["[CLS]", "[SEP]"].map(|piece| vocabulary.pieces.find(piece));
+                (Model::WordPiece(WordPiece::load(metadata, &vocabulary)?), first, last)
+            }
             other => return Err(Error::Model(other.into())),
         };
         let id = |name: &str, usual: Option<Token>| {
@@ -109,7 +134,8 @@ impl Tokenizer {
             metadata.get(&key)?.or(usual).map(|token| vocabulary.checked(&key, token)).transpose()
         };
         let bos = id("bos", usual_bos)?;
-        let eos = id("eos", usual_eos)?;
+        let is_wordpiece = matches!(model, Model::WordPiece(_));
+        let eos = if is_wordpiece { id("seperator", usual_eos)? } else { id("eos", usual_eos)? };
         let mut end_tokens: Vec<_> =
             match metadata.get::<Vec<Token>>(keys::END_TOKENS)?.filter(|listed| !listed.is_empty()) {
                 Some(listed) => listed
@@ -129,8 +155,9 @@ impl Tokenizer {
             Model::Bpe(bpe) => bpe.pre_tokenizer.keeps_whole_words() && bos.is_some(),
             other => matches!(other, Model::SentencePiece(_)),
         };
-        let wants_bos = metadata.get("tokenizer.ggml.add_bos_token")?.unwrap_or(usually_wants_bos);
-        let wants_eos = metadata.get("tokenizer.ggml.add_eos_token")?.unwrap_or(matches!(model, Model::Unigram(_)));
+        let wants_bos = is_wordpiece || metadata.get("tokenizer.ggml.add_bos_token")?.unwrap_or(usually_wants_bos);
+        let wants_eos =
+            is_wordpiece || metadata.get("tokenizer.ggml.add_eos_token")?.unwrap_or(matches!(model, Model::Unigram(_)));
         let frame = |key: &str, is_wanted: bool, usual: Option<Token>| match metadata.get::<Vec<Token>>(key)? {
             _ if !is_wanted => Ok(Vec::new()),
             Some(listed) => listed.into_iter().map(|token| vocabulary.checked(key, token)).collect(),
@@ -139,12 +166,26 @@ impl Tokenizer {
                 Ok(vec![usual.ok_or_else(missing)?])
             }
         };
+        let [prefix, suffix] = [frame(keys::PREFIX, wants_bos, bos)?, frame(keys::SUFFIX, wants_eos, eos)?];
+        let between = match metadata.get("general.architecture")? {
+            Some("bert") => suffix.repeat(2),
+            Some("modern-bert") => suffix.clone(),
+            _ => [&suffix[..], &prefix].concat(),
+        };
+        let steps = Description::of(metadata, &vocabulary, [&prefix, &suffix])?;
+        let steps = steps.filter(|_| !matches!(model, Model::Mapped(_)));
+        if is_wordpiece && steps.is_none() {
+            return Err(Error::Vocabulary(format!("it lacks {}", keys::STEPS)));
+        }
         Ok(Self {
+            follows_steps: steps.is_some() && (is_wordpiece || metadata.get(keys::FOLLOWS_STEPS)? == Some(true)),
+            steps: steps.map(|description| (description, OnceLock::new())),
             added: AddedTokens::load(metadata, &vocabulary)?,
             stages: Stages::load(metadata, &vocabulary, &model)?,
             unembedded: metadata.get::<&Strings>(keys::UNEMBEDDED)?.cloned().unwrap_or_default(),
-            prefix: frame(keys::PREFIX, wants_bos, bos)?,
-            suffix: frame(keys::SUFFIX, wants_eos, eos)?,
+            prefix,
+            suffix,
+            between,
             languages: metadata.get(keys::LANGUAGES)?.unwrap_or_default(),
             // Old files write -1 for none.
             padding: id("padding", None).ok().flatten(),
@@ -161,6 +202,44 @@ impl Tokenizer {
         self.encode_except(text, encoding, Side::Source, |_| false)
     }
 
+    /// `None` if the file has none.
+    pub(crate) fn steps(&self) -> Result<Option<&Steps>, Error> {
+        let Some((description, made)) = &self.steps else { return Ok(None) };
+        if made.get().is_none() {
+            // Another thread may have been quicker.
+            let _ = made.set(Steps::new(description, &self.vocabulary)?);
+        }
+        Ok(made.get())
+    }
+
+    pub(crate) fn run_steps(
+        &self,
+        steps: &Steps,
+        text: &str,
+        parse_special: bool,
+        offsets: OffsetType,
+    ) -> Result<tokenizers::Encoding, Error> {
+        self.check_is_embedded(text, parse_special)?;
+        steps.run(text, parse_special, offsets, |word| self.model.cut(&self.vocabulary, word))
+    }
+
+    fn check_is_embedded(&self, text: &str, parse_special: bool) -> Result<(), Error> {
+        match self.unembedded.iter().find(|token| parse_special && text.contains(token)) {
+            Some(token) => Err(Error::Unembedded(token.into())),
+            None => Ok(()),
+        }
+    }
+
+    fn framed(&self, mut tokens: Vec<Token>, encoding: Encoding) -> Vec<Token> {
+        if encoding.bos && !tokens.starts_with(&self.prefix) {
+            tokens.splice(..0, self.prefix.iter().copied());
+        }
+        if encoding.eos {
+            tokens.extend(&self.suffix);
+        }
+        tokens
+    }
+
     /// Encodes `text`, in which the spelling of an added token stays text if `stays_text` says so of its place.
     pub(crate) fn encode_except(
         &self,
@@ -169,9 +248,13 @@ impl Tokenizer {
         side: Side,
         stays_text: impl Fn(&Range<usize>) -> bool,
     ) -> Result<Vec<Token>, Error> {
-        if let Some(token) = self.unembedded.iter().find(|token| encoding.parse_special && text.contains(token)) {
-            return Err(Error::Unembedded(token.into()));
+        if self.follows_steps
+            && let Some(steps) = self.steps()?
+        {
+            let bare = self.run_steps(steps, text, encoding.parse_special, OffsetType::None)?;
+            return Ok(self.framed(bare.get_ids().into(), encoding));
         }
+        self.check_is_embedded(text, encoding.parse_special)?;
         let is_wanted =
             |token, span: &Range<usize>| (encoding.parse_special || !self.is_special(token)) && !stays_text(span);
         // Places in the text are lost in normalising it, so if any must stay text, all tokens are found before.
@@ -205,13 +288,7 @@ impl Tokenizer {
             follows = if found.continues_word { Follows::SpacedToken } else { Follows::Token };
         }
         encode_stretch(&text[start..], follows, &mut tokens)?;
-        if encoding.bos && !tokens.starts_with(&self.prefix) {
-            tokens.splice(..0, self.prefix.iter().copied());
-        }
-        if encoding.eos {
-            tokens.extend(&self.suffix);
-        }
-        Ok(tokens)
+        Ok(self.framed(tokens, encoding))
     }
 
     /// `text` has been normalised, and holds no added token.
@@ -222,6 +299,7 @@ impl Tokenizer {
             Model::SentencePiece(model) => model.encode(&self.vocabulary, text, follows, out),
             Model::Mapped(model) => model.encode(&self.vocabulary, text, side, out)?,
             Model::Unigram(model) => model.encode(&self.vocabulary, text, follows, out),
+            Model::WordPiece(_) => unreachable!("it follows its steps"),
         }
         Ok(())
     }
@@ -261,7 +339,7 @@ impl Tokenizer {
     pub fn adds_space(&self) -> bool {
         match &self.model {
             Model::Bpe(_) => false,
-            Model::Mapped(_) => true,
+            Model::Mapped(_) | Model::WordPiece(_) => true,
             Model::SentencePiece(model) => model.adds_space(),
             Model::Unigram(model) => model.adds_space,
         }
@@ -317,23 +395,4 @@ impl Tokenizer {
         }
         notes
     }
-}
-
-/// llama.cpp's converter keeps one of a model's end tokens. These are the others in each chat family's
-/// generation_config.json.
-fn usual_end_tokens(metadata: &Metadata, vocabulary: &Vocabulary, eos: Option<Token>) -> Result<Vec<Token>, Error> {
-    let has = |piece| vocabulary.pieces.find(piece).is_some();
-    let is_qwen = matches!(metadata.get("tokenizer.ggml.pre")?, Some("qwen2" | "qwen35"));
-    let mut names = vec!["<|im_end|>", "<|eot_id|>"];
-    match eos.map(|eos| vocabulary.piece(eos)) {
-        Some("<|eot_id|>") => names.extend(["<|end_of_text|>", "<|eom_id|>"]),
-        Some("<|im_end|>") if is_qwen => names.push("<|endoftext|>"),
-        // Gemma 3, Gemma 4, Phi-3 and Phi-4-mini.
-        _ if has("<end_of_turn>") => names.extend(["<eos>", "<end_of_turn>"]),
-        _ if has("<turn|>") => names.extend(["<eos>", "<turn|>", "<|tool_response>"]),
-        _ if vocabulary.is_phi3() => names.extend(["<|endoftext|>", "<|end|>", "<|assistant|>"]),
-        _ if has("<|end|>") && has("<|assistant|>") => names.extend(["<|endoftext|>", "<|end|>"]),
-        _ => {}
-    }
-    Ok(names.into_iter().filter_map(|name| vocabulary.pieces.find(name)).collect())
 }

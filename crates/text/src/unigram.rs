@@ -88,20 +88,13 @@ impl Unigram {
                 continue;
             }
             let prefix = if index > 0 || adds_space && !word.starts_with(SPACE) { SPACE } else { "" };
-            self.encode_word(vocabulary, &[prefix, word].concat(), out);
+            out.extend(self.cut(vocabulary, &[prefix, word].concat()).into_iter().map(|(token, _)| token));
         }
     }
 
-    fn encode_word(&self, vocabulary: &Vocabulary, word: &str, out: &mut Vec<Token>) {
-        let start = out.len();
+    /// The tokens of a word, each with the bytes that it takes of it.
+    pub fn cut(&self, vocabulary: &Vocabulary, word: &str) -> Vec<(Token, usize)> {
         let score_of = |piece: &str| vocabulary.ordinary(piece).map(|token| self.scores[token as usize]);
-        for piece in self.lattice.best_split(word, score_of) {
-            let as_bytes = || vocabulary.byte_tokens(piece).filter(|_| self.byte_fallback);
-            match vocabulary.ordinary(piece).map(|token| vec![token]).or_else(as_bytes) {
-                Some(tokens) => out.extend(tokens),
-                None if out[start..].last() == Some(&self.unknown) => {}
-                None => out.push(self.unknown),
-            }
-        }
+        vocabulary.tokens_of(self.lattice.best_split(word, score_of), self.byte_fallback, Some(self.unknown))
     }
 }

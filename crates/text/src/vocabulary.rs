@@ -16,6 +16,10 @@ pub mod keys {
     pub const TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
     /// The `response_template` of transformers, as JSON.
     pub const RESPONSE_TEMPLATE: &str = "tokenizer.chat_template_response";
+    /// The normaliser, the pre-tokenizer and the post-processor of tokenizer.json, as JSON, for pairs and places.
+    pub const STEPS: &str = "tokenizer.runner.steps";
+    /// Whether every text goes through those, because the other keys describe the tokenizer only roughly.
+    pub const FOLLOWS_STEPS: &str = "tokenizer.runner.follows_steps";
     /// Every token that ends generation.
     pub const END_TOKENS: &str = "tokenizer.runner.end_token_ids";
     /// Added tokens that swallow the white space before them, and after them.
@@ -116,6 +120,13 @@ impl Vocabulary {
             let beyond = || Error::Vocabulary(format!("{} has {token}, which is no token", keys::SPECIAL));
             *kinds.get_mut(token as usize).ok_or_else(beyond)? = Control;
         }
+        // llama.cpp's converter marks an added token as if it were a piece of WordPiece.
+        if metadata.get("tokenizer.ggml.model")? == Some("bert") && kinds.contains(&UserDefined) {
+            let unmarked = |(piece, kind): (&str, &Kind)| {
+                piece.strip_prefix('\u{2581}').filter(|_| *kind == UserDefined).unwrap_or(piece).to_owned()
+            };
+            pieces = pieces.iter().zip(&kinds).map(unmarked).collect();
+        }
         let is_t5 = metadata.get("tokenizer.ggml.model")? == Some("t5");
         let restored_sentinels = if is_t5 { restore_sentinels(&mut pieces, &mut kinds) } else { 0 };
         Ok(Self { pieces: Index::new(pieces), kinds, restored_sentinels })
@@ -136,6 +147,23 @@ impl Vocabulary {
             self.pieces.find(&format!("<0x{byte:02X}>")).filter(|&token| self.kinds[token as usize] == Kind::Byte)
         };
         text.bytes().map(token).collect()
+    }
+
+    /// The tokens for the `pieces` of a word, each with its bytes. A run of those that have none is one `unknown`.
+    pub fn tokens_of(&self, pieces: Vec<&str>, has_bytes: bool, unknown: Option<Token>) -> Vec<(Token, usize)> {
+        let mut tokens: Vec<(Token, usize)> = Vec::with_capacity(pieces.len());
+        for piece in pieces {
+            if let Some(token) = self.ordinary(piece) {
+                tokens.push((token, piece.len()));
+            } else if let Some(bytes) = self.byte_tokens(piece).filter(|_| has_bytes) {
+                tokens.extend(bytes.into_iter().map(|token| (token, 1)));
+            } else if let Some((_, length)) = tokens.last_mut().filter(|(last, _)| Some(*last) == unknown) {
+                *length += piece.len();
+            } else {
+                tokens.extend(unknown.map(|token| (token, piece.len())));
+            }
+        }
+        tokens
     }
 
     pub fn unknown(&self) -> Option<Token> {

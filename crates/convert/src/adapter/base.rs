@@ -5,13 +5,13 @@ use std::path::Path;
 use ggml::Codec;
 use gguf::names::{EMBEDDING, HEAD};
 use gguf::{Gguf, Metadata};
-use graph::Family;
+use graph::{Family, HeadConfig};
 use text::Tokenizer;
 
 use crate::arranged::Arranged;
 use crate::json::Json;
 use crate::layout::Layout;
-use crate::{Error, config, generation, tokenizer};
+use crate::{Error, config, generation, head, tokenizer};
 
 /// The model that an adapter is for.
 #[derive(Clone, Copy)]
@@ -64,9 +64,16 @@ impl<'a> BaseModel<'a> {
             (Base::Gguf(file), _) => Ok(Some(Tokenizer::load(&file.metadata)?)),
             (Base::Folder(folder), Some(size)) if tokenizer::is_in(folder) => {
                 let model = config::with_text_config(Json::required(folder, "config.json")?)?;
-                Ok(Some(tokenizer::convert(folder, &model, &generation::read(folder)?, size)?.tokenizer))
+                Ok(Some(tokenizer::convert(folder, self.family, &model, &generation::read(folder)?, size)?.tokenizer))
             }
             _ => Ok(None),
+        }
+    }
+
+    pub fn head(&self) -> Result<HeadConfig, Error> {
+        match self.source {
+            Base::Gguf(file) => HeadConfig::read(&file.metadata).map_err(|error| Error::file("the base model", error)),
+            Base::Folder(folder) => head::of_model(folder, &Json::required(folder, "config.json")?),
         }
     }
 

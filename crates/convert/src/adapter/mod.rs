@@ -3,6 +3,7 @@
 mod base;
 mod part;
 mod peft;
+mod task;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,7 +20,7 @@ use crate::json::Json;
 use crate::mix::Mix;
 use crate::names::TextFilter;
 use crate::plan::{Item, Plan};
-use crate::{Error, OutType, tokenizer};
+use crate::{Error, OutType, head, tokenizer};
 
 /// Refuses an adapter for what its adapter_config.json says, so that no weights need be fetched.
 pub fn check_adapter_config(folder: &Path) -> Result<(), Error> {
@@ -33,10 +34,13 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
     let mut filter = TextFilter::default();
     let mut parts = part::read(folder, &config, &base, &mut filter)?;
     check_factors(&config, &parts)?;
-    tie_head(&config, &base, &mut parts)?;
+    let head = task::read(folder, &config, &base, &mut parts)?;
+    if head.is_none() && !base.family.is_encoder_only() {
+        tie_head(&config, &base, &mut parts)?;
+    }
 
     let mut items: Vec<Item> = Vec::new();
-    let mut is_beyond_llama_cpp = false;
+    let mut is_beyond_llama_cpp = head.is_some();
     for part in &parts {
         for mut item in part.items(&config, &base)? {
             item.info.kind =
@@ -53,6 +57,9 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
             }
         }
     }
+    for (name, tensor) in head::dense_tensors(folder)? {
+        items.extend(base.layout().whole(&name, tensor)?);
+    }
     if items.is_empty() {
         return Err(config.json.error("the adapter has no tensors, so it would change nothing"));
     }
@@ -62,6 +69,7 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
     metadata.set("general.architecture", base.family.architecture());
     metadata.set("general.type", "adapter");
     filter.store(&mut metadata);
+    head.unwrap_or_default().store(&mut metadata);
     // llama.cpp refuses any other type, which is better than applying a part of the adapter.
     metadata.set("adapter.type", if is_beyond_llama_cpp { "lora-extended" } else { "lora" });
     metadata.set("adapter.lora.alpha", config.plain_alpha().unwrap_or(0.0));
@@ -136,7 +144,7 @@ fn own_tokenizer(folder: &Path, base: &BaseModel, items: &[Item]) -> Result<Meta
     if let Some(size) = resized.or(base.vocabulary).filter(|_| tokenizer::is_in(folder)) {
         let mut model = Json::default();
         model.fields.insert("model_type".into(), base.family.model_types()[0].into());
-        let own = tokenizer::convert(folder, &model, &Json::default(), size)?;
+        let own = tokenizer::convert(folder, base.family, &model, &Json::default(), size)?;
         let has_same_tokens = |original: &text::Tokenizer| {
             own.tokenizer.eos() == original.eos()
                 && (0..size as u32).all(|token| own.tokenizer.bytes(token) == original.bytes(token))

@@ -199,7 +199,7 @@ impl Part {
         match self.role {
             Role::A => items(".weight.lora_a", Some(0), None),
             Role::TableA if tensor.shape.len() == 2 => {
-                layout.items(name, ".weight.lora_a", tensor.clone().swap(0), Axes { inputs: None, outputs: None })
+                layout.items(name, ".weight.lora_a", tensor.clone().swap(0), Axes { inputs: None, outputs: Some(1) })
             }
             Role::TableA => Err(Error::tensor(path, "has a factor that is not a matrix")),
             Role::B => {

@@ -15,13 +15,13 @@ use crate::json::Json;
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(super) struct Added {
-    id: usize,
+    pub id: usize,
     pub content: String,
     special: bool,
     lstrip: bool,
     rstrip: bool,
     single_word: bool,
-    normalized: bool,
+    pub normalized: bool,
 }
 
 impl Added {

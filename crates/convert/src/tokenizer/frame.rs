@@ -23,8 +23,9 @@ pub(super) fn convert(
     table: &Table,
     metadata: &mut Metadata,
 ) -> Result<(), Error> {
-    let bos = metadata.get("tokenizer.ggml.bos_token_id")?;
-    let eos = metadata.get("tokenizer.ggml.eos_token_id")?;
+    let mut bos = metadata.get("tokenizer.ggml.bos_token_id")?;
+    let mut eos = metadata.get("tokenizer.ggml.eos_token_id")?;
+    let follows_steps = metadata.get(keys::FOLLOWS_STEPS)? == Some(true);
     let id_of = |key: &str, usual: &str| table.find(saved.special_token(key).unwrap_or(usual)).map(|id| id as u32);
     let has_json = saved.folder.join("tokenizer.json").exists();
     let model = metadata.get("tokenizer.ggml.model")?;
@@ -39,7 +40,7 @@ pub(super) fn convert(
             }
         }
         // In version 4, Llama's class lets the settings overrule tokenizer.json.
-        Some(pipeline) if has_json && (saved.is_version_5 || saved.class != Class::Llama) => {
+        Some(pipeline) if (has_json || follows_steps) && (saved.is_version_5 || saved.class != Class::Llama) => {
             from_post_processor(pipeline)?
         }
         _ if saved.class == Class::Roberta => Frame {
@@ -59,6 +60,14 @@ pub(super) fn convert(
             }
         }
     };
+    // GGUF calls an encoder's first and last tokens these, whatever its tokenizer does.
+    if follows_steps && let ([first], [last]) = (&frame.prefix[..], &frame.suffix[..]) {
+        (bos, eos) = (Some(*first), Some(*last));
+        for (name, token) in [("bos", first), ("eos", last), ("seperator", last)] {
+            metadata.set(format!("tokenizer.ggml.{name}_token_id"), *token);
+        }
+        metadata.set("tokenizer.ggml.add_sep_token", true);
+    }
     for (name, key, usual, tokens) in
         [("bos", keys::PREFIX, bos, frame.prefix), ("eos", keys::SUFFIX, eos, frame.suffix)]
     {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use text::{Kind, keys};
 
 use super::added::Added;
+use super::encoders::is_wordpiece;
 use super::saved::steps;
 use super::table::Table;
 use crate::Error;
@@ -17,6 +18,8 @@ struct Pipeline<'a> {
     json: &'a Json,
     /// The normalisers and the pre-tokenizers.
     steps: Vec<&'a Value>,
+    /// Whether the library runs them, so that any will do.
+    is_followed: bool,
 }
 
 impl<'a> Pipeline<'a> {
@@ -33,8 +36,8 @@ impl<'a> Pipeline<'a> {
             .map(|step| step["type"].as_str().unwrap_or("?"))
             .find(|kind| !kinds.contains(kind) || !seen.insert(*kind))
         {
-            Some(kind) => Err(self.refuse(kind)),
-            None => Ok(()),
+            Some(kind) if !self.is_followed => Err(self.refuse(kind)),
+            _ => Ok(()),
         }
     }
 
@@ -45,9 +48,12 @@ impl<'a> Pipeline<'a> {
 
 pub(super) fn convert(json: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
     let stage = |name: &str| steps(json.fields.get(name));
-    let pipeline = Pipeline { json, steps: [stage("normalizer"), stage("pre_tokenizer")].concat() };
+    let is_followed = metadata.get(keys::FOLLOWS_STEPS)? == Some(true);
+    let pipeline = Pipeline { json, steps: [stage("normalizer"), stage("pre_tokenizer")].concat(), is_followed };
     let model = json.section("model")?;
-    if model.fields.get("vocab").is_some_and(Value::is_array) {
+    if is_wordpiece(json) {
+        wordpiece(&model, &pipeline, table, metadata)
+    } else if model.fields.get("vocab").is_some_and(Value::is_array) {
         unigram(&model, &pipeline, table, metadata)
     } else if model.fields.contains_key("merges") {
         bpe(&model, &pipeline, table, metadata)
@@ -62,6 +68,29 @@ fn kind_of(piece: &str, byte_fallback: bool) -> Kind {
     } else {
         Kind::Normal
     }
+}
+
+fn wordpiece(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
+    for (key, usual) in [("continuing_subword_prefix", Value::from("##")), ("max_input_chars_per_word", 100.into())] {
+        if model.fields.get(key) != Some(&usual) {
+            return Err(model.unsupported(key));
+        }
+    }
+    let unknown: &str = model.require("unk_token")?;
+    for (piece, id) in model.require::<HashMap<&str, usize>>("vocab")? {
+        let spelled = piece.strip_prefix("##").map_or_else(|| format!("\u{2581}{piece}"), String::from);
+        if piece == unknown {
+            table.put(id, piece, 0.0, Kind::Unknown)?;
+        } else {
+            table.put(id, &spelled, 0.0, Kind::Normal)?;
+        }
+    }
+    metadata.set("tokenizer.ggml.model", "bert");
+    let normalizer = pipeline.find("BertNormalizer").unwrap_or(&Value::Null);
+    let lowercase = normalizer["lowercase"] == true;
+    metadata.set("tokenizer.ggml.normalizer.lowercase", lowercase);
+    metadata.set("tokenizer.ggml.normalizer.strip_accents", normalizer["strip_accents"].as_bool().unwrap_or(lowercase));
+    Ok(())
 }
 
 fn unigram(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
@@ -95,7 +124,7 @@ fn unigram(model: &Json, pipeline: &Pipeline, table: &mut Table, metadata: &mut 
 /// SentencePiece's character map, and its rule for spaces.
 fn store_normalizer(pipeline: &Pipeline, metadata: &mut Metadata) -> Result<(), Error> {
     if let Some(replace) = pipeline.find("Replace") {
-        if replace["pattern"]["Regex"] != " {2,}" {
+        if replace["pattern"]["Regex"] != " {2,}" && !pipeline.is_followed {
             return Err(pipeline.refuse(&replace.to_string()));
         }
         if pipeline.find("WhitespaceSplit").is_none() {
@@ -162,7 +191,7 @@ fn byte_level_steps(
     let split = pipeline.find("Split");
     let digits = pipeline.find("Digits");
     let pattern = split.map(|split| split["pattern"]["Regex"].as_str().unwrap_or("?"));
-    let plain = byte_level["add_prefix_space"] != true
+    let plain = (byte_level["add_prefix_space"] != true || pipeline.is_followed)
         && (byte_level["use_regex"] == false) == split.is_some()
         && digits.is_none_or(|digits| digits["individual_digits"] == true);
     let name = text::pre_tokenizer_for(pattern, digits.is_some(), model.is_set("ignore_merges")).filter(|_| plain);

@@ -53,6 +53,16 @@ fn read(path: &Path) -> Result<Model, Error> {
     Model::decode(&bytes[..]).map_err(|error| Error::file(path, format!("it is not a SentencePiece model ({error})")))
 }
 
+/// Pieces, each with its score.
+type Scored = Vec<(String, f32)>;
+
+/// A Unigram model's pieces, and its character map.
+pub(super) fn scored_pieces(path: &Path) -> Result<(Scored, Vec<u8>), Error> {
+    let Model { pieces, normalizer, .. } = read(path)?;
+    let scored = pieces.into_iter().map(|piece| (piece.text, piece.score)).collect();
+    Ok((scored, normalizer.unwrap_or_default().character_map))
+}
+
 /// A model that only cuts the text, beside a vocab.json that numbers the pieces.
 struct Cutter {
     pieces: Strings,

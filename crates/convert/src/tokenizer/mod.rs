@@ -1,17 +1,20 @@
 //! Gathers a folder's tokenizer files into GGUF metadata.
 
 mod added;
+mod encoders;
 mod frame;
 mod from_json;
 mod from_sentencepiece;
 mod languages;
 mod saved;
+mod steps;
 mod table;
 mod verify;
 
 use std::path::Path;
 
 use gguf::Metadata;
+use graph::Family;
 use serde_json::Value;
 use text::{Encoding, Tokenizer, keys};
 
@@ -25,7 +28,7 @@ use crate::json::{Json, read_text};
 const SENTENCEPIECE_FILES: [&str; 2] = ["tokenizer.model", "spiece.model"];
 
 pub(crate) fn is_in(folder: &Path) -> bool {
-    ["tokenizer.json", "merges.txt", "vocab.json"]
+    ["tokenizer.json", "merges.txt", "vocab.json", "vocab.txt", "spm.model"]
         .iter()
         .chain(&SENTENCEPIECE_FILES)
         .any(|name| folder.join(name).exists())
@@ -41,13 +44,22 @@ pub(crate) struct Converted {
 
 /// `model` and `generation` are the folder's config.json and generation_config.json, and `size` is the number of
 /// embeddings.
-pub(crate) fn convert(folder: &Path, model: &Json, generation: &Json, size: usize) -> Result<Converted, Error> {
+pub(crate) fn convert(
+    folder: &Path,
+    family: &Family,
+    model: &Json,
+    generation: &Json,
+    size: usize,
+) -> Result<Converted, Error> {
     let saved = Saved::read(folder, model)?;
-    let pipeline = saved.pipeline()?;
+    let pipeline = encoders::complete(&saved, saved.pipeline()?)?;
     let sentencepiece = SENTENCEPIECE_FILES.iter().map(|name| folder.join(name)).find(|path| path.exists());
     let mut table = Table::new(folder, size);
     let mut metadata = Metadata::default();
     metadata.set("tokenizer.ggml.pre", "default");
+    if family.is_encoder_only() && pipeline.is_some() {
+        metadata.set(keys::FOLLOWS_STEPS, true);
+    }
     match (&pipeline, sentencepiece) {
         (Some(pipeline), _) => from_json::convert(pipeline, &mut table, &mut metadata)?,
         _ if saved.class == Class::Marian => {
@@ -59,7 +71,7 @@ pub(crate) fn convert(folder: &Path, model: &Json, generation: &Json, size: usiz
         }
         (None, Some(path)) => from_sentencepiece::convert(&path, &saved, &mut table, &mut metadata)?,
         (None, None) => {
-            let files = "tokenizer.json, tokenizer.model, spiece.model, or vocab.json with merges.txt";
+            let files = "tokenizer.json, tokenizer.model, spiece.model, vocab.txt, or vocab.json with merges.txt";
             return Err(Error::file(
                 folder,
                 format!("there is no tokenizer ({files}); save it there with save_pretrained()"),
@@ -70,6 +82,9 @@ pub(crate) fn convert(folder: &Path, model: &Json, generation: &Json, size: usiz
     name_special_tokens(&saved, [generation, model], &table, &mut metadata);
     languages::store(&saved, &table, &mut metadata);
     frame::convert(&saved, pipeline.as_ref(), &table, &mut metadata)?;
+    if let Some(pipeline) = &pipeline {
+        steps::store(&saved, pipeline, &added, &mut metadata)?;
+    }
     copy_chat_template(folder, &mut metadata)?;
     table.store(&mut metadata)?;
     Ok(Converted { tokenizer: Tokenizer::load(&metadata)?, metadata, pipeline, added })
@@ -77,7 +92,11 @@ pub(crate) fn convert(folder: &Path, model: &Json, generation: &Json, size: usiz
 
 impl Converted {
     /// The metadata, unless runner would tokenize otherwise than transformers.
-    pub fn verified(self) -> Result<Metadata, Error> {
+    pub fn verified(mut self) -> Result<Metadata, Error> {
+        // Without the steps, pairs are framed plainly and a token's place is unknown, but no token is wrong.
+        if !verify::are_steps_faithful(&self.tokenizer, &self.added) {
+            self.metadata.remove(keys::STEPS);
+        }
         if let Some(pipeline) = self.pipeline {
             verify::verify(&self.tokenizer, pipeline, &self.added)?;
         }

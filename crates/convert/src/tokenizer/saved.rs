@@ -13,6 +13,8 @@ use crate::json::{Json, read_text};
 /// The classes whose own steps matter. Any other takes them from tokenizer.json.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Class {
+    Bert,
+    Deberta,
     Gpt2,
     Llama,
     M2m100,
@@ -22,6 +24,7 @@ pub(super) enum Class {
     Qwen35,
     Roberta,
     T5,
+    XlmRoberta,
     Other,
 }
 
@@ -51,6 +54,10 @@ impl Saved {
         let model_type: Option<&str> = model.get("model_type")?;
         let declared: Option<&str> = config.get("tokenizer_class")?.or(model.get("tokenizer_class")?);
         let class = match (declared.map(|name| name.trim_end_matches("Fast")), model_type) {
+            (Some("BertTokenizer" | "DistilBertTokenizer" | "MPNetTokenizer" | "ElectraTokenizer"), _)
+            | (None, Some("bert" | "distilbert" | "mpnet")) => Class::Bert,
+            (Some("DebertaV2Tokenizer"), _) | (None, Some("deberta-v2")) => Class::Deberta,
+            (Some("XLMRobertaTokenizer"), _) | (None, Some("xlm-roberta")) => Class::XlmRoberta,
             (Some("GPT2Tokenizer"), _) | (None, Some("gpt2")) => Class::Gpt2,
             (Some("LlamaTokenizer" | "CodeLlamaTokenizer"), _) => Class::Llama,
             (Some("M2M100Tokenizer"), _) | (None, Some("m2m_100")) => Class::M2m100,
@@ -59,7 +66,7 @@ impl Saved {
             (Some("Qwen3_5Tokenizer"), _) => Class::Qwen35,
             (Some("Qwen2Tokenizer") | None, Some(model_type)) if model_type.starts_with("qwen3_5") => Class::Qwen35,
             (Some("Qwen2Tokenizer"), _) | (None, Some("qwen2" | "qwen3" | "qwen3_moe")) => Class::Qwen2,
-            (Some("RobertaTokenizer" | "BartTokenizer"), _) | (None, Some("bart")) => Class::Roberta,
+            (Some("RobertaTokenizer" | "BartTokenizer"), _) | (None, Some("bart" | "roberta")) => Class::Roberta,
             (Some("T5Tokenizer" | "MT5Tokenizer"), _) | (None, Some("t5" | "mt5")) => Class::T5,
             _ => Class::Other,
         };
@@ -126,7 +133,8 @@ impl Saved {
                 set_steps(&mut pipeline, Value::Null, metaspace);
                 set_in_model(&mut pipeline, "byte_fallback", true);
             }
-            Class::T5 if is_rebuilt && is_unigram => {
+            Class::Deberta => {}
+            Class::T5 | Class::XlmRoberta if is_rebuilt && is_unigram => {
                 set_t5_steps(&mut pipeline, character_map.unwrap_or_default());
                 set_in_model(&mut pipeline, "byte_fallback", false);
             }
@@ -163,6 +171,15 @@ impl Saved {
         let mut pipeline = Json { path: vocabulary.path, ..Json::default() };
         pipeline.fields.insert("model".into(), json!({"type": "BPE", "vocab": vocabulary.fields, "merges": merges}));
         self.set_byte_level(&mut pipeline)?;
+        if self.class == Class::Roberta {
+            let model = &pipeline.fields["model"];
+            let token = |key, usual| self.special_token(key).unwrap_or(usual);
+            let [cls, sep] =
+                [token("cls_token", "<s>"), token("sep_token", "</s>")].map(|text| json!([text, model["vocab"][text]]));
+            let adds_space = self.config.is_set("add_prefix_space");
+            let frame = json!({"type": "RobertaProcessing", "cls": cls, "sep": sep, "trim_offsets": true, "add_prefix_space": adds_space});
+            pipeline.fields.insert("post_processor".into(), frame);
+        }
         Ok(Some(pipeline))
     }
 

@@ -44,7 +44,7 @@ impl Table {
         let scores: Vec<_> = self.entries.iter().map(|entry| entry.score).collect();
         metadata.set("tokenizer.ggml.tokens", self.entries.iter().map(|entry| &entry.piece).collect::<Strings>());
         metadata.set("tokenizer.ggml.token_type", &kinds[..]);
-        if metadata.get("tokenizer.ggml.model")? != Some("gpt2") {
+        if !matches!(metadata.get("tokenizer.ggml.model")?, Some("gpt2" | "bert")) {
             metadata.set("tokenizer.ggml.scores", &scores[..]);
         }
         Ok(())

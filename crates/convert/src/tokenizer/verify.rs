@@ -44,6 +44,12 @@ pub(super) fn texts(added: &[Added]) -> Vec<String> {
     texts
 }
 
+/// Whether the steps that are stored for whole texts give the tokens that a prompt gets.
+pub(super) fn are_steps_faithful(ours: &Tokenizer, added: &[Added]) -> bool {
+    let whole = |text: &str| ours.encode_whole(text, None, usize::MAX, false).ok().map(|whole| whole.tokens);
+    texts(added).iter().all(|text| whole(text) == ours.encode(text, Encoding::PROMPT).ok())
+}
+
 /// The tokens that frame a text come from the pipeline itself, so they are left out.
 pub(super) fn verify(ours: &Tokenizer, mut pipeline: Json, added: &[Added]) -> Result<(), Error> {
     pipeline.fields.insert("added_tokens".into(), json!(added));

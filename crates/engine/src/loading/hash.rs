@@ -18,8 +18,8 @@ pub(crate) fn hash(file: &Gguf, metadata: &Metadata, threads: usize) -> Result<S
     let mut settings = Metadata::default();
     // These show in a record's tokens and message, and our older conversions lack them. Other programs' files never did.
     let is_own_file = metadata.iter().any(|(key, _)| key == keys::END_TOKENS);
-    let newer = [keys::NORMALIZED, keys::RESPONSE_TEMPLATE, keys::TOOL_TEMPLATE, keys::TEMPLATE_NAMES];
-    let left_out = if is_own_file { &newer[..] } else { &newer[..2] };
+    let newer = [keys::NORMALIZED, keys::RESPONSE_TEMPLATE, keys::STEPS, keys::TOOL_TEMPLATE, keys::TEMPLATE_NAMES];
+    let left_out = if is_own_file { &newer[..] } else { &newer[..3] };
     for (key, value) in metadata.iter() {
         if !key.starts_with("general.") && !key.starts_with("split.") && !left_out.contains(&key) {
             settings.set(key, value.clone());

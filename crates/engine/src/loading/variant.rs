@@ -14,6 +14,7 @@ use crate::settings::list::{Setting, Settings};
 
 const TOKENS_KEY: &str = "tokenizer.ggml.tokens";
 const TEMPLATE_KEY: &str = "tokenizer.chat_template";
+const RERANK_TEMPLATE_KEY: &str = "tokenizer.chat_template.rerank";
 const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}\
     {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
@@ -23,6 +24,8 @@ pub(crate) struct Variant {
     chat_template: Option<String>,
     tool_template: Option<String>,
     response_template: Option<String>,
+    /// In llama.cpp's files, what makes one text of a query and a document.
+    pub rerank_template: Option<String>,
     compiled: Mutex<Compiled>,
 }
 
@@ -61,9 +64,13 @@ fn tokenizer_keys(adapter: &AdapterFile) -> impl Iterator<Item = (&str, &gguf::V
     adapter.gguf().metadata.iter().filter(|(key, _)| key.starts_with("tokenizer."))
 }
 
-/// Whether `adapter` brings whole tensors, a tokenizer or a chat template.
+fn changes_model(adapter: &AdapterFile) -> bool {
+    adapter.has_head() || adapter.replacements().next().is_some()
+}
+
+/// Whether `adapter` brings whole tensors, a head, a tokenizer or a chat template.
 pub(crate) fn needs_variant(adapter: &AdapterFile) -> bool {
-    adapter.replacements().next().is_some() || tokenizer_keys(adapter).next().is_some()
+    changes_model(adapter) || tokenizer_keys(adapter).next().is_some()
 }
 
 /// The model's metadata, in which each adapter's own tokenizer and chat template have taken their place.
@@ -123,7 +130,7 @@ impl Variant {
     /// This model, which was loaded from `file`, as `adapters` change it. It shares what they leave alone.
     pub fn changed_by(&self, file: &Gguf, adapters: &[&AdapterFile]) -> Result<Self, Error> {
         let mut model = self.model.clone();
-        if adapters.iter().any(|adapter| adapter.replacements().next().is_some()) {
+        if adapters.iter().any(|adapter| changes_model(adapter)) {
             model = self.model.variant(file, adapters)?.into();
         }
         let mut metadata = metadata_with(&file.metadata, adapters);
@@ -150,6 +157,7 @@ impl Variant {
             chat_template: text(TEMPLATE_KEY)?,
             tool_template: text(text::keys::TOOL_TEMPLATE)?,
             response_template: text(text::keys::RESPONSE_TEMPLATE)?,
+            rerank_template: text(RERANK_TEMPLATE_KEY)?,
             compiled: Mutex::default(),
         })
     }

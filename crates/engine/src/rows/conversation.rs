@@ -130,6 +130,13 @@ impl<'a> Conversation<'a> {
         self.encode(&messages, &arguments)
     }
 
+    /// The conversation with no further turn begun, as a reward model reads it.
+    pub fn tokens_as_finished(&self) -> Result<Vec<Token>, Error> {
+        let mut arguments = self.arguments.clone();
+        arguments.entry("add_generation_prompt").or_insert(false.into());
+        self.encode(&self.messages, &arguments).map_err(|error| error.of_key("messages"))
+    }
+
     fn encode(&self, messages: &[Value], arguments: &Map<String, Value>) -> Result<Vec<Token>, Error> {
         if self.parses_turn_markers {
             return Ok(self.tokenizer.encode(&self.template.prompts.render(messages, arguments)?, Encoding::PROMPT)?);

@@ -75,6 +75,25 @@ impl Estimate {
         Self { running_bytes, ..Self::default() }
     }
 
+    /// For a text that one pass reads, and whose record has these `settings`. One that cannot fit is an error.
+    pub(crate) fn of_whole_text(
+        model: &Model,
+        tokens: usize,
+        settings: &Map<String, Value>,
+        capacity: Capacity,
+    ) -> Result<Self, Error> {
+        let running_bytes =
+            tokens * (capacity.bytes_per_token + 2 * ENCODER_BLOCK_FACTOR * model.width() * size_of::<f32>());
+        if running_bytes > capacity.memory {
+            let [needed, available] = [running_bytes, capacity.memory].map(memory::show);
+            let problem = format!("this text needs {needed} of memory, and {available} is available");
+            return Err(Error::Limit(Message::plain(problem).and("; lower {ctx_size}, and set {truncate}")));
+        }
+        let result = model.embedding_width(None).max(model.head().labels.len()) * CANDIDATE_BYTES;
+        let waiting_bytes = 3 * tokens * size_of::<Token>() + bytes_of_object(settings) + result;
+        Ok(Self { waiting_bytes, is_short: tokens <= SHORT_PROMPT_TOKENS, ..Self::of_memory(running_bytes) })
+    }
+
     /// Its result, if it generates `tokens` or as many as it can.
     pub fn result(&self, tokens: usize) -> ResultSize {
         let tokens = tokens.min(self.output_tokens);

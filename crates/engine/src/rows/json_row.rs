@@ -23,6 +23,9 @@ pub struct JsonRow {
     pub files: Vec<(Setting, Value)>,
     /// All other keys.
     pub meta: Map<String, Value>,
+    /// Those of them that are settings for a classifier or an embedder, and data for a text generator.
+    /// [`Engine::settle`](crate::Engine::settle) decides.
+    pub head_keys: Map<String, Value>,
 }
 
 /// What people may write for a key, and the key that they mean.
@@ -62,6 +65,7 @@ impl JsonRow {
             settings: Map::new(),
             files: Vec::new(),
             meta: Map::new(),
+            head_keys: Map::new(),
         };
         for (key, value) in other_names::translated(object)? {
             match (key.as_str(), value) {
@@ -89,12 +93,18 @@ impl JsonRow {
 
     /// Whether `key` gives a setting or the adapters, or looks as if it were meant to.
     pub fn is_setting_key(key: &str) -> bool {
-        near_miss(key).is_some()
+        near_miss(key).is_some() || Setting::from_key(key).is_some()
     }
 
     /// Takes a key that is not the prompt or the adapters.
     fn add(&mut self, key: String, value: Value) -> Result<(), Error> {
-        if let Some(setting) = Setting::from_key(&key) {
+        if key != Setting::TextPair.name() && meant_for_heads(&key).is_some() {
+            // A record of an embedder has its vector under that name.
+            if !value.is_null() && !value.is_array() {
+                self.head_keys.insert(key.clone(), whole_if_it_is(value.clone()));
+            }
+            self.meta.insert(key, value);
+        } else if let Some(setting) = Setting::from_key(&key) {
             let name = setting.name();
             let is_for_template = matches!(setting, Setting::Tools | Setting::ChatTemplateKwargs);
             let value = if is_for_template { value } else { text::json::rounded(value) };
@@ -106,10 +116,7 @@ impl JsonRow {
                 self.files.push((setting, value));
             }
         } else if let Some(meant) = near_miss(&key) {
-            return refusal(
-                &key,
-                format!("the key {key:?} is not a setting; write {meant:?}, or rename it if it is your own"),
-            );
+            return Err(mistyped(&key, &meant));
         } else {
             self.meta.insert(key, value);
         }
@@ -145,12 +152,30 @@ fn adapter(value: &Value) -> Result<Scaled<PathBuf>, Error> {
     }
 }
 
+pub(crate) fn mistyped(key: &str, meant: &str) -> Error {
+    Error::Input(format!("the key {key:?} is not a setting; write {meant:?}, or rename it if it is your own"))
+        .of_key(key)
+}
+
+fn plain_spelling(key: &str) -> String {
+    key.trim().trim_start_matches('-').to_lowercase().replace(['-', ' '], "_")
+}
+
+/// The setting for classifiers and embedders that `key` is, or is within a letter of.
+pub(crate) fn meant_for_heads(key: &str) -> Option<Setting> {
+    let key = plain_spelling(key);
+    let is_near = |name: &str| is_slip(&key, name) && strsim::osa_distance(&key, name) <= 1;
+    Setting::ALL.iter().copied().find(|setting| is_near(setting.name()) && setting.is_of_heads())
+}
+
 /// The key that `key` was probably meant to be.
 fn near_miss(key: &str) -> Option<String> {
-    let key = key.trim().trim_start_matches('-').to_lowercase().replace(['-', ' '], "_");
+    let key = plain_spelling(key);
     let in_files = Setting::those(|declared| declared.may_be_in_file);
     let file_keys: Vec<_> = in_files.map(|setting| format!("{}_file", setting.name())).collect();
-    let settings = Setting::keys().map(|(spelling, setting)| (spelling, setting.name()));
+    let settings = Setting::keys()
+        .filter(|(_, setting)| !setting.is_of_heads())
+        .map(|(spelling, setting)| (spelling, setting.name()));
     let others = file_keys.iter().map(String::as_str).chain(["lora"]).map(|name| (name, name));
     let candidates = settings.chain(SYNONYMS).map(|(spelling, name)| (spelling as &str, name as &str)).chain(others);
     let slips = candidates.filter(|(spelling, _)| is_slip(&key, spelling));

@@ -2,20 +2,22 @@
 
 use std::collections::HashMap;
 
-use decode::{Continuation, Request, Task};
-use graph::{Model, Passage, Token};
+use decode::{Continuation, Finish, Request, Task};
+use graph::{Model, Passage, Purpose, Token};
 use sampler::{Forced, ReplyGrammar};
 
 use crate::error::Error;
-use crate::loading::loaded::Loaded;
+use crate::loading::loaded::{Chosen, Loaded};
 use crate::loading::variant::{Shape, Variant};
 use crate::message::Message;
-use crate::rows::estimate::{Demand, tokens_before_output};
+use crate::rows::estimate::{Demand, Estimate, tokens_before_output};
+use crate::rows::head_result::Wanted;
 use crate::rows::input::Input;
 use crate::rows::prepared::Prepared;
 use crate::rows::reading::reader_and_grammar;
 use crate::rows::record::{Continued, Record};
-use crate::rows::row::Row;
+use crate::rows::row::{Prompt, Row};
+use crate::rows::whole_text::WholeText;
 use crate::settings::list::{Setting, Settings};
 
 const SHOWN_ITS_ANSWER: &str = "the last message is the assistant's, so the model is shown that answer and asked for \
@@ -28,6 +30,11 @@ impl Loaded {
     pub fn prompt_tokens(&self, row: Row) -> Result<Vec<Token>, Error> {
         let settings = self.settings.resolve(&row.settings)?;
         let variant = &self.choose(row.adapters.as_deref())?.variant;
+        if let Ok(purpose @ (Purpose::Embed | Purpose::Classify | Purpose::Tag)) =
+            self.purpose(&row, &settings, &variant.model)
+        {
+            return Ok(WholeText::new(&row.prompt, variant, &settings, purpose)?.reading.tokens);
+        }
         let mut prompt = Input::new(row.prompt, variant, &settings)?.tokens(variant, &settings)?;
         set_languages(&mut prompt, variant, &settings)?;
         Ok(prompt)
@@ -35,39 +42,90 @@ impl Loaded {
 
     pub fn passage(&self, row: Row, answer: Option<String>) -> Result<Passage, Error> {
         let mut settings = self.settings.resolve(&row.settings)?;
-        settings.continuations = answer.into_iter().collect();
         let variant = &self.choose(row.adapters.as_deref())?.variant;
+        if variant.model.check_generates().is_err() {
+            settings.truncate = true;
+            let reading = WholeText::new(&row.prompt, variant, &settings, Purpose::Embed)?.reading;
+            return Ok(Passage { types: reading.types, ..Passage::new(reading.tokens, Vec::new()) });
+        }
+        self.purpose(&row, &settings, &variant.model)?;
+        settings.continuations = answer.into_iter().collect();
         let input = Input::new(row.prompt, variant, &settings)?;
         let mut prompt = input.tokens(variant, &settings)?;
         let first_token = set_languages(&mut prompt, variant, &settings)?.or(variant.model.forced_first_token());
         add_end_tokens(&mut settings, variant, input.is_chat());
         let answer = continuations(&input, &prompt, variant, &settings, first_token)?.pop();
         prompt.truncate(prompt.len() - answer.as_ref().map_or(0, |answer| answer.replaced));
-        Ok(Passage { prompt, answer: answer.map_or(Vec::new(), |answer| answer.tokens) })
+        Ok(Passage::new(prompt, answer.map_or(Vec::new(), |answer| answer.tokens)))
     }
 
     pub fn prepare(&self, row: Row) -> Result<Prepared, Error> {
         let mut settings = self.settings.resolve(&row.settings)?;
+        let chosen = self.choose(row.adapters.as_deref())?;
+        let purpose = self.purpose(&row, &settings, &chosen.variant.model)?;
+        let mut record = Record::new(self.load_time);
+        record.id = row.id;
+        record.meta = row.meta;
+        record.settings = self.description.clone();
+        record.settings.insert("lora".into(), chosen.description.clone());
+        if purpose != Purpose::Generate {
+            return self.prepare_reading(row.prompt, purpose, &settings, &chosen, record);
+        }
         if settings.seed < 0 {
             settings.seed = row.fallback_seed.unwrap_or_else(rand::random).into();
         }
-        let chosen = self.choose(row.adapters.as_deref())?;
+        self.prepare_generation(row.prompt, settings, &chosen, record)
+    }
+
+    fn prepare_reading(
+        &self,
+        prompt: Prompt,
+        purpose: Purpose,
+        settings: &Settings,
+        chosen: &Chosen,
+        mut record: Record,
+    ) -> Result<Prepared, Error> {
+        let Variant { model, tokenizer, .. } = &*chosen.variant;
+        let WholeText { reading, places, is_truncated, is_chat } =
+            WholeText::new(&prompt, &chosen.variant, settings, purpose)?;
+        graph::Text { model, adapters: &chosen.adapters, reading: &reading }.check()?;
+        let head = model.head();
+        record.settings.extend(settings.recorded_for_head(is_chat));
+        let wanted = match (purpose, prompt) {
+            (Purpose::Embed, _) => wanted_embedding(model, settings)?,
+            (Purpose::Tag, Prompt::Text(text)) => Wanted::Entities { names: head.labels.clone(), text, places },
+            _ => {
+                record.settings.insert("multi_label".into(), head.is_multi_label.into());
+                Wanted::Labels { names: head.labels.clone(), is_multi_label: head.is_multi_label }
+            }
+        };
+        record.wanted = Some((wanted, if is_truncated { Finish::Length } else { Finish::Stop }));
+        record.prompt_tokens = reading.tokens.clone();
+        let estimate = Estimate::of_whole_text(model, reading.tokens.len(), &record.settings, self.capacity)?;
+        let mut request = chosen.request(Vec::new());
+        request.context = reading.tokens.len();
+        request.task = Task::Read(reading);
+        Ok(Prepared { record, request, tokenizer: tokenizer.clone(), estimate, thinks_before_constraint: false })
+    }
+
+    fn prepare_generation(
+        &self,
+        prompt: Prompt,
+        mut settings: Settings,
+        chosen: &Chosen,
+        mut record: Record,
+    ) -> Result<Prepared, Error> {
         let variant = &*chosen.variant;
         if settings.prompt_logprobs && variant.model.has_encoder() {
             return Err(Error::setting("{prompt_logprobs} needs a decoder-only model, and this one has an encoder"));
         }
-        let input = Input::new(row.prompt, variant, &settings)?;
+        let input = Input::new(prompt, variant, &settings)?;
         let is_chat = input.is_chat();
         let mut prompt = input.tokens(variant, &settings)?;
         let first_token = set_languages(&mut prompt, variant, &settings)?.or(variant.model.forced_first_token());
         add_end_tokens(&mut settings, variant, is_chat);
 
-        let mut record = Record::new(self.load_time);
-        record.id = row.id;
-        record.meta = row.meta;
         record.seed = Some(settings.seed);
-        record.settings = self.description.clone();
-        record.settings.insert("lora".into(), chosen.description.clone());
         record.settings.extend(settings.recorded());
 
         let continuations = continuations(&input, &prompt, variant, &settings, first_token)?;
@@ -125,6 +183,22 @@ impl Loaded {
         record.prompt_tokens = prompt;
         Ok(Prepared { record, request, tokenizer: variant.tokenizer.clone(), estimate, thinks_before_constraint })
     }
+}
+
+fn wanted_embedding(model: &Model, settings: &Settings) -> Result<Wanted, Error> {
+    const NONE: i32 = -1;
+    const EUCLIDS: i32 = 2;
+    let width = model.embedding_width(settings.pooling);
+    if let Some(asked) = settings.dimensions.filter(|&asked| asked > width) {
+        let problem = format!(" is {asked}, and this model's embedding has {width} values");
+        return Err(Error::Setting(Message::about(Setting::Dimensions, problem)));
+    }
+    let norms = match settings.embd_normalize.or(settings.embedding.then_some(EUCLIDS)) {
+        Some(order) => [NONE, order],
+        // sentence-transformers shortens a vector last.
+        None => [if model.head().normalizes { EUCLIDS } else { NONE }, NONE],
+    };
+    Ok(Wanted::Embedding { dimensions: settings.dimensions.or(model.head().dimensions), norms })
 }
 
 fn add_end_tokens(settings: &mut Settings, variant: &Variant, is_chat: bool) {
@@ -209,7 +283,10 @@ fn set_generation(
 fn dola_layers(settings: &Settings, model: &Model) -> Result<Vec<usize>, Error> {
     let Some(layers) = &settings.dola_layers else { return Ok(Vec::new()) };
     if !model.has_early_exits() {
-        return Err(Error::setting("{dola_layers} needs a decoder-only model, and this one has an encoder"));
+        return Err(Error::setting(match model.has_encoder() {
+            true => "{dola_layers} needs a decoder-only model, and this one has an encoder",
+            false => "{dola_layers} needs the final norm as it was trained, and calibration has rescaled this model's",
+        }));
     }
     let resolved = layers.value.resolve(model.decoder_blocks(), model.has_tied_embeddings());
     resolved.map_err(|error| Error::Setting(Message::about(Setting::DolaLayers, format!(": {error}"))))

@@ -10,6 +10,7 @@ use text::Tokenizer;
 use text::reply::Reply;
 
 use super::failure::Failure;
+use super::head_result::{self, Entity, Label, Wanted};
 use crate::error::Error;
 use crate::message::Message;
 
@@ -18,7 +19,7 @@ use crate::message::Message;
 pub struct Record {
     /// The row's.
     pub id: Value,
-    /// The generated text.
+    /// The generated text, a classifier's best label, or a line for each entity.
     pub text: String,
     /// In a chat, that text as the assistant's message: its thinking, its content and its calls.
     pub message: Option<Reply>,
@@ -30,13 +31,19 @@ pub struct Record {
     pub top_logprobs: Option<Vec<Vec<Candidate>>>,
     /// With the setting `continuations`, the score of each, in their order.
     pub continuations: Option<Vec<Continued>>,
-    /// Why the output ended.
+    /// From a classifier, each class in the model's order.
+    pub labels: Option<Vec<Label>>,
+    /// From a token classifier.
+    pub entities: Option<Vec<Entity>>,
+    /// From an embedder.
+    pub embedding: Option<Vec<f32>>,
+    /// Why the output ended. For those three it is `length` if the text was truncated, and else `stop`.
     pub finish_reason: Finish,
     /// The stop string that ended it.
     pub stop_string: Option<String>,
     /// Further beams, best first.
     pub alternatives: Vec<Alternative>,
-    /// The beam score.
+    /// The beam score, or the probability of a classifier's best label. If there is only one, it is that one's logit.
     pub score: Option<f32>,
     /// The prompt, as the model saw it.
     pub prompt_tokens: Vec<Token>,
@@ -59,6 +66,9 @@ pub struct Record {
     /// What is probably not meant about the row, as a [`Message`]'s template.
     #[serde(skip)]
     pub(crate) caution: Option<&'static str>,
+    /// Until a whole text has been read: what it is read for, and how it will have ended.
+    #[serde(skip)]
+    pub(crate) wanted: Option<(Wanted, Finish)>,
 }
 
 /// One of the likeliest tokens at a step.
@@ -162,6 +172,9 @@ impl Record {
             logprobs: None,
             top_logprobs: None,
             continuations: None,
+            labels: None,
+            entities: None,
+            embedding: None,
             finish_reason: Finish::Error,
             stop_string: None,
             alternatives: Vec::new(),
@@ -176,6 +189,7 @@ impl Record {
             meta: Map::new(),
             satisfied: true,
             caution: None,
+            wanted: None,
         }
     }
 
@@ -190,13 +204,15 @@ impl Record {
             timings: self.timings,
             meta: self.meta.clone(),
             caution: self.caution,
+            wanted: self.wanted.clone(),
             ..Self::default()
         }
     }
 
     pub(crate) fn complete(&mut self, completion: Completion, tokenizer: &Tokenizer) {
-        let Completion { mut outputs, prompt_logprobs, prompt_top_logprobs, continuations, error, timings, .. } =
-            completion;
+        let Completion {
+            mut outputs, prompt_logprobs, prompt_top_logprobs, continuations, values, error, timings, ..
+        } = completion;
         let best = outputs.remove(0);
         let spelled = |step: Vec<_>| Candidate::list(&step, tokenizer);
         self.top_logprobs = best.top_logprobs.map(|steps| steps.into_iter().map(spelled).collect());
@@ -223,6 +239,48 @@ impl Record {
         self.timings.cached_tokens = timings.cached_tokens;
         if let Some(error) = error {
             self.fail(error.into());
+        } else if let Some((wanted, finish)) = self.wanted.take() {
+            self.finish_reason = finish;
+            self.take_values(values, wanted);
+        }
+    }
+
+    fn take_values(&mut self, mut values: Vec<f32>, wanted: Wanted) {
+        match wanted {
+            Wanted::Labels { names, is_multi_label } => {
+                let labels = self.labels.insert(head_result::labels(&names, &values, is_multi_label));
+                let best = &labels[kernels::argmax(&values) as usize];
+                self.score = Some(if names.len() == 1 { best.logit } else { best.probability });
+                self.text = best.label.clone();
+            }
+            Wanted::Entities { names, text, places } => {
+                let entities = self.entities.insert(head_result::entities(&names, &values, &text, &places));
+                let line =
+                    |entity: &Entity| format!("{}\t{}", entity.label, entity.text.replace(char::is_control, " "));
+                self.text = Vec::from_iter(entities.iter().map(line)).join("\n");
+            }
+            Wanted::Embedding { dimensions, norms: [before, after] } => {
+                head_result::normalize(&mut values, before);
+                values.truncate(dimensions.unwrap_or(usize::MAX));
+                head_result::normalize(&mut values, after);
+                self.embedding = Some(values);
+            }
+        }
+    }
+
+    /// The numbers of a head: the embedding, the labels' logits, or the entities' probabilities.
+    pub fn values(&self) -> Option<Vec<f32>> {
+        let logits = || Some(self.labels.as_ref()?.iter().map(|label| label.logit).collect());
+        let probabilities = || Some(self.entities.as_ref()?.iter().map(|entity| entity.probability).collect());
+        self.embedding.clone().or_else(logits).or_else(probabilities)
+    }
+
+    /// What a head has given, for a shell: the best label, the logit of an only one, the entities, or a JSON list.
+    pub fn plain_result(&self) -> Option<String> {
+        match (&self.embedding, self.labels.as_deref()) {
+            (Some(values), _) => Some(text::json::to_string(values)),
+            (_, Some([only])) => Some(only.logit.to_string()),
+            _ => (self.labels.is_some() || self.entities.is_some()).then(|| self.text.clone()),
         }
     }
 

@@ -1,6 +1,6 @@
-//! One thing to generate.
+//! One thing to generate, to classify or to embed.
 
-use graph::Token;
+use graph::{Purpose, Token};
 use serde_json::{Map, Value};
 
 use crate::adapters::adapter::Adapter;
@@ -51,7 +51,7 @@ pub struct Scaled<T> {
 /// An adapter of a row.
 pub type AdapterChoice = Scaled<AdapterRef>;
 
-/// One thing to generate: a prompt, with the adapters and settings in which it differs from the engine's.
+/// One thing to do: a prompt, with the adapters and settings in which it differs from the engine's.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Row {
@@ -61,6 +61,8 @@ pub struct Row {
     pub adapters: Option<Vec<AdapterChoice>>,
     /// Laid over the engine's settings.
     pub settings: PartialSettings,
+    /// What the caller needs. A model that gives something else is then an error.
+    pub purpose: Option<Purpose>,
     /// The seed if the settings have none. Without either, one is drawn.
     pub fallback_seed: Option<u32>,
     /// Comes back in the record.
@@ -73,7 +75,7 @@ impl Row {
     /// A row with the engine's adapters and settings.
     pub fn new(prompt: Prompt) -> Self {
         let settings = PartialSettings::default();
-        Self { prompt, adapters: None, settings, fallback_seed: None, id: Value::Null, meta: Map::new() }
+        Self { prompt, adapters: None, settings, purpose: None, fallback_seed: None, id: Value::Null, meta: Map::new() }
     }
 
     /// The same, for a text.
@@ -91,6 +93,13 @@ impl Row {
     #[must_use]
     pub fn scaled_adapter(mut self, adapter: impl Into<AdapterRef>, scale: f32) -> Self {
         self.adapters.get_or_insert_default().push(AdapterChoice { adapter: adapter.into(), scale });
+        self
+    }
+
+    /// Sets `text_pair`.
+    #[must_use]
+    pub fn pair(mut self, text: impl Into<String>) -> Self {
+        self.settings.text_pair = Some(Some(text.into()));
         self
     }
 

@@ -66,6 +66,8 @@ impl Settings {
         let conflicts = [
             (self.stop.iter().chain(&self.reverse_prompt).any(String::is_empty), "a stop string cannot be empty"),
             (self.continuations.iter().any(String::is_empty), "a continuation cannot be empty"),
+            (self.embd_normalize.is_some_and(|norm| norm < -1), "{embd_normalize} must be at least -1"),
+            (self.dimensions == Some(0), "{dimensions} must be at least 1"),
             (self.tools.iter().any(|tool| !tool.is_object()), "{tools} must be a list of JSON objects"),
             (
                 constraints.into_iter().filter(|&given| given).count() > 1,

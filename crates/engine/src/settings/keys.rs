@@ -1,5 +1,8 @@
 //! Settings by their names: from a row's JSON or a flag's text, and into a record.
 
+use std::sync::LazyLock;
+
+use graph::Purpose;
 use serde_json::{Map, Value, json};
 
 use super::declaration::{Declaration, Form};
@@ -9,6 +12,22 @@ impl Setting {
     /// Whether it shapes the distribution that a token is drawn from, as the temperature and the truncations do.
     pub fn shapes_the_draw(self) -> bool {
         self.declaration().group == "Sampling" && !matches!(self, Self::Preset | Self::Seed | Self::Samplers)
+    }
+
+    /// Whether it is for the models that give an embedding or labels.
+    pub fn is_of_heads(self) -> bool {
+        self.declaration().group == "Classifiers and embedders"
+    }
+
+    /// Whether it can be given for a row that has this `purpose`.
+    pub(crate) fn serves(self, purpose: Purpose) -> bool {
+        match self {
+            _ if purpose == Purpose::Generate => self == Self::Embedding || !self.is_of_heads(),
+            Self::Pooling | Self::EmbdNormalize | Self::Dimensions => purpose == Purpose::Embed,
+            Self::TextPair => purpose != Purpose::Tag,
+            Self::CtxSize | Self::Seed | Self::Spec | Self::Logprobs => true,
+            _ => self.is_of_heads() || self.declaration().group == "Chat" && purpose != Purpose::Tag,
+        }
     }
 
     /// The settings that constrain the output. A row has one at most.
@@ -40,12 +59,21 @@ impl Setting {
 impl Settings {
     /// The settings that can shape an output, as a record has them.
     pub fn recorded(&self) -> Map<String, Value> {
-        let recorded = Setting::those(|declared| !declared.is_unrecorded);
+        let recorded = Setting::those(|declared| !declared.is_unrecorded).filter(|setting| !setting.is_of_heads());
         let mut entries: Map<_, _> = recorded.map(|setting| (setting.name().into(), self.get(setting))).collect();
         if !self.generation_config.is_empty() {
             entries.insert("generation_config".into(), json!(self.generation_config));
         }
         entries
+    }
+
+    /// The same, for a text that is read whole. It `is_chat` if it has gone through the chat template.
+    pub(crate) fn recorded_for_head(&self, is_chat: bool) -> impl Iterator<Item = (String, Value)> {
+        static RECORDED: LazyLock<[Vec<Setting>; 2]> = LazyLock::new(|| {
+            let own = Setting::ALL.iter().copied().filter(|one| one.is_of_heads()).chain([Setting::CtxSize]);
+            [own.clone().collect(), own.chain(Setting::those(|declared| declared.group == "Chat")).collect()]
+        });
+        RECORDED[usize::from(is_chat)].iter().map(|&setting| (setting.name().into(), self.get(setting)))
     }
 }
 

@@ -145,6 +145,11 @@ impl SettingLayers {
         Ok(settings)
     }
 
+    /// Whether the caller has given `setting`.
+    pub(crate) fn is_callers(&self, setting: Setting) -> bool {
+        self.given.iter().any(|layer| layer.origin == Origin::Caller && layer.settings.has(setting))
+    }
+
     /// Where the value of `setting` comes from, when no row gives one.
     pub fn origin(&self, setting: Setting) -> Origin {
         let layers = self.layers(&PartialSettings::default()).map_or_else(|_| self.given.clone(), |(layers, _)| layers);

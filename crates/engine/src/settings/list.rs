@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use graph::Pooling;
 use sampler::Stage;
 use serde_json::{Value, json};
 
@@ -52,6 +53,22 @@ define_settings! {
         SrcLang src_lang: Option<String> = None, value("CODE");
         /// The language of the output, for those or for a Marian model that knows several (fra).
         TgtLang tgt_lang: Option<String> = None, value("CODE");
+    }
+    "Classifiers and embedders" {
+        /// The second text of a pair; beside a template for the prompt, it is a template too.
+        TextPair text_pair: Option<String> = None, value("TEXT"), escapes();
+        /// Give an embedding, whatever the model is for.
+        Embedding embedding: bool = false, alias("embeddings");
+        /// Pool the tokens' states in this way, instead of the model's own.
+        Pooling pooling: Option<Pooling> = None, value("KIND"), choices(&["mean", "cls", "last"]);
+        /// Divide an embedding by this norm of it: 2 is Euclid's, 1 the sum, 0 the largest over 32760, and -1 none.
+        EmbdNormalize embd_normalize: Option<i32> = None, value("N");
+        /// Put this prompt of a sentence-transformers model before the text.
+        PromptName prompt_name: Option<String> = None, value("NAME");
+        /// Keep the first N values of an embedding.
+        Dimensions dimensions: Option<usize> = None, value("N");
+        /// Cut a text that is too long for the model, as transformers would.
+        Truncate truncate: bool = false;
     }
     "Length" {
         /// The most tokens to generate; -1 is until an end token or a full context.

@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::loading::memory;
 
 /// Raised when converting the same source would write something else, so that cached results are not reused.
-const CONVERTER_VERSION: u32 = 4;
+const CONVERTER_VERSION: u32 = 5;
 
 /// Writes a conversion, unless `progress` cancels it. By default it takes all cores.
 pub fn write_plan(

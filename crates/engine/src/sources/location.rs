@@ -119,7 +119,11 @@ pub(super) fn fetch_checkpoint(repo: &Repo) -> Result<PathBuf, Error> {
         convert::check_model_config(&repo.snapshot())?;
     }
     fetch_settings(repo)?;
-    for name in weights {
+    let modules = convert::files_of_modules(&repo.snapshot());
+    let has_safer = |name: &str| {
+        name.strip_suffix("pytorch_model.bin").is_some_and(|at| repo.has(&format!("{at}model.safetensors")))
+    };
+    for name in modules.iter().map(String::as_str).filter(|name| repo.has(name) && !has_safer(name)).chain(weights) {
         repo.fetch(name)?;
     }
     Ok(repo.snapshot())

@@ -1,15 +1,17 @@
 //! Binds an adapter to a model, with every tensor accounted for.
 
 use gguf::Gguf;
+use gguf::names::HEAD;
 
 use super::changes::{Adapter, Change, Update};
 use super::file::{AdapterFile, FACTORS, adapted_matrix};
 use super::trained_tokens::TrainedTokens;
 use crate::matrix::{Floats, Matrix, Role, Target};
+use crate::model::BALANCED;
 use crate::{Error, Model};
 
 impl Adapter {
-    /// An adapter that replaces whole tensors must also have been given to [`Model::load`] or [`Model::variant`].
+    /// An adapter that replaces whole tensors or brings a head must also have been given to [`Model::load`] or [`Model::variant`].
     pub fn load(model: &Model, file: &AdapterFile, strength: f32) -> Result<Self, Error> {
         file.check_architecture(model.architecture())?;
         for whole in file.replacements() {
@@ -28,6 +30,9 @@ impl Adapter {
         for tensor in file.tensors() {
             let Some(name) = adapted_matrix(tensor) else { continue };
             let target = model.targets.get(name).ok_or_else(|| Error::UnusedTensor(tensor.name.clone()))?;
+            if name == HEAD && model.is_balanced() {
+                return Err(Error::Adapter(BALANCED.into()));
+            }
             if changes[target.id].is_none() {
                 changes[target.id] = Some(Change {
                     update: Update::load(file, name, target, alpha, strength)?,

@@ -1,5 +1,6 @@
 //! An adapter's GGUF file, and the roles of its tensors.
 
+use gguf::names::HEAD_CONFIG;
 use gguf::{Gguf, Tensor};
 
 use super::trained_tokens;
@@ -42,6 +43,11 @@ impl AdapterFile {
     /// The tensors that take the place of a model's own (PEFT's `modules_to_save`).
     pub fn replacements(&self) -> impl Iterator<Item = &Tensor> {
         self.file.tensors().iter().filter(|tensor| adapted_matrix(tensor).is_none())
+    }
+
+    /// Whether it says what the model gives with it, in place of the model's own head.
+    pub fn has_head(&self) -> bool {
+        self.file.metadata.iter().any(|(key, _)| key == HEAD_CONFIG)
     }
 
     pub(crate) fn check_architecture(&self, model: &str) -> Result<(), Error> {

@@ -44,6 +44,7 @@ impl Model {
         for (key, value) in &self.inferred_flags {
             metadata.set(format!("{}.{key}", self.architecture()), *value);
         }
+        self.head().store(metadata);
         for replacement in &self.replacements {
             metadata.remove(&format!("{UNSCALED}{}", replacement.name));
         }

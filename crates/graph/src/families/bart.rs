@@ -7,12 +7,12 @@ use gguf::names::GENERATION_CONFIG;
 
 use super::checkpoint::Checkpoint;
 use super::config_json::ConfigJson;
-use super::family::{Family, Treatment, renamed};
+use super::family::{Body, Family, Treatment, renamed};
 use super::t5::decoder_start;
 use crate::block::{Block, FeedForward, Mixer, Residual};
 use crate::layers::{
-    Activation, CrossAttention, Embedding, Head, Heads, Inputs, Linear, MlpTensors, Norm, Positions, SelfAttention,
-    load_activation,
+    Activation, ClassifierForm, CrossAttention, Embedding, Head, Heads, Inputs, Linear, MlpTensors, Norm, Positions,
+    SelfAttention, load_activation,
 };
 use crate::loader::Loader;
 use crate::network::{Context, Encoder, Network};
@@ -31,7 +31,7 @@ pub(super) const BART: Family = Family {
     model_types: &["bart"],
     defaults: r#"{"max_position_embeddings": 1024, "activation_function": "gelu", "decoder_start_token_id": 2,
         "pad_token_id": 1, "tie_word_embeddings": true}"#,
-    has_encoder: true,
+    body: Body::Both,
     rope_pairing: None,
     read_config,
     tensor_name,
@@ -82,8 +82,13 @@ fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Err
     checkpoint.copy_activation(json, "activation_function")
 }
 
-const OUTSIDE_STACKS: &[(&str, &str)] =
-    &[("shared", "token_embd"), ("lm_head", "output"), ("final_logits_bias", "output.bias")];
+const OUTSIDE_STACKS: &[(&str, &str)] = &[
+    ("shared", "token_embd"),
+    ("lm_head", "output"),
+    ("final_logits_bias", "output.bias"),
+    ("classification_head.dense", "cls"),
+    ("classification_head.out_proj", "cls.output"),
+];
 
 const IN_A_STACK: &[(&str, &str)] = &[
     ("embed_tokens", "token_embd"),
@@ -128,8 +133,9 @@ fn build(loader: &mut Loader, kind: Kind) -> Result<Network, Error> {
             decoder_start: decoder_start(loader, shared.vocabulary())?,
             forced_first: forced_first(loader)?,
         }),
-        decoder: build_stack(loader, kind, true, &shared)?,
-        head: Head::new(head),
+        stack: build_stack(loader, kind, true, &shared)?,
+        head: Some(Head::new(head)),
+        classifier: ClassifierForm::OF_ENCODER_DECODERS,
         context: if kind == Kind::M2m100 { Context::Trained(positions) } else { Context::Limited(positions) },
         short_context: None,
         has_tied_embeddings: Embedding::is_tied(loader),

@@ -7,7 +7,8 @@ use kernels::Pairing;
 use crate::Error;
 use crate::block::{Block, FeedForward, Mixer, Residual};
 use crate::layers::{
-    Activation, Embedding, Experts, Head, HeadNorms, Heads, Inputs, Linear, Mlp, MlpTensors, Norm, Rope, SelfAttention,
+    Activation, ClassifierForm, Embedding, Experts, Head, HeadNorms, Heads, Inputs, Linear, Mlp, MlpTensors, Norm,
+    Rope, SelfAttention,
 };
 use crate::loader::Loader;
 use crate::network::{Context, Network};
@@ -64,8 +65,9 @@ pub(super) fn build_with_norm(
     }
     Ok(Network {
         encoder: None,
-        decoder: Stack::new(embedding, blocks, Some(final_norm)),
-        head: Head::new(head),
+        stack: Stack::new(embedding, blocks, Some(final_norm)),
+        head: Some(Head::new(head)),
+        classifier: ClassifierForm::OF_DECODERS,
         context: Context::Trained(loader.size("context_length", None)?),
         short_context,
         has_tied_embeddings: Embedding::is_tied(loader),

@@ -75,6 +75,7 @@ const USUAL_NAMES: Names = &[
     ("model.embed_tokens", "token_embd"),
     ("model.norm", "output_norm"),
     ("lm_head", "output"),
+    ("score", "cls.output"),
     // Within a block.
     ("input_layernorm", "attn_norm"),
     ("self_attn.q_proj", "attn_q"),

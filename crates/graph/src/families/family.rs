@@ -17,7 +17,7 @@ pub struct Family {
     pub(crate) model_types: &'static [&'static str],
     /// A JSON object with what transformers' configuration class gives for the keys that config.json lacks.
     pub(crate) defaults: &'static str,
-    pub(crate) has_encoder: bool,
+    pub(crate) body: Body,
     /// Which values of a head RoPE rotates together in the GGUF file; `None` without RoPE. transformers pairs the two
     /// halves of a head, so for `Adjacent` the converter reorders the rows of Q and K.
     pub(crate) rope_pairing: Option<Pairing>,
@@ -34,6 +34,14 @@ pub struct Family {
     pub(crate) misadapted_by_llama_cpp: &'static [&'static str],
     /// Builds the network from a GGUF file's settings and tensors.
     pub(crate) build: fn(&mut Loader) -> Result<Network, Error>,
+}
+
+/// The stacks that a family has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Body {
+    Decoder,
+    Encoder,
+    Both,
 }
 
 type Reorder = fn(&Settings, &str, Side, usize) -> Result<Option<Vec<usize>>, Error>;
@@ -93,19 +101,19 @@ impl Family {
         self.model_types
     }
 
-    /// Whether the prompt goes to an encoder.
+    /// Whether the prompt goes to an encoder, whose output a decoder reads.
     pub fn has_encoder(&self) -> bool {
-        self.has_encoder
+        self.body == Body::Both
+    }
+
+    /// Whether it has no decoder, so that it never generates.
+    pub fn is_encoder_only(&self) -> bool {
+        self.body == Body::Encoder
     }
 
     /// Whether it uses RoPE.
     pub fn has_rotary_positions(&self) -> bool {
         self.rope_pairing.is_some()
-    }
-
-    /// The GGUF name of one of transformers' modules, both without `.weight`. An expert's number is spelled `*`.
-    pub fn tensor_name(&self, module: &str) -> Option<String> {
-        (self.tensor_name)(module)
     }
 
     /// Whether llama.cpp would take LoRA factors for the module that GGUF calls `name`, and compute something else.

@@ -9,7 +9,7 @@ use super::checkpoint::Checkpoint;
 use super::config_json::ConfigJson;
 use super::decoder::{self, BlockLoader};
 use super::decoder_config::{allow_only, blocks_of_kind, read_sizes, refuse_set, tensor_name};
-use super::family::{Family, Treatment};
+use super::family::{Body, Family, Treatment};
 use super::rope_config::RopeConfig;
 use crate::Error;
 use crate::block::{FeedForward, Mixer};
@@ -25,15 +25,19 @@ pub(super) const GEMMA3: Family = Family {
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
         "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096, "sliding_window_pattern": 6,
         "rope_theta": 1e6, "rope_local_base_freq": 1e4}"#,
-    has_encoder: false,
+    body: Body::Decoder,
     rope_pairing: Some(Pairing::Halves),
     read_config,
     tensor_name: |module| tensor_name(module, NORM_NAMES),
     treatment: |_, name| Ok(if name.ends_with("_norm.weight") { Treatment::PlusOne } else { Treatment::Plain }),
     reorder: None,
     misadapted_by_llama_cpp: &[],
-    build,
+    build: |loader| build(loader, true),
 };
+
+/// EmbeddingGemma, in which tokens look both ways.
+pub(super) const GEMMA_EMBEDDING: Family =
+    Family { architecture: "gemma-embedding", body: Body::Encoder, build: |loader| build(loader, false), ..GEMMA3 };
 
 pub(super) const NORM_NAMES: &[(&str, &str)] = &[
     ("post_attention_layernorm", "post_attention_norm"),
@@ -44,7 +48,7 @@ pub(super) const NORM_NAMES: &[(&str, &str)] = &[
 pub(super) const SLIDING_BLOCKS: &str = "attention.sliding_window_pattern";
 
 fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Error> {
-    refuse_set(json, &["use_bidirectional_attention", "attn_logit_softcapping"])?;
+    refuse_set(json, &["attn_logit_softcapping"])?;
     let head_size = read_shared_config(json, checkpoint)?;
     RopeConfig::for_layers(json, "full_attention")?.store(checkpoint, head_size)?;
     // transformers' class for Gemma 3 with a tower leaves the logits as they are.
@@ -92,18 +96,20 @@ pub(super) fn local_rope(loader: &Loader, head_size: usize) -> Result<Arc<Rope>,
 
 /// Scales the embeddings, and caps the logits.
 pub(super) fn finish(loader: &Loader, mut network: Network) -> Result<Network, Error> {
-    network.decoder.embedding.scale = (loader.size("embedding_length", None)? as f32).sqrt();
-    network.head.soft_cap = loader.setting("final_logit_softcapping")?.filter(|&cap: &f32| cap != 0.0);
+    network.stack.embedding.scale = (loader.size("embedding_length", None)? as f32).sqrt();
+    if let Some(head) = &mut network.head {
+        head.soft_cap = loader.setting("final_logit_softcapping")?.filter(|&cap: &f32| cap != 0.0);
+    }
     network.overflows_f16 = true;
     Ok(network)
 }
 
-fn build(loader: &mut Loader) -> Result<Network, Error> {
+fn build(loader: &mut Loader, is_causal: bool) -> Result<Network, Error> {
     let rope = decoder::rope(loader, Pairing::Halves)?;
     let local_rope = local_rope(loader, rope.head_size)?;
     // llama.cpp's files lack the scale. Only the model of 27B, with its 62 blocks, has an unusual one.
     let is_27b = loader.size("block_count", None)? == 62;
-    let network = decoder::build(loader, |block| {
+    let mut network = decoder::build(loader, |block| {
         let window = window(block)?;
         let attention = block.attention(if window.is_some() { &local_rope } else { &rope })?;
         let mut attention = block.with_head_norms(attention)?;
@@ -111,10 +117,12 @@ fn build(loader: &mut Loader) -> Result<Network, Error> {
             attention.scale = (attention.heads.queries as f32 / block.width as f32).sqrt();
         }
         attention.scale = block.loader.positive("attention.scale", attention.scale)?;
-        attention.window = window;
+        attention.window = window.map(|size| if is_causal { size } else { size / 2 + 1 });
         let feed_forward = FeedForward::Dense(block.gated_mlp(Activation::Gelu)?);
         let pre_normed = block.pre_norm(Mixer::Attention(attention), feed_forward)?;
         block.with_post_norms(pre_normed)
     })?;
+    network.stack.is_causal = is_causal;
+    network.head = network.head.filter(|_| is_causal);
     finish(loader, network)
 }

@@ -86,7 +86,7 @@ fn build(loader: &mut Loader) -> Result<Network, Error> {
         build_block(block, attention, per_layer_size)
     })?;
     if per_layer_size > 0 {
-        network.decoder.per_layer_embedding = Some(per_layer_embedding(loader, &network, per_layer_size)?);
+        network.stack.per_layer_embedding = Some(per_layer_embedding(loader, &network, per_layer_size)?);
     }
     gemma3::finish(loader, network)
 }
@@ -151,8 +151,8 @@ fn feed_forward(block: &mut BlockLoader) -> Result<FeedForward, Error> {
 }
 
 fn per_layer_embedding(loader: &mut Loader, network: &Network, size: usize) -> Result<PerLayerEmbedding, Error> {
-    let all_sizes = network.decoder.blocks.len() * size;
-    let mut table = Embedding::load(loader, "per_layer_token_embd", all_sizes, network.decoder.embedding.vocabulary())?;
+    let all_sizes = network.stack.blocks.len() * size;
+    let mut table = Embedding::load(loader, "per_layer_token_embd", all_sizes, network.stack.embedding.vocabulary())?;
     table.scale = (size as f32).sqrt();
     Ok(PerLayerEmbedding {
         table,

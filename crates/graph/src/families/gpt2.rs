@@ -47,6 +47,8 @@ const NAMES: &[(&str, &str)] = &[
     ("wpe", "position_embd"),
     ("ln_f", "output_norm"),
     ("lm_head", "output"),
+    ("score", "cls.output"),
+    ("classifier", "cls.output"),
     // Within a block.
     ("ln_1", "attn_norm"),
     ("attn.c_attn", "attn_qkv"),
@@ -84,7 +86,7 @@ fn build(loader: &mut Loader) -> Result<Network, Error> {
     })?;
     let positions = loader.size("context_length", None)?;
     let table = Embedding::load(loader, "position_embd", width, positions)?;
-    network.decoder.positions = Some(Positions::Learned { table, offset: 0 });
+    network.stack.positions = Some(Positions::Learned { table, offset: 0 });
     network.context = Context::Limited(positions);
     Ok(network)
 }

@@ -94,7 +94,9 @@ fn build(loader: &mut Loader) -> Result<Network, Error> {
         block.feed_forward.scale = residual_scale;
         Ok(block)
     })?;
-    network.decoder.embedding.scale = loader.positive("embedding_scale", 1.0)?;
-    network.head.divisor = loader.positive("logit_scale", 1.0)?;
+    network.stack.embedding.scale = loader.positive("embedding_scale", 1.0)?;
+    if let Some(head) = &mut network.head {
+        head.divisor = loader.positive("logit_scale", 1.0)?;
+    }
     Ok(network)
 }

@@ -6,7 +6,7 @@ use super::checkpoint::Checkpoint;
 use super::config_json::ConfigJson;
 use super::decoder;
 use super::decoder_config::{allow_only, read_experts, read_sizes, refuse_set, tensor_name};
-use super::family::{Family, Treatment};
+use super::family::{Body, Family, Treatment};
 use super::rope_config::RopeConfig;
 use crate::Error;
 use crate::layers::SelfAttention;
@@ -17,7 +17,7 @@ pub(super) const LLAMA: Family = Family {
     architecture: "llama",
     model_types: &["llama"],
     defaults: r#"{"max_position_embeddings": 2048}"#,
-    has_encoder: false,
+    body: Body::Decoder,
     rope_pairing: Some(Pairing::Adjacent),
     read_config,
     tensor_name: |module| tensor_name(module, MIXTRAL_NAMES),

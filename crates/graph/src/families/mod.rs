@@ -4,6 +4,7 @@ mod checkpoint;
 mod config_json;
 mod decoder;
 mod decoder_config;
+mod encoder;
 mod family;
 mod rope_config;
 
@@ -12,6 +13,9 @@ pub use config_json::ConfigJson;
 pub use family::{Family, Side, Treatment};
 
 mod bart;
+mod bert;
+mod deberta;
+mod distilbert;
 mod gemma3;
 mod gemma4;
 mod gemma4_config;
@@ -20,12 +24,17 @@ mod granite;
 mod lfm2;
 mod llama;
 mod ministral3;
+mod modernbert;
+mod mpnet;
 mod olmo2;
 mod phi3;
 mod qwen;
 mod qwen35;
+mod roberta;
 mod smollm3;
 mod t5;
+
+use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
@@ -57,6 +66,14 @@ const FAMILIES: &[Family] = &[
     bart::BART,
     bart::MARIAN,
     bart::M2M100,
+    bert::BERT,
+    distilbert::DISTILBERT,
+    roberta::ROBERTA,
+    mpnet::MPNET,
+    modernbert::MODERNBERT,
+    deberta::DEBERTA,
+    gemma3::GEMMA_EMBEDDING,
+    t5::T5_ENCODER,
 ];
 
 /// The model types that hold a language model beside a vision or audio tower, each with that model's usual type.
@@ -85,6 +102,14 @@ impl Family {
         FAMILIES.iter().find(|family| family.architecture == architecture)
     }
 
+    /// The GGUF name of one of transformers' modules, both without `.weight`. An expert's number is spelled `*`.
+    ///
+    /// A GGUF file does not say which of its architecture's families it came from, so their names count too.
+    pub fn tensor_name(&self, module: &str) -> Option<String> {
+        let others = FAMILIES.iter().filter(|other| other.architecture == self.architecture);
+        [self].into_iter().chain(others).find_map(|family| (family.tensor_name)(module))
+    }
+
     pub(crate) fn require(architecture: &str) -> Result<&'static Self, Error> {
         refuse_mamba(architecture)?;
         Self::of_architecture(architecture).ok_or_else(|| Error::Architecture(architecture.into()))
@@ -97,8 +122,11 @@ impl Family {
         let mut fields = inner.unwrap_or_else(|| fields.clone());
         let model_type: String = ConfigJson::new(&fields).require("model_type")?;
         refuse_mamba(&model_type)?;
-        let Some(family) = FAMILIES.iter().find(|family| family.model_types.contains(&model_type.as_str())) else {
-            let known = FAMILIES.iter().flat_map(|family| family.model_types).copied().collect::<Vec<_>>().join(", ");
+        let mut of_type = FAMILIES.iter().filter(|family| family.model_types.contains(&model_type.as_str()));
+        let encoder = of_type.clone().find(|family| family.is_encoder_only() && lacks_decoder(&fields));
+        let Some(family) = encoder.or(of_type.next()) else {
+            let known = BTreeSet::from_iter(FAMILIES.iter().flat_map(|family| family.model_types).copied());
+            let known = Vec::from_iter(known).join(", ");
             let problem = format!("the architecture {model_type:?} is not supported; runner converts {known}");
             return Err(Error::Config(problem));
         };
@@ -112,6 +140,14 @@ impl Family {
         (family.read_config)(&json, &mut checkpoint)?;
         Ok((family, checkpoint))
     }
+}
+
+/// Whether this configuration makes a model of a family that generates look both ways, or leaves its decoder out.
+fn lacks_decoder(fields: &Map<String, Value>) -> bool {
+    let json = ConfigJson::new(fields);
+    let is_encoder = |class: &str| class.ends_with("T5EncoderModel") || class.ends_with("T5ForTokenClassification");
+    json.is_set("use_bidirectional_attention")
+        || json.raw("architectures").and_then(|list| list[0].as_str()).is_some_and(is_encoder)
 }
 
 fn refuse_mamba(name: &str) -> Result<(), Error> {

@@ -11,7 +11,7 @@ use super::checkpoint::Checkpoint;
 use super::config_json::ConfigJson;
 use super::decoder::{self, BlockLoader};
 use super::decoder_config::{allow_only, blocks_of_kind, read_experts, read_sizes, tensor_name};
-use super::family::{Family, Settings, Side, Treatment};
+use super::family::{Body, Family, Settings, Side, Treatment};
 use super::rope_config::RopeConfig;
 use crate::Error;
 use crate::block::{Block, FeedForward, Mixer, Residual};
@@ -24,7 +24,7 @@ pub(super) const QWEN35: Family = Family {
     model_types: &["qwen3_5_text"],
     defaults: r#"{"max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25,
         "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "intermediate_size": 12288}"#,
-    has_encoder: false,
+    body: Body::Decoder,
     rope_pairing: Some(Pairing::Halves),
     read_config,
     tensor_name: |module| tensor_name(module, NAMES),

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
 use super::config_json::ConfigJson;
-use super::family::{Family, Treatment, renamed};
+use super::family::{Body, Family, Treatment, renamed};
 use crate::block::{Block, FeedForward, Mixer, Residual};
 use crate::layers::{
-    ACTIVATION_KEY, Activation, CrossAttention, Embedding, Head, Heads, Inputs, Linear, Mlp, MlpTensors, Norm,
-    SelfAttention, load_activation, load_position_bias, stored_activation,
+    ACTIVATION_KEY, Activation, ClassifierForm, CrossAttention, Embedding, Head, Heads, Inputs, Linear, Mlp,
+    MlpTensors, Norm, SelfAttention, load_activation, load_position_bias, stored_activation,
 };
 use crate::loader::Loader;
 use crate::network::{Context, Encoder, Network};
@@ -19,7 +19,7 @@ pub(super) const T5: Family = Family {
     architecture: "t5",
     model_types: &["t5", "mt5", "umt5"],
     defaults: r#"{"n_positions": 512, "relative_attention_num_buckets": 32, "relative_attention_max_distance": 128}"#,
-    has_encoder: true,
+    body: Body::Both,
     rope_pairing: None,
     read_config,
     tensor_name,
@@ -27,6 +27,18 @@ pub(super) const T5: Family = Family {
     reorder: None,
     misadapted_by_llama_cpp: &[],
     build,
+};
+
+pub(super) const T5_ENCODER: Family = Family {
+    architecture: "t5encoder",
+    body: Body::Encoder,
+    build: |loader| {
+        let (shared, _) = Embedding::load_with_head(loader, loader.size("embedding_length", None)?)?;
+        let stack = build_stack(loader, "enc", loader.size("block_count", None)?, &shared)?;
+        let network = Network::of_encoder(stack, Context::Unlimited, ClassifierForm::OF_ENCODER_DECODERS);
+        Ok(Network { overflows_f16: true, ..network })
+    },
+    ..T5
 };
 
 fn read_config(json: &ConfigJson, checkpoint: &mut Checkpoint) -> Result<(), Error> {
@@ -80,9 +92,13 @@ const OUTSIDE_BLOCKS: &[(&str, &str)] = &[
     ("encoder.final_layer_norm", "enc.output_norm"),
     ("decoder.final_layer_norm", "dec.output_norm"),
     ("lm_head", "output"),
+    ("classification_head.dense", "cls"),
+    ("classification_head.out_proj", "cls.output"),
+    ("classifier", "cls.output"),
 ];
 
 fn tensor_name(module: &str) -> Option<String> {
+    let module = module.strip_prefix("transformer.").unwrap_or(module);
     if let Some(name) = renamed(OUTSIDE_BLOCKS, module) {
         return Some(name.into());
     }
@@ -113,14 +129,17 @@ fn build(loader: &mut Loader) -> Result<Network, Error> {
     let mut decoder = build_stack(loader, "dec", loader.size("decoder_block_count", Some(depth))?, &shared)?;
 
     let is_tied = Embedding::is_tied(loader);
+    let mut classifier = ClassifierForm::OF_ENCODER_DECODERS;
     if loader.flag_or_inferred("scale_decoder_outputs", is_tied)? {
-        decoder.final_norm = decoder.final_norm.map(|norm| norm.divided_by((width as f32).sqrt()));
+        classifier.input_scale = (width as f32).sqrt();
+        decoder.final_norm = decoder.final_norm.map(|norm| norm.divided_by(classifier.input_scale));
     }
     let decoder_start = decoder_start(loader, shared.vocabulary())?;
     Ok(Network {
         encoder: Some(Encoder { stack: encoder, decoder_start, forced_first: None }),
-        decoder,
-        head: Head::new(head),
+        stack: decoder,
+        head: Some(Head::new(head)),
+        classifier,
         context: Context::Unlimited,
         short_context: None,
         has_tied_embeddings: is_tied,

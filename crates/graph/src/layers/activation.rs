@@ -21,17 +21,21 @@ pub(crate) fn stored_activation(name: &str) -> Option<&'static str> {
     }
 }
 
-pub(crate) fn load_activation(loader: &Loader, default: Activation) -> Result<Activation, Error> {
-    match loader.setting(ACTIVATION_KEY)? {
-        None => Ok(default),
-        Some("relu") => Ok(Activation::Relu),
-        Some("silu") => Ok(Activation::Silu),
-        Some("gelu") => Ok(Activation::Gelu),
-        Some("gelu_erf") => Ok(Activation::ExactGelu),
-        Some(other) => {
-            Err(loader.bad_setting(ACTIVATION_KEY, format!("is {other:?}, not relu, silu, gelu or gelu_erf")))
-        }
+/// The activation that the setting's value `name` stands for.
+pub(crate) fn activation_named(name: &str) -> Option<Activation> {
+    match name {
+        "relu" => Some(Activation::Relu),
+        "silu" => Some(Activation::Silu),
+        "gelu" => Some(Activation::Gelu),
+        "gelu_erf" => Some(Activation::ExactGelu),
+        _ => None,
     }
+}
+
+pub(crate) fn load_activation(loader: &Loader, default: Activation) -> Result<Activation, Error> {
+    let Some(name) = loader.setting(ACTIVATION_KEY)? else { return Ok(default) };
+    let unknown = || loader.bad_setting(ACTIVATION_KEY, format!("is {name:?}, not relu, silu, gelu or gelu_erf"));
+    activation_named(name).ok_or_else(unknown)
 }
 
 impl<'a> Pass<'a> {

@@ -7,7 +7,7 @@ use ggml::{Device, Tensor};
 use gguf::TensorType;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use kernels::{Attention, CacheType, PositionBias};
+use kernels::{Attention, Bias, CacheType, PositionBias};
 
 use super::kv_cache::{Heads, KvCache};
 use crate::pass::{Pass, Sight, Value};
@@ -53,7 +53,7 @@ impl<'a> Pass<'a> {
             self.attend_on_device(queries, cache, sight, scale, bias)
         } else {
             self.kernel([queries.width(), queries.rows()], &[queries], move |pool, sources, out| {
-                let store = &cache.host.borrow();
+                let (store, bias) = (&cache.host.borrow(), bias.map(Bias::OfDistance));
                 Attention { queries: sources[0], store, slots: &sight.slots, views: &sight.views, scale, bias }
                     .run(pool, out);
             })

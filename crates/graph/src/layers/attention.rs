@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kernels::PositionBias;
 
 use super::attend::Scores;
+use super::disentangled::Distances;
 use super::kv_cache::{Heads, KvCache};
 use super::linear::Linear;
 use super::norm::Norm;
@@ -99,6 +100,8 @@ pub(crate) struct SelfAttention {
     pub rope: Option<Arc<Rope>>,
     pub query_growth: Option<QueryGrowth>,
     pub position_bias: Option<Arc<PositionBias>>,
+    /// Only with [`Inputs::Separate`], on whole texts.
+    pub distances: Option<Arc<Distances>>,
     /// What dot products are multiplied by.
     pub scale: f32,
     /// How many tokens each token sees, itself included. `None` is all of them.
@@ -123,6 +126,7 @@ impl SelfAttention {
             rope: None,
             query_growth: None,
             position_bias: None,
+            distances: None,
             scale: (heads.size as f32).sqrt().recip(),
             window: None,
         }
@@ -152,6 +156,9 @@ impl SelfAttention {
             let values = pass.norm_if(&values, self.norms.value.as_ref());
             let keys = self.norm_and_rotate(pass, &keys, self.norms.key.as_ref(), rows);
             pass.store(cache, &own.slots, &keys, &values);
+            if let (Some(distances), Inputs::Separate { query, key, .. }) = (&self.distances, &self.inputs) {
+                return distances.attend(pass, [&queries, &keys], [query, key], cache, rows, self.scale);
+            }
         }
         let scores = Scores { scale: self.scale, bias: self.position_bias.as_deref() };
         let mixed = pass.attend(&queries, cache, &own.sight, scores);

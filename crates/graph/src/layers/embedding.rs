@@ -65,6 +65,10 @@ impl Embedding {
         distance <= if exact { 0.0 } else { 0.1 * table.iter().map(|value| value * value).sum::<f32>() }
     }
 
+    pub fn width(&self) -> usize {
+        self.table.weight.width()
+    }
+
     pub fn vocabulary(&self) -> usize {
         self.table.weight.rows()
     }

@@ -31,6 +31,22 @@ impl Norm {
         Ok(Self { biases: Some(loader.require_floats(&format!("{name}.bias"), [width, 1])?), ..norm })
     }
 
+    /// LayerNorm, with biases only if the file has them.
+    pub fn load_centring(loader: &mut Loader, name: &str, width: usize, epsilon: f32) -> Result<Self, Error> {
+        let biases = loader.floats(&format!("{name}.bias"), [width, 1])?.unwrap_or_else(|| vec![0.0; width].into());
+        Ok(Self { biases: Some(biases), ..Self::load(loader, name, width, epsilon)? })
+    }
+
+    /// Norms each run of `values` that is as long as the weights.
+    pub fn apply(&self, values: &mut [f32]) {
+        for run in values.chunks_mut(self.weights.len()) {
+            match &self.biases {
+                Some(biases) => kernels::layer_norm(run, &self.weights, biases, self.epsilon),
+                None => kernels::rms_norm(run, &self.weights, self.epsilon),
+            }
+        }
+    }
+
     pub fn is_layer_norm(&self) -> bool {
         self.biases.is_some()
     }
@@ -62,12 +78,7 @@ impl<'a> Pass<'a> {
         }
         self.map_rows(&[x], move |sources, row, out| {
             out.copy_from_slice(sources[0].row(row));
-            for head in out.chunks_mut(size) {
-                match &norm.biases {
-                    Some(biases) => kernels::layer_norm(head, &norm.weights, biases, norm.epsilon),
-                    None => kernels::rms_norm(head, &norm.weights, norm.epsilon),
-                }
-            }
+            norm.apply(out);
         })
     }
 }

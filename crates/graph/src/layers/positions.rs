@@ -7,6 +7,8 @@ use crate::pass::{Lowered, Pass, Value};
 pub(crate) enum Positions {
     /// Position 0 has the row `offset`.
     Learned { table: Embedding, offset: usize },
+    /// RoBERTa's: the padding token has no position, and takes the table's last row.
+    LearnedAroundPadding { table: Embedding, padding: Token },
     /// The sine of the position times each frequency, and then the cosines.
     Sinusoids { frequencies: Vec<f64>, padding: Option<Padding> },
 }
@@ -36,6 +38,13 @@ impl Positions {
             Self::Learned { table, offset } => {
                 let indices = rows.positions.iter().map(|position| (position + offset) as Token).collect();
                 let positions = pass.embed(table, indices, &x.owners);
+                pass.add(x, &positions)
+            }
+            Self::LearnedAroundPadding { table, padding } => {
+                let counted = Padding { token: *padding, is_counted: false }.positions(rows).into_iter();
+                let row =
+                    |position: Option<usize>| position.map_or(table.vocabulary() - 1, |at| at - *padding as usize - 1);
+                let positions = pass.embed(table, counted.map(|position| row(position) as Token).collect(), &x.owners);
                 pass.add(x, &positions)
             }
             Self::Sinusoids { frequencies, padding } => {

@@ -30,6 +30,8 @@ pub(crate) struct EarlyRead {
 #[derive(Default)]
 pub(crate) struct Lowered<'a> {
     pub tokens: Vec<Token>,
+    /// Only for whole texts: which text of a pair each token belongs to.
+    pub types: Vec<Token>,
     pub positions: Vec<usize>,
     /// Whether each row takes LongRoPE's long factors.
     pub are_long: Vec<bool>,

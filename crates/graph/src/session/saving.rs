@@ -41,7 +41,7 @@ impl Session {
 
     /// Each cache of the decoder's own tokens once, and whether it has a window.
     fn own_caches(&self) -> impl Iterator<Item = (&KvCache, bool)> {
-        let shapes = self.model.network.decoder.blocks.iter().map(|block| block.state_shape());
+        let shapes = self.model.network.stack.blocks.iter().map(|block| block.state_shape());
         let owners = shapes.zip(&self.state.decoder).filter(|(shape, _)| shape.own.is_some());
         owners.filter_map(|(shape, state)| Some((state.own.as_deref()?, shape.window.is_some())))
     }

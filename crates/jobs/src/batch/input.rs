@@ -11,6 +11,9 @@ use super::options::Shard;
 use crate::data_file::DataFile;
 use crate::errors::Result;
 
+/// Short texts are taken many at a time, and a pipe that seems empty would leave a pass half full.
+const ROWS_AHEAD: usize = 64;
+
 pub(super) struct Input<'a> {
     entries: Receiver<Result<Entry>>,
     pub progress: &'a dyn Progress,
@@ -27,7 +30,7 @@ impl<'a> Input<'a> {
         shard: Shard,
         progress: &'a dyn Progress,
     ) -> Self {
-        let (sender, entries) = mpsc::sync_channel(4);
+        let (sender, entries) = mpsc::sync_channel(ROWS_AHEAD);
         let is_file = stream.is_none() && file.is_file();
         std::thread::spawn(move || {
             let take = |entry: Entry| !shard.takes(entry.ordinal) || sender.send(Ok(entry)).is_ok();

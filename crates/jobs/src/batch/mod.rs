@@ -10,7 +10,7 @@ pub(crate) mod running;
 use std::path::Path;
 
 use dataset::Answers;
-use engine::{Engine, Prepared, Task};
+use engine::{Engine, Prepared, Row, Task};
 
 use self::input::Input;
 use self::options::{Batch, Existing, RecordsTo, RowsFrom};
@@ -36,7 +36,7 @@ impl Batch {
         }
         let is_resumed = matches!(self.output, RecordsTo::File(_, Existing::Resume));
         let claims = Claims::new(self.output, &self.fields, access)?;
-        let recipe = rows::recipe(self.template.as_deref(), Answers::None)?;
+        let recipe = rows::recipe(self.template.as_deref(), &setup.settings, Answers::None)?;
         let file = DataFile::new(&path, &recipe, access);
         let mut total = None;
         let mut columns = None;
@@ -50,10 +50,12 @@ impl Batch {
         let mut output = Output::open(claims, &self.fields, columns.as_deref(), &setup.settings)?;
 
         let engine = setup.builder()?.record_hashes().load()?;
+        let usual = engine.purpose_of(&Row::text("")).ok();
+        let purpose = output.suit(usual, &self.fields, columns.as_deref())?;
         let seed = rows::base_seed(&engine);
         let base_seed = seed.unwrap_or_else(rand::random);
         let noted = &Noted::default();
-        let mut maker = RowMaker { engine: &engine, access, recipe: &recipe, base_seed, noted };
+        let mut maker = RowMaker { engine: &engine, access, recipe: &recipe, base_seed, purpose, noted };
         let progress = access.observer.begin(Task::Rows(""));
         let mut input = Input::open(file, stream, self.shard, &*progress);
         if is_resumed {

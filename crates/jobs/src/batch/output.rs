@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use api::BatchLine;
 use dataset::{Entry, Format, View};
-use engine::{Access, Error, Message, Record, SettingLayers};
+use engine::{Access, Error, Message, Purpose, Record, SettingLayers};
 use files::Kind;
 use serde_json::Value;
 
@@ -15,8 +15,16 @@ use crate::errors::{Context, Result};
 use crate::sink::{self, Sink};
 use crate::{records, texts};
 
-/// What a table has beside the input's columns.
-const ADDED_COLUMNS: [&str; 3] = ["text", "finish_reason", "error"];
+/// What a table has beside the input's columns. `None` is a model whose rows choose their heads.
+fn added_columns(purpose: Option<Purpose>) -> &'static [&'static str] {
+    match purpose {
+        Some(Purpose::Generate) => &["text", "finish_reason", "error"],
+        Some(Purpose::Classify) => &["text", "score", "labels", "finish_reason", "error"],
+        Some(Purpose::Tag) => &["entities", "finish_reason", "error"],
+        Some(Purpose::Embed) => &["embedding", "finish_reason", "error"],
+        _ => &["text", "score", "labels", "entities", "embedding", "finish_reason", "error"],
+    }
+}
 
 /// What a batch may write.
 pub(super) enum Claims {
@@ -49,26 +57,23 @@ pub(super) struct Output {
     sink: Sink,
     /// `None` for whole records.
     view: Option<View>,
+    format: Format,
     /// A view leaves out what resuming must check, so until the batch has ended its whole records go here too.
     journal: Option<Sink>,
     pub written: usize,
     pub failed: usize,
 }
 
-fn view(
-    format: Format,
-    fields: &[String],
-    columns: Option<&[String]>,
-    settings: &SettingLayers,
-) -> Result<Option<View>> {
+/// Refuses a view that no model would make possible.
+fn check_view(format: Format, fields: &[String], columns: Option<&[String]>, settings: &SettingLayers) -> Result<()> {
     match columns {
-        _ if !fields.is_empty() => records::view_of(format, fields, &Record::default().to_json(), columns).map(Some),
-        _ if !format.is_table() => Ok(None),
+        _ if !fields.is_empty() => records::view_of(format, fields, &Record::default().to_json(), columns).map(drop),
+        _ if !format.is_table() => Ok(()),
         _ if let Some(setting) = settings.given().needing_record() => {
             let problem = Message::about(setting, " has no column in a table".into());
             Err(Error::Setting(problem.and("; name its field in {fields}")))
         }
-        Some(columns) => Ok(Some(View::beside_input(format, columns, &ADDED_COLUMNS))),
+        Some(_) => Ok(()),
         None => Err(Error::setting(
             "a table needs its columns before the first row, and a pipe has none; name them with {fields}",
         )),
@@ -86,11 +91,20 @@ impl Output {
         let (records, claimed_journal, existing) = match claims {
             Claims::Files { records, journal, existing } => (records, journal, existing),
             Claims::Stream(stream) => {
-                let view = view(Format::Json, fields, columns, settings)?;
-                return Ok(Self { sink: Sink::of_stream(stream), view, journal: None, written: 0, failed: 0 });
+                let format = Format::Json;
+                check_view(format, fields, columns, settings)?;
+                return Ok(Self {
+                    sink: Sink::of_stream(stream),
+                    view: None,
+                    format,
+                    journal: None,
+                    written: 0,
+                    failed: 0,
+                });
             }
         };
-        let view = view(Format::of(records.path()), fields, columns, settings)?;
+        let format = Format::of(records.path());
+        check_view(format, fields, columns, settings)?;
         let advice = "give {resume} to go on with it, or {overwrite} to replace it";
         let sink = Sink::open(&records, (existing == Existing::Keep).then_some(advice))?;
         let mut journal = None;
@@ -105,7 +119,32 @@ impl Output {
                 opened.truncate()?;
             }
         }
-        Ok(Self { sink, view, journal, written: 0, failed: 0 })
+        Ok(Self { sink, view: None, format, journal, written: 0, failed: 0 })
+    }
+
+    /// Chooses the view for a model with this `usual` purpose, and gives the purpose that the `fields` ask for.
+    pub fn suit(
+        &mut self,
+        usual: Option<Purpose>,
+        fields: &[String],
+        columns: Option<&[String]>,
+    ) -> Result<Option<Purpose>> {
+        if fields.is_empty() {
+            let columns = columns.filter(|_| self.format.is_table());
+            self.view = columns.map(|columns| View::beside_input(self.format, columns, added_columns(usual)));
+            return Ok(None);
+        }
+        let mut blank = Record::default().to_json();
+        let mut asked = fields.to_vec();
+        // The input's own `labels` are meant, unless the model gives some.
+        for (name, purpose) in records::FIELDS_OF_HEADS {
+            if usual.is_some_and(|usual| usual != purpose) && columns.into_iter().flatten().any(|own| own == name) {
+                blank.as_object_mut().and_then(|fields| fields.shift_remove(name));
+                asked.retain(|field| field.trim() != name);
+            }
+        }
+        self.view = Some(records::view_of(self.format, fields, &blank, columns)?);
+        Ok(records::purpose_of_fields(&asked))
     }
 
     /// The file to read earlier records from, if there can be any, and its path.

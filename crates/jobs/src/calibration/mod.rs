@@ -7,8 +7,8 @@ mod writing;
 use std::io::BufWriter;
 use std::path::Path;
 
-use calibrate::{Calibrated, Calibrator, Data, Fidelity, Passage, distinct_tokens};
-use convert::{OutType, Plan};
+use calibrate::{Calibrated, Calibrator, Data, Fidelity, Measure, Outlier, Passage, distinct_tokens};
+use convert::{OutType, Plan, Stretch};
 use engine::{Access, Engine, Error, ModelFile, Task};
 use gguf::Gguf;
 use graph::{Isa, Pool};
@@ -51,6 +51,53 @@ impl Workshop<'_> {
     }
 }
 
+fn failure(error: calibrate::Error) -> Error {
+    match error {
+        calibrate::Error::Graph(graph::Error::Interrupted) => Error::Interrupted,
+        other => input(other),
+    }
+}
+
+fn show(Fidelity { measure, distance, same_best, .. }: Fidelity) -> String {
+    match measure {
+        Measure::Divergence => format!("KL divergence {distance:.5}, same best choice {:.1}%", 100.0 * same_best),
+        Measure::CosineDistance => format!("cosine distance {distance:.5}"),
+        Measure::SquaredError => format!("mean squared error {distance:.5}"),
+    }
+}
+
+/// A model, the plan that rounds it without data, and what that gives.
+struct Rounding {
+    exact: Gguf,
+    plan: Plan,
+    plain: Gguf,
+}
+
+impl Rounding {
+    fn new(exact: Gguf, name: &str, out_type: OutType, workshop: Workshop) -> Result<Self> {
+        let plan = convert::plan_informed(&exact, out_type)?;
+        Ok(Self { plain: workshop.write(&plan, name)?, plan, exact })
+    }
+
+    /// The same for the model with its outliers on `passage` balanced, if it has any.
+    fn balanced(
+        &self,
+        passage: &Passage,
+        pool: &Pool,
+        name: &str,
+        out_type: OutType,
+        workshop: Workshop,
+    ) -> Result<Option<Self>> {
+        let outliers = calibrate::outliers(&self.exact, &self.plain, passage, pool).map_err(failure)?;
+        if outliers.is_empty() {
+            return Ok(None);
+        }
+        let stretch = |Outlier { column, centre, factor }| Stretch { column, centre, factor };
+        let plan = convert::plan_balanced(&self.exact, &Vec::from_iter(outliers.into_iter().map(stretch)))?;
+        Self::new(workshop.write(&plan, name)?, name, out_type, workshop).map(Some)
+    }
+}
+
 /// A calibration whose file has been read.
 pub(crate) struct Checked<'a> {
     calibration: &'a Calibration,
@@ -82,28 +129,22 @@ impl<'a> Checked<'a> {
     pub fn plan(self, exact: &Gguf, name: &str, out_type: OutType, workshop: Workshop) -> Result<Plan> {
         let source = if self.material.is_some() { "file" } else { "auto" };
         let data = &self.data(exact, name, workshop)?;
-        let mut plan = convert::plan_informed(exact, out_type)?;
-        let plain = &workshop.write(&plan, name)?;
-        let progress = &*workshop.access.observer.begin(Task::Calibrate);
         let pool = &Pool::new(workshop.threads, Isa::best())?;
-        let calibrator = Calibrator { exact, plain, data, pool, scratch: workshop.scratch, progress };
-        let Calibrated { tensors, fidelity, plain_fidelity, .. } = calibrator.run().map_err(|error| match error {
-            calibrate::Error::Graph(graph::Error::Interrupted) => Error::Interrupted,
-            other => input(other),
-        })?;
+        let original = Rounding::new(exact.clone(), name, out_type, workshop)?;
+        let balanced = original.balanced(&data.fitted[0], pool, name, out_type, workshop)?;
+        let Rounding { exact, plain, .. } = balanced.as_ref().unwrap_or(&original);
+        let progress = &*workshop.access.observer.begin(Task::Calibrate);
+        let originals = [&original.exact, &original.plain];
+        let calibrator = Calibrator { exact, plain, originals, data, pool, scratch: workshop.scratch, progress };
+        let Calibrated { tensors, fidelity, plain_fidelity, .. } = calibrator.run().map_err(failure)?;
 
         let note = |line: String| workshop.access.observer.note(&line);
-        let show = |Fidelity { divergence, same_best, .. }| {
-            format!("KL divergence {divergence:.5}, same best token {:.1}%", 100.0 * same_best)
-        };
-        note(format!(
-            "calibrated on {} tokens, and judged on {} that were held out",
-            tokens_in(&data.fitted),
-            fidelity.tokens
-        ));
+        let [fitted, held_out] = [&data.fitted, &data.held_out].map(|passages| tokens_in(passages));
+        note(format!("calibrated on {fitted} tokens, and judged on {held_out} that were held out"));
         note(format!("  plain rounding: {}", show(plain_fidelity)));
         note(format!("  calibrated:     {}", show(fidelity)));
-        let is_better = fidelity.tokens > 0 && fidelity.divergence <= plain_fidelity.divergence;
+        let is_better = fidelity.results > 0 && fidelity.distance <= plain_fidelity.distance;
+        let Rounding { mut plan, plain, .. } = balanced.filter(|_| is_better).unwrap_or(original);
         for tensor in plain.tensors().iter().filter(|tensor| tensor.kind.is_quantized()) {
             plan.replace(&tensor.name, vec![tensor.clone()]);
         }
@@ -119,8 +160,13 @@ impl<'a> Checked<'a> {
             format!("{:016x}", xxh3_64(format!("{:?}", data.fitted).as_bytes())).as_str(),
         );
         plan.record_calibration("tokens", tokens_in(&data.fitted) as u32);
-        plan.record_calibration("kl_divergence", fidelity.divergence.min(plain_fidelity.divergence) as f32);
-        plan.record_calibration("plain_kl_divergence", plain_fidelity.divergence as f32);
+        let key = match fidelity.measure {
+            Measure::Divergence => "kl_divergence",
+            Measure::CosineDistance => "cosine_distance",
+            Measure::SquaredError => "squared_error",
+        };
+        plan.record_calibration(key, fidelity.distance.min(plain_fidelity.distance) as f32);
+        plan.record_calibration(&format!("plain_{key}"), plain_fidelity.distance as f32);
         Ok(plan)
     }
 
@@ -132,6 +178,15 @@ impl<'a> Checked<'a> {
         if let Some(material) = material {
             let wanted = calibration.tokens.saturating_add(calibration.held_out_tokens());
             share_out(material.passages(&engine, wanted, workshop.access)?, &engine, calibration, &mut data);
+        }
+        if engine.model().check_generates().is_err() {
+            let problem = "this model cannot write texts to calibrate on";
+            let has_enough = !data.fitted.is_empty() && !data.held_out.is_empty();
+            return if has_enough {
+                Ok(data)
+            } else {
+                Err(Error::advising(problem, "give {calibration} two rows or more"))
+            };
         }
         let least = if is_auto { calibration.tokens } else { calibration.tokens.min(LEAST_TOKENS) };
         let distinct = distinct_tokens(&data.fitted);
@@ -178,6 +233,7 @@ fn tokens_in(passages: &[Passage]) -> usize {
 fn cut(mut passage: Passage, tokens: usize) -> Passage {
     passage.prompt.truncate(tokens.saturating_sub(passage.answer.len().min(tokens / 2)).max(1));
     passage.answer.truncate(tokens.saturating_sub(passage.prompt.len()).max(1));
+    passage.types.truncate(passage.prompt.len());
     passage
 }
 

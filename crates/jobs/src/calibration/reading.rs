@@ -35,13 +35,13 @@ pub(super) struct Example {
 impl Material {
     /// Any row that cannot be read is an error.
     pub fn read(path: &Path, calibration: &Calibration, access: &Access) -> Result<Self> {
-        let Calibration { template, expect, .. } = calibration;
+        let Calibration { template, expect, settings, .. } = calibration;
         if Format::of(path) == Format::Text && template.is_none() && expect.is_none() {
             return Ok(Self::Text(texts::read_text(path, access)?.replace("\r\n", "\n")));
         }
         let answers = expect.clone().map_or(Answers::AsInTraining, Answers::Under);
-        let answered = rows::recipe(template.as_deref(), answers)?;
-        let unanswered = rows::recipe(template.as_deref(), Answers::None)?;
+        let answered = rows::recipe(template.as_deref(), settings, answers)?;
+        let unanswered = rows::recipe(template.as_deref(), settings, Answers::None)?;
         let running = Recipe::new(Some("{{ text }}"), Answers::None)?;
         let most_rows = (calibration.tokens.saturating_add(calibration.held_out_tokens())).div_ceil(LEAST_ROW_TOKENS);
         let mut kept = BTreeMap::new();
@@ -63,7 +63,9 @@ impl Material {
                 Prompt::Text(text) => text.clone(),
                 _ => String::new(),
             };
-            let hash = xxh3_64([&prompt, "\0", example.answer.as_deref().unwrap_or_default()].concat().as_bytes());
+            let pair = row.settings.get("text_pair").and_then(|pair| pair.as_str());
+            let hash =
+                xxh3_64([&prompt, "\0", pair.or(example.answer.as_deref()).unwrap_or_default()].concat().as_bytes());
             kept.entry(hash).or_insert(Example { place, row, answer: example.answer });
             if kept.len() > most_rows {
                 kept.pop_last();
@@ -109,10 +111,10 @@ fn ends_with_answer(entry: &Entry) -> bool {
 /// Each has the tokens around it that a prompt has. Their order mixes all parts of the text.
 fn chunks(text: &str, engine: &Engine) -> Result<Vec<Passage>> {
     let encode = |text, bos, eos| engine.tokenizer().encode(text, Encoding { bos, eos, parse_special: false });
-    let (before, after) = (encode("", true, false)?, encode("", false, engine.model().has_encoder())?);
+    let (before, after) = (encode("", true, false)?, encode("", false, engine.model().looks_ahead())?);
     let size = CHUNK_TOKENS.min(engine.model().trained_context().unwrap_or(usize::MAX));
     let tokens = encode(text, false, false)?;
-    let passage = |chunk: &[Token]| Passage { prompt: [&before[..], chunk, &after].concat(), answer: Vec::new() };
+    let passage = |chunk: &[Token]| Passage::new([&before[..], chunk, &after].concat(), Vec::new());
     let mut passages: Vec<_> =
         tokens.chunks(size.saturating_sub(before.len() + after.len()).max(1)).map(passage).collect();
     passages.sort_by_cached_key(|passage| xxh3_64(format!("{:?}", passage.prompt).as_bytes()));

@@ -124,7 +124,7 @@ impl Writer<'_> {
             }
             if let Event::Done(record) = event {
                 let record = record.into_result()?;
-                passages.push(Passage { prompt: record.prompt_tokens, answer: record.tokens });
+                passages.push(Passage::new(record.prompt_tokens, record.tokens));
             }
         }
         Ok(passages)

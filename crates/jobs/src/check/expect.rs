@@ -15,6 +15,8 @@ pub struct Expect {
     pub text: Option<String>,
     pub tokens: Option<Vec<u32>>,
     pub logprobs: Option<Vec<f64>>,
+    /// As [`Record::values`] gives them.
+    pub values: Option<Vec<f64>>,
     /// The version of the arithmetic that an update recorded those with. The first wrote none.
     pub arithmetic: Option<u32>,
     tolerance: Option<f64>,
@@ -32,8 +34,12 @@ enum Parts {
 
 impl Expect {
     pub fn is_empty(&self) -> bool {
-        let has_exact = self.text.is_some() || self.tokens.is_some() || self.logprobs.is_some();
+        let has_exact = self.text.is_some() || self.tokens.is_some() || self.has_numbers();
         !has_exact && self.parts().is_empty() && self.regex.is_none() && self.json.is_none()
+    }
+
+    fn has_numbers(&self) -> bool {
+        self.logprobs.is_some() || self.values.is_some()
     }
 
     /// What the text must contain.
@@ -47,8 +53,8 @@ impl Expect {
 
     /// The regular expression, after checking what can be checked before a run.
     pub fn compile(&self) -> Result<Option<Regex>> {
-        if !self.tolerance.is_none_or(|tolerance| tolerance >= 0.0 && self.logprobs.is_some()) {
-            refuse!("tolerance needs logprobs, and cannot be negative");
+        if !self.tolerance.is_none_or(|tolerance| tolerance >= 0.0 && self.has_numbers()) {
+            refuse!("tolerance needs logprobs or values, and cannot be negative");
         }
         self.regex.as_deref().map(Regex::new).transpose().map_err(input).context(|| "expect.regex is not valid")
     }
@@ -78,10 +84,10 @@ impl Expect {
         }
         let shows_text =
             |problem: &String| problem.starts_with("the text differs") || problem.contains(&format!("{text:?}"));
-        if !problems.is_empty() && !problems.iter().any(shows_text) {
+        if !problems.is_empty() && !problems.iter().any(shows_text) && record.embedding.is_none() {
             problems.push(format!("the text is {text:?}"));
         }
-        let is_recorded = self.arithmetic.is_some() || self.tokens.is_some() || self.logprobs.is_some();
+        let is_recorded = self.arithmetic.is_some() || self.tokens.is_some() || self.has_numbers();
         let version = self.arithmetic.unwrap_or(1);
         if has_changed && is_recorded && version != ARITHMETIC_VERSION {
             let versions = other_arithmetic(version.into());
@@ -90,7 +96,7 @@ impl Expect {
         Ok(problems)
     }
 
-    /// Those about the text, the tokens and the log-probabilities.
+    /// Those about the text, the tokens and the numbers.
     fn exact_problems(&self, record: &Record) -> Vec<String> {
         let mut problems = Vec::new();
         if let Some(expected) = self.text.as_ref().filter(|expected| **expected != record.text) {
@@ -100,28 +106,39 @@ impl Expect {
             let at = expected.iter().zip(&record.tokens).take_while(|(a, b)| a == b).count();
             problems.push(format!("the tokens differ from index {at} on:\n- {expected:?}\n+ {:?}", record.tokens));
         }
-        problems.extend(self.logprobs_problem(record));
+        problems.extend(self.logprobs_problem(record).into_iter().chain(self.values_problem(record)));
         problems
     }
 
     /// One paragraph for each thing that recording this output changes.
     pub fn changes(&self, record: &Record) -> Vec<String> {
         if self.is_empty() {
-            return vec![format!("recorded the text {:?} and its {} tokens", record.text, record.tokens.len())];
+            return vec![match record.values() {
+                Some(values) if record.embedding.is_some() => format!("recorded {} values", values.len()),
+                Some(values) => format!("recorded the text {:?} and {} values", record.text, values.len()),
+                None => format!("recorded the text {:?} and its {} tokens", record.text, record.tokens.len()),
+            }];
         }
         self.exact_problems(record).into_iter().map(|problem| format!("updated, because {problem}")).collect()
     }
 
     pub fn logprobs_problem(&self, record: &Record) -> Option<String> {
-        let expected = self.logprobs.as_ref()?;
-        let got = record.logprobs.as_ref()?;
+        let got = record.logprobs.as_deref().unwrap_or_default();
+        self.numbers_problem(["log-probability", "log-probabilities"], self.logprobs.as_ref()?, got)
+    }
+
+    pub fn values_problem(&self, record: &Record) -> Option<String> {
+        self.numbers_problem(["value", "values"], self.values.as_ref()?, &record.values().unwrap_or_default())
+    }
+
+    fn numbers_problem(&self, [one, many]: [&str; 2], expected: &[f64], got: &[f32]) -> Option<String> {
         let tolerance = self.tolerance.unwrap_or(DEFAULT_TOLERANCE);
         if expected.len() != got.len() {
-            return Some(format!("there are {} log-probabilities, not {}", got.len(), expected.len()));
+            return Some(format!("there are {} {many}, not {}", got.len(), expected.len()));
         }
         let is_close = |at: &usize| f64::from(expected[*at] as f32 - got[*at]).abs() <= tolerance;
         let at = (0..got.len()).find(|at| !is_close(at))?;
-        Some(format!("the log-probability at index {at} is {}, not {} within {tolerance}", got[at], expected[at]))
+        Some(format!("the {one} at index {at} is {}, not {} within {tolerance}", got[at], expected[at]))
     }
 }
 

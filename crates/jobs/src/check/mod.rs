@@ -102,6 +102,10 @@ impl Check {
             written.adapters = None;
         }
         let mut row = rows::open(written, engine, files::folder_of(&self.suite), &self.setup.access)?;
+        // A case has no data of its own.
+        if let Some(key) = row.meta.keys().next() {
+            refuse!("{key} is not a setting for a text generator");
+        }
         row.settings.logprobs = Some(true);
         row.fallback_seed = Some(rows::derive_seed(0, &case.name));
         engine.complete(row)

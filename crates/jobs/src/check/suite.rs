@@ -85,7 +85,8 @@ impl Suite {
         parse().context(|| format!("{} is not a valid suite", path.display()))
     }
 
-    /// Stores what case `index` gave, for the exact expectations that it has; with none at all, text and tokens.
+    /// Stores what case `index` gave, for the exact expectations that it has; with none at all, the text, and the
+    /// tokens or a head's values.
     pub fn record(&mut self, index: usize, record: &Record) {
         let expect = &mut self.cases[index].expect;
         let case = &mut self.document["case"][index];
@@ -103,25 +104,28 @@ impl Suite {
             }
             *item = value.into();
         };
-        if is_new || expect.text.as_ref().is_some_and(|text| *text != record.text) {
+        if is_new && record.embedding.is_none() || expect.text.as_ref().is_some_and(|text| *text != record.text) {
             // One line with escapes, so that no editor or checkout can change its line ends.
             let quoted = Value::from(record.text.as_str()).to_string().replace('\u{7f}', "\\u007f");
             set("text", quoted.parse().expect("a JSON string is a TOML string"));
             expect.text = Some(record.text.clone());
         }
-        if is_new || expect.tokens.as_ref().is_some_and(|tokens| *tokens != record.tokens) {
+        let values = record.values();
+        if is_new && values.is_none() || expect.tokens.as_ref().is_some_and(|tokens| *tokens != record.tokens) {
             set("tokens", record.tokens.iter().map(|&token| i64::from(token)).collect::<Array>().into());
             expect.tokens = Some(record.tokens.clone());
         }
+        let mut set_numbers = |key: &str, numbers: &Option<Vec<f32>>| {
+            let shortest = |number: &f32| number.to_string().parse().expect("a number");
+            let rounded: Vec<f64> = numbers.iter().flatten().map(shortest).collect();
+            set(key, rounded.iter().copied().collect::<Array>().into());
+            Some(rounded)
+        };
         if expect.logprobs_problem(record).is_some() {
-            let rounded: Vec<f64> = record
-                .logprobs
-                .iter()
-                .flatten()
-                .map(|logprob| logprob.to_string().parse().expect("a number"))
-                .collect();
-            set("logprobs", rounded.iter().copied().collect::<Array>().into());
-            expect.logprobs = Some(rounded);
+            expect.logprobs = set_numbers("logprobs", &record.logprobs);
+        }
+        if is_new && values.is_some() || expect.values_problem(record).is_some() {
+            expect.values = set_numbers("values", &values);
         }
         if has_changed {
             set("arithmetic", i64::from(ARITHMETIC_VERSION).into());
@@ -162,7 +166,7 @@ impl File {
         }
         object.extend(entry.row);
         let mut row = JsonRow::new(object)?;
-        if let Some(key) = row.meta.keys().next() {
+        if let Some(key) = row.meta.keys().find(|key| !row.head_keys.contains_key(*key)) {
             refuse!("{key} is not a setting or a key of a case; expected values go under expect");
         }
         for path in row.adapters.iter_mut().flatten().map(|scaled| &mut scaled.adapter) {

@@ -2,9 +2,10 @@
 
 mod causes;
 pub(crate) mod comparison;
+mod heads;
 mod side;
 
-use engine::{Engine, Error, Origin, Prompt, Row, Setting};
+use engine::{Engine, Error, Origin, Prompt, Purpose, Row, Setting};
 
 use self::comparison::{Comparison, Explanation};
 use self::side::Observed;
@@ -47,6 +48,9 @@ impl Diff {
         let Self { setup, prompt, other } = self;
         match other {
             Other::Record { name, text } => {
+                if let Some(b) = heads::Read::parse(&text) {
+                    return heads::against_record(&load(&setup)?, prompt, &b);
+                }
                 let b = Observed::parse(&text, &name)?;
                 let engine = load(&setup)?;
                 let row = row_for_a(prompt, &engine, Some(&b))?;
@@ -56,6 +60,11 @@ impl Diff {
             Other::Setup { setup: setup_of_b, prompt: prompt_of_b } => {
                 let engine = load(&setup)?;
                 let other = load(&setup_of_b.or_model_of(&setup))?;
+                if let Some(text) = &prompt
+                    && engine.purpose_of(&Row::text(text))? != Purpose::Generate
+                {
+                    return heads::against_engine(&engine, text, &other, prompt_of_b.as_ref().unwrap_or(text));
+                }
                 let row = row_for_a(prompt, &engine, None)?;
                 let mut row_of_b = row.clone();
                 if let Some(text) = prompt_of_b {
@@ -89,6 +98,7 @@ fn row_for_a(prompt: Option<String>, engine: &Engine, recorded: Option<&Observed
         (None, Some(b)) => Prompt::Tokens(b.prompt_tokens.clone()),
         (None, None) => return Err(Error::setting("no {prompt} was given")),
     });
+    row.purpose = Some(Purpose::Generate);
     let stated = |setting: Setting| recorded?.settings.get(setting.name())?.as_i64();
     if engine.settings().origin(Setting::NPredict) == Origin::Default {
         let length = recorded.map_or(DEFAULT_TOKENS, |b| b.tokens.len() as i64);

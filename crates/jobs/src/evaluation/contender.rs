@@ -39,7 +39,7 @@ impl Contender {
 
     pub(super) fn recipe(&self, answers: Answers) -> Result<Recipe> {
         match self {
-            Self::Model { template, .. } => rows::recipe(template.as_deref(), answers),
+            Self::Model { template, setup, .. } => rows::recipe(template.as_deref(), &setup.settings, answers),
             Self::Records(_) => Ok(Recipe::without_prompt(answers)),
         }
     }

@@ -1,9 +1,12 @@
 //! How often each set-up is right on some rows, and which differences are more than noise.
 
 pub(crate) mod contender;
+mod grading;
+mod judge;
 pub(crate) mod options;
 mod outcome;
 mod replies;
+mod retrieval;
 mod running;
 mod stored;
 mod survey;
@@ -11,12 +14,15 @@ mod tallies;
 
 use std::time::Instant;
 
-use engine::{Access, Engine, Error, Task};
+use engine::{Access, AdapterChoice, Engine, Error, Task};
 use eval::{Report, Tally};
 use files::{Kind, Output};
 
 use self::contender::{Contender, Entrant};
+use self::grading::Grading;
+use self::judge::Judge;
 use self::options::Evaluation;
+use self::retrieval::Index;
 use self::running::Runner;
 use self::stored::Stored;
 use self::survey::Survey;
@@ -61,6 +67,10 @@ enum Loaded {
     Records(Box<Stored>),
 }
 
+fn open_adapters(entrant: &Entrant, engine: &Engine) -> Result<Option<Vec<AdapterChoice>>> {
+    entrant.adapters.as_ref().map(|listed| rows::open_adapters(listed, engine)).transpose()
+}
+
 impl Evaluation {
     /// Runs it. Every set-up is loaded before any runs, so that a mistyped name costs no time.
     pub fn run(&self) -> Result<Findings> {
@@ -68,29 +78,35 @@ impl Evaluation {
         self.check()?;
         let recipes: Vec<_> =
             self.contenders.iter().map(|contender| contender.recipe(self.answers())).collect::<Result<_>>()?;
-        access.ledger.note_text(&self.data)?;
+        [&self.data].into_iter().chain(&self.corpus).try_for_each(|path| access.ledger.note_text(path))?;
         let output = self.output.as_deref().map(|path| access.ledger.claim(path, sink::kind_of(path))).transpose()?;
         let page = self.page.as_deref().map(|path| access.ledger.claim(path, Kind::Report)).transpose()?;
         let survey = Survey::new(self, &recipes[0])?;
-        let labels = survey.labels.as_deref();
         let all_loaded: Vec<_> = self.contenders.iter().map(|contender| self.load(contender)).collect::<Result<_>>()?;
+        let judges = all_loaded.iter().map(|loaded| self.first_judge(loaded, &survey));
+        let judges: Vec<_> = judges.collect::<Result<_>>()?;
+        self.check_suits(&judges)?;
 
         let mut tallies = Tallies::new(self, &survey, output.as_ref())?;
         let noted = &Noted::default();
-        for (loaded, recipe) in all_loaded.into_iter().zip(&recipes) {
+        for ((loaded, recipe), judge) in all_loaded.into_iter().zip(&recipes).zip(&judges) {
             let file = &DataFile::new(&self.data, recipe, access);
             match loaded {
                 Loaded::Records(stored) => {
-                    _ = tallies.add(stored.name(), |take| stored.run(file, recipe, labels, take))?
+                    _ = tallies.add(stored.name(), judge, |take| stored.run(file, recipe, judge, take))?
                 }
                 Loaded::Model(engine, entrants) => {
                     let base_seed = rows::base_seed(&engine).unwrap_or(0);
-                    let maker = &RowMaker { engine: &engine, access, recipe, base_seed, noted };
-                    for Entrant { name, adapters } in entrants {
-                        let adapters = adapters.map(|listed| rows::open_adapters(&listed, &engine)).transpose()?;
-                        let runner = Runner { maker, adapters, labels };
+                    let maker = &RowMaker { engine: &engine, access, recipe, base_seed, purpose: None, noted };
+                    for entrant in entrants {
+                        let adapters = open_adapters(&entrant, &engine)?;
                         let began = Instant::now();
-                        let tally = tallies.add(name, |take| runner.run(file, take))?;
+                        let mut judge = Judge::new(&engine, &adapters, self, &survey)?;
+                        if let Judge::Search(model, index) = &mut judge {
+                            *index = Some(Index::new(maker, &adapters, model.head(), file, self.corpus.as_deref())?);
+                        }
+                        let runner = Runner { maker, adapters, judge: &judge };
+                        let tally = tallies.add(entrant.name, &judge, |take| runner.run(file, take))?;
                         tally.time = Some(began.elapsed());
                     }
                 }
@@ -131,12 +147,32 @@ impl Evaluation {
                 "{records} needs {expect}, because {batch} shows a model the answers that are in `messages`",
             ));
         }
-        if let Some(bound) = self.min.iter().chain(&self.max).find(|bound| !bound.metric.applies(has_labels)) {
-            let kind = if has_labels { "labels" } else { "generated answers" };
-            return Err(Error::Argument(format!("there is no {} for {kind}", bound.metric.key())));
-        }
         if self.output.is_some() && self.output == self.page {
             return Err(Error::setting("{output} needs a file of its own"));
+        }
+        Ok(())
+    }
+
+    /// That of the first line that `loaded` has in the result.
+    fn first_judge(&self, loaded: &Loaded, survey: &Survey) -> Result<Judge> {
+        match loaded {
+            Loaded::Model(engine, entrants) => Judge::new(engine, &open_adapters(&entrants[0], engine)?, self, survey),
+            Loaded::Records(stored) => match Grading::of_record(&stored.first_result, self.labels.as_ref())? {
+                Some(grading) => Ok(Judge::Classified(grading)),
+                None => survey.labels().map(Judge::Generated),
+            },
+        }
+    }
+
+    /// Refuses the options that these set-ups' answers have no use for.
+    fn check_suits(&self, judges: &[Judge]) -> Result<()> {
+        for kind in judges.iter().map(Judge::kind) {
+            if let Some(bound) = self.min.iter().chain(&self.max).find(|bound| !bound.metric.applies(kind)) {
+                return Err(Error::Argument(format!("there is no {} for {}", bound.metric.key(), kind.noun())));
+            }
+        }
+        if self.corpus.is_some() && !judges.iter().any(|judge| matches!(judge, Judge::Search(..))) {
+            return Err(Error::setting("{corpus} needs an embedder, and rows whose right answers are passages"));
         }
         Ok(())
     }

@@ -17,8 +17,10 @@ pub struct Evaluation {
     pub data: PathBuf,
     /// The column of right answers; by default `completion`, or the last of `messages`.
     pub expect: Option<String>,
-    /// What to choose the likeliest of, instead of generating.
+    /// What to choose the likeliest of, instead of generating. For a classifier, the names of labels that have none.
     pub labels: Option<Labels>,
+    /// For embedders, passages to search beside the right answers: the lines of a `.txt` file, or some rows' `text`.
+    pub corpus: Option<PathBuf>,
     /// The others are compared with the first.
     pub contenders: Vec<Contender>,
     /// What no set-up should be below.
@@ -73,7 +75,7 @@ impl FromStr for Bound {
         let (name, number) = text.split_once('=').ok_or("not METRIC=X, such as accuracy=0.9")?;
         let value = number.trim().parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0);
         let bound = Self { metric: name.parse()?, value: value.ok_or("the bound is not a number of 0 or more")? };
-        if bound.value > 1.0 && !matches!(bound.metric, Metric::Chrf | Metric::Loss) {
+        if bound.value > 1.0 && bound.metric != Metric::Chrf && !bound.metric.is_an_error() {
             return Err(format!("{} runs from 0 to 1", bound.metric.key()));
         }
         Ok(bound)

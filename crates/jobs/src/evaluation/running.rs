@@ -9,8 +9,9 @@ use eval::Answer;
 use serde_json::Value;
 use text::Tokenizer;
 
+use super::judge::Judge;
 use super::outcome::{Outcome, Take, check_label, excerpt};
-use super::replies;
+use super::{replies, retrieval};
 use crate::data_file::DataFile;
 use crate::errors::Result;
 use crate::notes;
@@ -22,7 +23,7 @@ const WAITING_PER_ROW: usize = 8;
 pub struct Runner<'a> {
     pub maker: &'a RowMaker<'a>,
     pub adapters: Option<Vec<AdapterChoice>>,
-    pub labels: Option<&'a [String]>,
+    pub judge: &'a Judge,
 }
 
 /// A row that has been started.
@@ -40,9 +41,9 @@ impl Runner<'_> {
         file.try_each(|entry| {
             pending.push_back(self.start(entry));
             let is_full = pending.len() >= WAITING_PER_ROW * self.maker.engine.parallel();
-            pending.pop_front_if(|_| is_full).map_or(Ok(()), |oldest| oldest.finish(access, take))
+            pending.pop_front_if(|_| is_full).map_or(Ok(()), |oldest| oldest.finish(self.judge, access, take))
         })?;
-        pending.into_iter().try_for_each(|row| row.finish(access, take))
+        pending.into_iter().try_for_each(|row| row.finish(self.judge, access, take))
     }
 
     fn start(&self, entry: Entry) -> Pending {
@@ -67,14 +68,30 @@ impl Runner<'_> {
 
     fn prepare(&self, mut row: Row, entry: &Entry, answer: &Answer) -> Result<Vec<Prepared>> {
         let expected = answer.expected.as_deref().unwrap_or_default();
-        check_label(expected, self.labels)?;
+        let labels = self.judge.choices();
+        check_label(expected, labels)?;
         if row.adapters.is_some() || row.settings.continuations.is_some() {
             refuse!("it has a lora or continuations of its own, which would make every set-up the same");
         }
         row.adapters = self.adapters.clone();
-        self.note_missing_space(&row, entry, self.labels.map_or(expected, |labels| &labels[0]))?;
         let engine = self.maker.engine;
-        if let Some(labels) = self.labels {
+        match self.judge {
+            Judge::Generated(_) => {
+                self.note_missing_space(&row, entry, labels.map_or(expected, |labels| &labels[0]))?
+            }
+            Judge::Classified(_) => return Ok(vec![engine.prepare(row)?]),
+            Judge::Search(model, _) => {
+                retrieval::choose_prompt(&mut row, engine, model.head(), &["query"]);
+                return Ok(vec![engine.prepare(row)?]);
+            }
+            Judge::Likeness(_) => {
+                let Some(Some(pair)) = row.settings.text_pair.replace(None) else { refuse!("it has no text_pair") };
+                let mut second = row.clone();
+                second.prompt = Prompt::Text(pair);
+                return Ok(vec![engine.prepare(row)?, engine.prepare(second)?]);
+            }
+        }
+        if let Some(labels) = labels {
             row.settings.continuations = Some(labels.into());
             return Ok(vec![engine.prepare(row)?]);
         }
@@ -108,17 +125,21 @@ impl Runner<'_> {
 
 impl Pending {
     /// Waits for the row's end.
-    fn finish(self, access: &Access, take: Take) -> Result<()> {
+    fn finish(self, judge: &Judge, access: &Access, take: Take) -> Result<()> {
+        let mut records = Vec::new();
         let mut outcome = match self.streams {
             // That is the labels' fault, and no row's.
             Err(error @ Error::SameTokens(..)) => return Err(error),
             Err(error) => Outcome::failed(self.answer, error.spelled(notes::in_row(access))),
             Ok(streams) => {
-                let mut records = streams.into_iter().map(record_of).collect::<Result<Vec<_>>>()?;
+                records = streams.into_iter().map(record_of).collect::<Result<_>>()?;
                 let record = records.remove(0);
                 Outcome::new(self.answer, record, records.first())
             }
         };
+        if let Err(error) = judge.grade(&mut outcome, records.first()) {
+            outcome.answer.error.get_or_insert(error.spelled(notes::in_row(access)));
+        }
         if let Some(error) = &mut outcome.answer.error {
             *error = format!("{}: {error}", self.entry.place());
         }

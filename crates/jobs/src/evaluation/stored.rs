@@ -11,6 +11,7 @@ use eval::{Answer, Name};
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::judge::Judge;
 use super::outcome::{Outcome, Take, check_label};
 use super::replies;
 use crate::data_file::DataFile;
@@ -33,6 +34,8 @@ pub struct Stored {
     model_hash: Value,
     /// The adapters and the settings of the first records whose rows give none of their own.
     shared: Map<String, Value>,
+    /// The first record without an error, or null.
+    pub first_result: Value,
 }
 
 /// A table has every id as text, so 1 and "1" are the same.
@@ -56,6 +59,7 @@ impl Stored {
             spans: HashMap::new(),
             model_hash: Value::Null,
             shared: Map::new(),
+            first_result: Value::Null,
         };
         for path in paths {
             stored.add_file(path)?;
@@ -98,30 +102,36 @@ impl Stored {
         if self.spans.insert(key_of(&record["id"]), span).is_some() {
             refuse!("the id {} comes twice, so it is not clear which record is meant", record["id"]);
         }
+        if self.first_result.is_null() && record["error"].is_null() {
+            self.first_result = record;
+        }
         Ok(())
     }
 
     /// A row without a record has failed.
-    pub fn run(mut self, file: &DataFile, recipe: &Recipe, labels: Option<&[String]>, take: Take) -> Result<()> {
+    pub fn run(mut self, file: &DataFile, recipe: &Recipe, judge: &Judge, take: Take) -> Result<()> {
         file.try_each(|entry| {
             let Example { answer: expected, is_answer_a_call, .. } = recipe.make(&entry, false);
             let mut answer = Answer { id: entry.id(), expected, ..Answer::default() };
-            let record = self.record_for(&entry, &answer, labels).and_then(|record| {
+            let record = self.record_for(&entry, &answer, judge.choices()).and_then(|record| {
                 if is_answer_a_call {
                     replies::read_expected_calls(&mut answer)?;
                 }
                 Ok(record)
             });
-            match record {
+            let access = self.access.clone();
+            let located = |error: Error| format!("{}: {}", entry.place(), error.spelled(notes::in_row(&access)));
+            let mut outcome = match record {
                 Ok(record) => {
                     self.check_is_of_one_run(&entry, &record)?;
-                    take(&entry, Outcome::new(answer, record, None))
+                    Outcome::new(answer, record, None)
                 }
-                Err(error) => {
-                    let problem = error.spelled(notes::in_row(&self.access));
-                    take(&entry, Outcome::failed(answer, format!("{}: {problem}", entry.place())))
-                }
+                Err(error) => Outcome::failed(answer, located(error)),
+            };
+            if let Err(error) = judge.grade(&mut outcome, None) {
+                outcome.answer.error.get_or_insert(located(error));
             }
+            take(&entry, outcome)
         })?;
         if !self.spans.is_empty() {
             self.access.observer.note(&format!(
@@ -142,7 +152,11 @@ impl Stored {
         let Some(listed) = settings.as_object().filter(|listed| !listed.is_empty()) else { return Ok(()) };
         let possible = Settings::default().recorded();
         for name in listed.keys().chain(possible.keys()) {
-            let is_own = if name == "lora" { has_own_adapters } else { has_own_settings || name == "seed" };
+            let is_own = if name == "lora" {
+                has_own_adapters
+            } else {
+                has_own_settings || name == "seed" || name == "text_pair"
+            };
             let value = records::comparable_setting(settings, name);
             if !is_own && *self.shared.entry(name).or_insert(value.clone()) != value {
                 let [this, others] = [&value, &self.shared[name]].map(|value| format!("{:.200}", value.to_string()));

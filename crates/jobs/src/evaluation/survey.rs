@@ -14,7 +14,9 @@ const LABELS: Setting = Setting::Other("labels");
 pub struct Survey {
     pub rows: u64,
     pub columns: Vec<String>,
-    pub labels: Option<Vec<String>>,
+    /// Whether the first row is a pair of texts with a number for its answer.
+    pub are_scored_pairs: bool,
+    labels: Option<Vec<String>>,
 }
 
 impl Survey {
@@ -32,16 +34,19 @@ impl Survey {
         let mut has_answers = false;
         let mut all_begin_with_space = true;
         let mut first_problem = None;
+        let mut are_scored_pairs = false;
         let columns = file.survey(|entry| {
             rows += 1;
             if has_answers && labels.is_none() {
                 return Ok(());
             }
             let example = recipe.make(entry, false);
+            let is_pair = example.row.as_ref().is_ok_and(|row| row.settings.contains_key(Setting::TextPair.name()));
             if let (None, Err(error)) = (&first_problem, example.row) {
                 first_problem = Some(format!("{}: {error}", entry.place()));
             }
             let Some(answer) = example.answer else { return Ok(()) };
+            are_scored_pairs |= !has_answers && is_pair && answer.trim().parse::<f64>().is_ok();
             has_answers = true;
             all_begin_with_space &= answer.starts_with(' ');
             if *labels == Some(Labels::Auto)
@@ -61,15 +66,20 @@ impl Survey {
             Labels::Auto => found.into_list(),
             Labels::Listed(listed) => listed,
         });
-        if labels.as_ref().is_some_and(|labels| labels.len() < 2) {
-            let problem = "all right answers are the same, so there is nothing to choose from";
-            return Err(Error::advising(problem, "list the labels in {labels}"));
-        }
         // That is how the labels followed the prompt in training.
         for label in labels.iter_mut().flatten().filter(|label| all_begin_with_space && !label.starts_with(' ')) {
             label.insert(0, ' ');
         }
-        Ok(Self { rows, columns, labels })
+        Ok(Self { rows, columns, are_scored_pairs, labels })
+    }
+
+    /// What a generator chooses among, if it does.
+    pub fn labels(&self) -> Result<Option<Vec<String>>> {
+        if self.labels.as_ref().is_some_and(|labels| labels.len() < 2) {
+            let problem = "all right answers are the same, so there is nothing to choose from";
+            return Err(Error::advising(problem, "list the labels in {labels}"));
+        }
+        Ok(self.labels.clone())
     }
 }
 

@@ -2,10 +2,11 @@
 
 use dataset::{Entry, Format, View};
 use engine::{Error, Record, Task};
-use eval::{Answer, Name, Tally};
+use eval::{Answer, Metric, Name, Tally};
 use files::Output;
 use serde_json::Value;
 
+use super::judge::Judge;
 use super::options::Evaluation;
 use super::outcome::{Outcome, Take};
 use super::survey::Survey;
@@ -32,7 +33,7 @@ impl<'a> Tallies<'a> {
         let Some(output) = output else { return Ok(tallies) };
         let format = Format::of(output.path());
         if !evaluation.fields.is_empty() {
-            let blank = extended(Outcome::failed(Answer::default(), String::new()), "", false);
+            let blank = extended(Outcome::failed(Answer::default(), String::new()), "", None);
             tallies.view = Some(records::view_of(format, &evaluation.fields, &blank, Some(&survey.columns))?);
         } else if format.is_table() {
             tallies.view = Some(View::beside_input(format, &survey.columns, &ADDED_COLUMNS));
@@ -44,13 +45,13 @@ impl<'a> Tallies<'a> {
     }
 
     /// Adds a set-up, for which `run` gives each row's outcome to a function.
-    pub fn add(&mut self, mut name: Name, run: impl FnOnce(Take) -> Result<()>) -> Result<&mut Tally> {
+    pub fn add(&mut self, mut name: Name, judge: &Judge, run: impl FnOnce(Take) -> Result<()>) -> Result<&mut Tally> {
         if self.list.iter().any(|other| other.name() == name.text) {
             name.text += &format!(" (set-up {})", self.list.len() + 1);
         }
         let access = &self.evaluation.access;
         let progress = access.observer.begin(Task::Rows(&name.text));
-        let mut tally = Tally::new(name, self.survey.labels.as_deref())?;
+        let mut tally = Tally::new(name, judge.kind(), judge.labels())?;
         let mut warnings = Warnings::default();
         let mut done = 0;
         progress.update(done, Some(self.survey.rows));
@@ -64,12 +65,12 @@ impl<'a> Tallies<'a> {
             let is_right = tally.add(&outcome.answer)?;
             done += 1;
             progress.update(done, Some(self.survey.rows));
-            self.keep(entry, outcome, tally.name(), is_right)
+            self.keep(entry, outcome, tally.name(), Metric::Accuracy.applies(judge.kind()).then_some(is_right))
         })?;
         Ok(self.list.push_mut(tally))
     }
 
-    fn keep(&mut self, entry: &Entry, outcome: Outcome, setup: &str, is_right: bool) -> Result<()> {
+    fn keep(&mut self, entry: &Entry, outcome: Outcome, setup: &str, is_right: Option<bool>) -> Result<()> {
         let Some(sink) = &mut self.sink else { return Ok(()) };
         let record = extended(outcome, setup, is_right);
         match &self.view {
@@ -80,9 +81,13 @@ impl<'a> Tallies<'a> {
 }
 
 /// The row's record, with what the evaluation adds to it.
-fn extended(Outcome { answer, mut record }: Outcome, setup: &str, is_right: bool) -> Value {
+fn extended(Outcome { answer, mut record }: Outcome, setup: &str, is_right: Option<bool>) -> Value {
     if record.is_null() {
         record = Record::default().to_json();
+    }
+    // A search's answer is the passage that it has found, and a label may have been given its name.
+    if record["labels"].is_array() || record["embedding"].is_array() {
+        record["text"] = answer.text.into();
     }
     record["id"] = answer.id;
     record["error"] = answer.error.into();

@@ -35,8 +35,17 @@ fn every_kind_of_model_comes_nearer_and_has_the_same_bytes_with_any_threads() {
     let out = tempfile::tempdir().unwrap();
     let [one, two] = ["one.gguf", "two.gguf"].map(|name| out.path().join(name));
     let models = [
-        "llama", "t5", "family-gpt2", "family-bart", "family-qwen3-moe", "family-gemma4-moe", "family-qwen35",
-        "family-lfm2", "head-bert", "head-deberta-tags", "head-t5-embed",
+        "llama",
+        "t5",
+        "family-gpt2",
+        "family-bart",
+        "family-qwen3-moe",
+        "family-gemma4-moe",
+        "family-qwen35",
+        "family-lfm2",
+        "head-bert",
+        "head-deberta-tags",
+        "head-t5-embed",
     ];
     let mut lines = Vec::new();
     for name in models {
@@ -59,9 +68,14 @@ fn every_kind_of_model_comes_nearer_and_has_the_same_bytes_with_any_threads() {
 fn the_written_file_is_as_near_on_unseen_text_as_it_says() {
     let out = tempfile::tempdir().unwrap();
     let [model, text] = ["model.gguf", "text.txt"].map(|name| out.path().join(name));
-    std::fs::write(&text, "The lighthouse keeper counted the ships, and then the fog came in over the road. ".repeat(3)).unwrap();
+    std::fs::write(
+        &text,
+        "The lighthouse keeper counted the ships, and then the fog came in over the road. ".repeat(3),
+    )
+    .unwrap();
     let divergence = |other: &Path| {
-        let command = runner("perplexity -c 64 -m").arg(tiny::model("llama")).flag("-f", &text).words("--vs -m").arg(other);
+        let command =
+            runner("perplexity -c 64 -m").arg(tiny::model("llama")).flag("-f", &text).words("--vs -m").arg(other);
         let stdout = command.succeeds().stdout;
         regex::Regex::new(r"KL[^0-9]*([0-9.]+)").unwrap().captures(&stdout).expect(&stdout)[1].parse::<f64>().unwrap()
     };

@@ -31,7 +31,8 @@ fn records(folder: &Path, words: &str) -> Vec<Value> {
 /// The figures of the first set-up, on the texts with these right answers.
 #[track_caller]
 fn figures(folder: &Path, words: &str, answers: [Value; 4], code: i32) -> Value {
-    let rows: Vec<_> = TEXTS.iter().zip(answers).map(|(text, answer)| json!({"prompt": text, "label": answer})).collect();
+    let rows: Vec<_> =
+        TEXTS.iter().zip(answers).map(|(text, answer)| json!({"prompt": text, "label": answer})).collect();
     std::fs::write(folder.join("rows.jsonl"), to_lines(&rows)).unwrap();
     let ran = run_in(folder, "eval rows.jsonl --expect label --json").words(words).exits(code);
     json_lines(&ran.stdout)[0]["setups"][0].take()
@@ -61,14 +62,18 @@ fn a_table_of_pairs_gets_the_heads_columns_and_resumes() {
 fn a_classifier_is_held_to_names_or_numbers_of_labels_run_or_stored() {
     let folder = folder();
     let given = records(folder.path(), "-m bert");
-    let index = |record: &Value| record["labels"].as_array().unwrap().iter().position(|one| one["label"] == record["text"]);
+    let index =
+        |record: &Value| record["labels"].as_array().unwrap().iter().position(|one| one["label"] == record["text"]);
     let [_, second, _, last] = [0, 1, 2, 3].map(|row| index(&given[row]).unwrap());
     let answers = [given[0]["text"].clone(), json!(second), given[2]["text"].clone(), json!((last + 1) % 3)];
     let run = figures(folder.path(), "-m bert", answers.clone(), 0);
     assert_eq!((&run["accuracy"], &run["labels"]), (&json!(0.75), &json!(["billing", "shipping", "returns"])));
     std::fs::write(folder.path().join("stored.jsonl"), to_lines(&given)).unwrap();
     let stored = figures(folder.path(), "--records stored.jsonl --min accuracy=0.8", answers, 3);
-    assert_eq!(["accuracy", "macro_f1", "loss"].map(|key| &stored[key]), ["accuracy", "macro_f1", "loss"].map(|key| &run[key]));
+    assert_eq!(
+        ["accuracy", "macro_f1", "loss"].map(|key| &stored[key]),
+        ["accuracy", "macro_f1", "loss"].map(|key| &run[key])
+    );
     assert_eq!(figures(folder.path(), "-m bert", ["x", "0", "1", "3"].map(Value::from), 3)["errors"], 2);
 }
 
@@ -91,7 +96,9 @@ fn scores_entities_and_searches_have_their_own_figures() {
     let scores = records(folder.path(), "-m bare --lora bare-reranker");
     let shifted = [0, 1, 2, 3].map(|row| json!(numbers(&scores[row])[0] + 2.0));
     let found = figures(folder.path(), "-m bare --lora bare-reranker --max rmse=2.1", shifted, 0);
-    assert!((found["rmse"].as_f64().unwrap() - 2.0).abs() < 1e-6 && found["spearman"] == 1.0 && found["accuracy"].is_null());
+    assert!(
+        (found["rmse"].as_f64().unwrap() - 2.0).abs() < 1e-6 && found["spearman"] == 1.0 && found["accuracy"].is_null()
+    );
 
     let tagged = records(folder.path(), "-m bert-tags");
     let mut answers = [0, 1, 2, 3].map(|row| tagged[row]["entities"].clone());
@@ -106,7 +113,8 @@ fn scores_entities_and_searches_have_their_own_figures() {
     let found = figures(folder.path(), search, TEXTS.map(Value::from), 0);
     assert_eq!([&found["accuracy"], &found["recall_at_10"], &found["ndcg_at_10"]], [1.0; 3]);
     assert_eq!(figures(folder.path(), search, [1, 0, 2, 3].map(|row| json!([TEXTS[row]])), 0)["accuracy"], 0.5);
-    run_in(folder.path(), "eval rows.jsonl --expect label -m bert-embed --min chrf=1").fails(2, "no chrf for retrieval");
+    run_in(folder.path(), "eval rows.jsonl --expect label -m bert-embed --min chrf=1")
+        .fails(2, "no chrf for retrieval");
 }
 
 #[test]
@@ -148,7 +156,10 @@ fn the_server_gives_the_shells_numbers_for_each_head_on_one_base() {
     let expected = records(folder.path(), "-m bert-embed");
     let reply = served.post("/v1/embeddings", json!({"input": TEXTS})).json();
     assert!(reply["data"].as_array().unwrap().iter().map(numbers).eq(expected.iter().map(numbers)));
-    assert_eq!(reply["usage"]["prompt_tokens"], expected.iter().map(|record| length(&record["prompt_tokens"])).sum::<usize>());
+    assert_eq!(
+        reply["usage"]["prompt_tokens"],
+        expected.iter().map(|record| length(&record["prompt_tokens"])).sum::<usize>()
+    );
     let of_tokens = served.post("/v1/embeddings", json!({"input": expected[1]["prompt_tokens"]})).json();
     assert_eq!(numbers(&of_tokens["data"][0]), numbers(&expected[1]));
     let short = numbers(&served.post("/v1/embeddings", json!({"input": "a", "dimensions": 2})).json()["data"][0]);
@@ -156,13 +167,17 @@ fn the_server_gives_the_shells_numbers_for_each_head_on_one_base() {
 
     let expected = &records(folder.path(), "-m bert-embed --lora bert-lora")[2];
     let reply = served.post("/classify", json!({"model": "teams", "input": TEXTS})).json();
-    assert_eq!([&reply["data"][2]["label"], &reply["data"][2]["probs"][1]], [&expected["text"], &expected["labels"][1]["probability"]]);
+    assert_eq!(
+        [&reply["data"][2]["label"], &reply["data"][2]["probs"][1]],
+        [&expected["text"], &expected["labels"][1]["probability"]]
+    );
 
     let pairs = TEXTS.map(|text| json!({"prompt": "ships", "text_pair": text}));
     let mut expected = run_in(folder.path(), "-m bert-embed --lora bare-reranker").rows(&pairs);
     expected.sort_by(|a, b| numbers(b)[0].total_cmp(&numbers(a)[0]));
     for path in ["/rerank", "/v1/rerank"] {
-        let reply = served.post(path, json!({"model": "rank", "query": "ships", "documents": TEXTS, "top_n": 3})).json();
+        let reply =
+            served.post(path, json!({"model": "rank", "query": "ships", "documents": TEXTS, "top_n": 3})).json();
         let entry = |record: &Value| {
             let (score, text) = (&record["labels"][0]["probability"], &record["settings"]["text_pair"]);
             json!({"index": record["id"].as_u64().unwrap() - 1, "relevance_score": score, "document": {"text": text}})

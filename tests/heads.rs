@@ -112,7 +112,9 @@ fn a_decoder_generates_and_classifies_in_one_batch() {
 #[test]
 fn the_shell_gets_the_label_the_score_or_the_vector() {
     let printed = |name: &str, adapter: Option<&str>| {
-        let command = || adapter.iter().fold(on(tiny::folder(name), "-p boats"), |it, name| it.flag("--lora", tiny::folder(name)));
+        let command = || {
+            adapter.iter().fold(on(tiny::folder(name), "-p boats"), |it, name| it.flag("--lora", tiny::folder(name)))
+        };
         (command().succeeds().stdout.trim_end().to_owned(), command().record())
     };
     let (label, record) = printed("head-bert", None);
@@ -129,7 +131,7 @@ fn what_a_model_cannot_give_is_refused_with_the_cause() {
     let refusals = [
         ("head-bare", "", 1, "without a head"),
         ("head-bert-embed", "-n 5", 2, "an embedder, so it gives an embedding, and has no use for -n"),
-        ("head-bert-embed", "-cnv", 1, "not text"),
+        ("head-bert-embed", "-cnv", 1, "an embedder"),
         ("head-bert-embed", "--prompt-name absent", 2, "prompts are"),
         ("head-bert-embed", "--dimensions 33", 2, "has 32 values"),
         ("head-bert", "--pooling mean", 2, "no use for --pooling"),
@@ -168,8 +170,12 @@ fn a_generators_rows_keep_their_own_keys() {
 #[test]
 fn a_real_embedder_and_its_quantised_file_agree_with_sentence_transformers() {
     let expected = [-0.034477, 0.031023, 0.006735, 0.026109];
-    for (kind, tolerance) in [("f32", 1e-5), ("q8_0", 3e-3)] {
+    for (kind, tolerance) in [("f32", 1e-5), ("q8_0", 5e-3)] {
         let got = numbers(&on(real(MINILM, kind), "").flag("-p", "Hello World").record());
-        assert!(got.len() == 384 && got.iter().zip(expected).all(|(a, b)| (a - b).abs() < tolerance), "{:?}", &got[..4]);
+        assert!(
+            got.len() == 384 && got.iter().zip(expected).all(|(a, b)| (a - b).abs() < tolerance),
+            "{:?}",
+            &got[..4]
+        );
     }
 }

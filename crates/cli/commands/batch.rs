@@ -27,6 +27,11 @@ pub fn run(args: &RunArgs, path: &Path, setup: Setup) -> Result<Ending> {
     let Summary { rows, failed, tokens_generated, tokens_computed, time, .. } = summary;
     let seconds = time.as_secs_f64();
     let generated = format!("{tokens_generated} tokens generated ({:.1} tokens/s)", tokens_generated as f64 / seconds);
-    note!("{rows} rows in {seconds:.1} s: {generated}, {tokens_computed} computed");
+    let work = if tokens_generated > 0 {
+        format!("{generated}, {tokens_computed}")
+    } else {
+        format!("{tokens_computed} tokens")
+    };
+    note!("{rows} rows in {seconds:.1} s: {work} computed");
     Ok(Ending::failed_if(failed > 0, format!("{failed} of {rows} rows failed; see `error` in their records")))
 }

@@ -38,6 +38,7 @@ pub(crate) struct Loader<'a> {
     targets: FxHashMap<String, Target>,
     /// The matrices of the model that this one is a variant of.
     pub base: Option<&'a FxHashMap<String, Target>>,
+    pub is_encoder_only: bool,
     /// What the file left ambiguous, and how it was read.
     pub notes: Vec<String>,
     /// The settings that the file lacks, and that were read from tensors which merging may change.
@@ -56,6 +57,7 @@ impl<'a> Loader<'a> {
             used: FxHashSet::default(),
             targets: FxHashMap::default(),
             base: None,
+            is_encoder_only: false,
             notes: Vec::new(),
             inferred_flags: Vec::new(),
         }
@@ -169,10 +171,11 @@ impl<'a> Loader<'a> {
     ) -> Result<Target, Error> {
         let (id, weight) = (self.targets.len(), Matrix::new(tensor, shape)?);
         // A variant shares the matrices that it does not replace, and so does a GPU's memory.
-        let target = match self.base.and_then(|targets| targets.get(name)) {
+        let mut target = match self.base.and_then(|targets| targets.get(name)) {
             Some(known) if std::ptr::eq(known.weight.tensor.data(), tensor.data()) => known.numbered(id),
             _ => Target::new(id, weight, role),
         };
+        target.reads_whole_texts = self.is_encoder_only;
         self.targets.insert(name.into(), target.clone());
         Ok(target)
     }

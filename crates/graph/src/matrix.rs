@@ -31,6 +31,8 @@ pub(crate) struct Target {
     pub id: usize,
     pub weight: Matrix,
     pub role: Role,
+    /// Whether it belongs to an encoder without a decoder, all of whose work is in passes of many tokens.
+    pub reads_whole_texts: bool,
     /// One for each expert, or for the whole of a projection.
     repackings: Arc<[Repacking]>,
 }
@@ -66,7 +68,7 @@ impl Target {
                 .map(|expert| repacking_of(&weight, expert * weight.rows() + layout.skipped))
                 .collect(),
         };
-        Self { id, weight, role, repackings }
+        Self { id, weight, role, reads_whole_texts: false, repackings }
     }
 
     /// The same matrix under another number. The two share their copies.
@@ -89,6 +91,7 @@ impl Target {
             Role::Projection | Role::Table => 0,
         };
         let weights = self.weight.rows_for_kernels(expert * self.weight.rows() + skipped, self.outputs());
+        let weights = if self.reads_whole_texts { weights.with_limited_sums() } else { weights };
         self.repackings.get(expert).map_or(weights, |repacking| weights.with_repacking(repacking))
     }
 

@@ -66,6 +66,7 @@ impl Model {
         let family = Family::require(architecture)?;
         let mut loader = Loader::new(file, architecture, adapters);
         loader.base = base.map(|base| &base.targets);
+        loader.is_encoder_only = family.is_encoder_only();
         let mut network = (family.build)(&mut loader)?;
         // Its matrices come last, so those of the body have the same numbers under any head.
         let readout = Readout::load(&mut loader, head_config(file, adapters)?, network.classifier)?;
@@ -224,10 +225,10 @@ impl Model {
         self.network.has_tied_embeddings
     }
 
-    /// An F32 file computes in F32 throughout; any other caches in F16.
+    /// An F32 file computes in F32 throughout; so does the attention of a model that keeps no keys. Others cache in F16.
     pub fn default_cache_type(&self) -> CacheType {
         let all_f32 = self.targets.values().all(|target| target.weight.tensor.kind == TensorType::F32);
-        if all_f32 { CacheType::F32 } else { CacheType::F16 }
+        if all_f32 || self.network.head.is_none() { CacheType::F32 } else { CacheType::F16 }
     }
 
     /// The size of the matrices that decoding one token reads.

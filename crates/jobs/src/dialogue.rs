@@ -16,6 +16,7 @@ pub struct Dialogue {
 impl Dialogue {
     /// It goes through the chat template if it `is_chat`, or if the engine's settings ask for that.
     pub fn new(engine: Engine, is_chat: bool) -> Result<Self> {
+        engine.model().check_generates()?;
         if is_chat || engine.settings().resolve(&PartialSettings::default())?.is_chat() {
             engine.check_chat_template()?;
             return Ok(Self { engine, history: Prompt::Messages(Vec::new()) });

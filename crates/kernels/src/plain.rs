@@ -9,7 +9,7 @@ use crate::{Pool, Rows};
 
 /// Very slow, and the same to the bit as the other kernels.
 pub(crate) fn by_reference<'a>(pool: &Pool, weights: Weights<'a>, input: Rows, sink: Sink<'a>) -> Kernel<'a> {
-    let round = |&token: &usize| Rounded::new(weights.kind, input.row(token), pool.activation_bytes());
+    let round = |&token: &usize| Rounded::new(&weights, input.row(token), pool.activation_bytes());
     let inputs: Vec<_> = sink.tokens.iter().map(round).collect();
     Kernel::new(1, move |rows| {
         for row in rows {

@@ -15,6 +15,7 @@ pub struct Weights<'a> {
     pub(crate) width: usize,
     pub(crate) rows: usize,
     pub(crate) repacking: Option<&'a Repacking>,
+    pub(crate) limits_sums: bool,
 }
 
 impl<'a> Weights<'a> {
@@ -22,13 +23,20 @@ impl<'a> Weights<'a> {
     pub fn new(kind: TensorType, data: &'a [u8], width: usize) -> Self {
         let row_bytes = kind.row_bytes(width).expect("a row is whole blocks");
         assert!(data.len().is_multiple_of(row_bytes));
-        Self { kind, data, width, rows: data.len() / row_bytes, repacking: None }
+        Self { kind, data, width, rows: data.len() / row_bytes, repacking: None, limits_sums: false }
     }
 
     /// Lets a pool that [repacks](crate::Pool::repacking) keep a copy there. It must serve no other matrix.
     #[must_use]
     pub fn with_repacking(self, repacking: &'a Repacking) -> Self {
         Self { repacking: Some(repacking), ..self }
+    }
+
+    /// For a Q8_0 matrix that always gets many tokens: rounds its inputs a little more coarsely, on every CPU, so that
+    /// AVX2 can add eight products in sixteen bits. That is half as fast again.
+    #[must_use]
+    pub fn with_limited_sums(self) -> Self {
+        Self { limits_sums: self.kind == TensorType::Q8_0, ..self }
     }
 
     /// The stored rows.

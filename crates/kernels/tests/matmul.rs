@@ -21,6 +21,7 @@ struct Matrix {
     /// Words, so that the rows are aligned.
     words: Vec<u32>,
     decoded: Vec<f32>,
+    limits_sums: bool,
 }
 
 impl Matrix {
@@ -44,24 +45,29 @@ impl Matrix {
                 }
             }
         }
-        Self { kind, width, rows, words, decoded }
+        Self { kind, width, rows, words, decoded, limits_sums: false }
     }
 
     fn data(&self) -> &[u8] {
         &bytemuck::cast_slice(&self.words)[..self.kind.row_bytes(self.width).unwrap() * self.rows]
     }
 
+    fn weights(&self) -> Weights<'_> {
+        let weights = Weights::new(self.kind, self.data(), self.width);
+        if self.limits_sums { weights.with_limited_sums() } else { weights }
+    }
+
     fn times(&self, pool: &Pool, input: &[f32]) -> Vec<f32> {
         let input = Rows::new(input, self.width);
-        let projection = Projection::new(Weights::new(self.kind, self.data(), self.width), 0);
+        let projection = Projection::new(self.weights(), 0);
         let mut out = vec![f32::NAN; input.count() * self.rows];
         matmul(pool, input, &(0..input.count()).collect::<Vec<_>>(), &[projection], &mut out);
         out
     }
 
     fn reference(&self, input: &[f32], is_precise: bool) -> Vec<f32> {
-        let rows = self.data().chunks(self.data().len() / self.rows);
-        let of_token = |input| rows.clone().map(move |row| reference::product(self.kind, row, input, is_precise));
+        let of_token =
+            |input| (0..self.rows).map(move |row| reference::product(&self.weights(), row, input, is_precise));
         input.chunks(self.width).flat_map(of_token).collect()
     }
 }
@@ -90,12 +96,12 @@ fn every_kernel_gives_the_bits_of_the_reference_at_every_batch_size() {
     let mut random = ChaCha8Rng::seed_from_u64(1);
     for is_precise in [false, true] {
         let pools = pools(is_precise);
-        for kind in kinds() {
+        for (kind, limits_sums) in kinds().into_iter().map(|kind| (kind, false)).chain([(TensorType::Q8_0, true)]) {
             for (tokens, values) in (1..=14).chain([27]).flat_map(|n| [(n, Values::Random), (n, Values::Extreme)]) {
                 let most = if kind.is_quantized() { 1400 } else { 90 };
                 let width = random.random_range(1..=most / kind.block().0) * kind.block().0;
                 let rows = random.random_range(1..if tokens < 6 { 70 } else { 36 });
-                let matrix = Matrix::random(&mut random, kind, [width, rows], values);
+                let matrix = Matrix { limits_sums, ..Matrix::random(&mut random, kind, [width, rows], values) };
                 let input = random_input(&mut random, tokens * width, values);
                 let expected = bits(&matrix.reference(&input, is_precise));
                 for (isa, pool) in &pools {

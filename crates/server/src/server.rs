@@ -4,7 +4,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use engine::{Engine, Error, Observer, Row};
+use engine::{Engine, Error, Observer, Purpose, Row};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::budget::Budget;
@@ -77,9 +77,14 @@ impl Server {
             adapter_routes::serve(&state, &adapter.name, &adapter.path.canonicalize().unwrap_or(adapter.path.clone()))?;
         }
         // A default that no request could use is an error now, and not in each of them.
-        let mut trial = Row::text("a").max_tokens(1);
+        let mut trial = Row::text("a");
         trial.adapters = adapters::choose(&state, None, None).ok().map(|defaults| defaults.adapters);
-        state.engine.prepare(trial)?;
+        match state.engine.purpose_of(&trial) {
+            Ok(Purpose::Generate) => _ = state.engine.prepare(trial.max_tokens(1))?,
+            // An encoder without a head is served for its adapters' sake.
+            Err(_) if state.engine.model_with(trial.adapters.as_deref())?.purpose().is_none() => {}
+            _ => _ = state.engine.prepare(trial)?,
+        }
         Ok(Self { listener, state: state.into(), stop: Arc::default() })
     }
 

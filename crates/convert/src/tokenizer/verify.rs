@@ -10,6 +10,7 @@ use super::added::Added;
 use crate::Error;
 use crate::json::Json;
 
+const BARE: Encoding = Encoding { bos: false, eos: false, parse_special: true };
 const AWKWARD_TEXTS: [&str; 16] = [
     "Hello, world. The quick brown fox jumps over the lazy dog.",
     " a leading space",
@@ -44,10 +45,13 @@ pub(super) fn texts(added: &[Added]) -> Vec<String> {
     texts
 }
 
-/// Whether the steps that are stored for whole texts give the tokens that a prompt gets.
+/// Whether the steps that are stored for whole texts cut a text as a prompt is cut.
 pub(super) fn are_steps_faithful(ours: &Tokenizer, added: &[Added]) -> bool {
-    let whole = |text: &str| ours.encode_whole(text, None, usize::MAX, false).ok().map(|whole| whole.tokens);
-    texts(added).iter().all(|text| whole(text) == ours.encode(text, Encoding::PROMPT).ok())
+    let agrees = |text: &String| match (ours.encode(text, BARE), ours.encode_whole(text, None, usize::MAX, false)) {
+        (Ok(bare), Ok(whole)) => bare.is_empty() || whole.tokens.windows(bare.len()).any(|inner| inner == bare),
+        (bare, _) => bare.is_err(),
+    };
+    texts(added).iter().all(agrees)
 }
 
 /// The tokens that frame a text come from the pipeline itself, so they are left out.
@@ -67,7 +71,7 @@ pub(super) fn verify(ours: &Tokenizer, mut pipeline: Json, added: &[Added]) -> R
     let expected =
         expected.map_err(|error| pipeline.error(format!("the tokenizers library cannot use it: {error}")))?;
     for (text, expected) in texts.iter().zip(expected) {
-        let got = ours.encode(text, Encoding { bos: false, eos: false, parse_special: true })?;
+        let got = ours.encode(text, BARE)?;
         if got != expected {
             return Err(pipeline.error(format!(
                 "runner would tokenize {text:?} as {got:?}, where transformers gives {expected:?}, so this tokenizer is \

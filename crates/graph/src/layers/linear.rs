@@ -207,11 +207,12 @@ pub(super) fn project<const N: usize>(
     for adaptation in adaptations {
         adaptation.add_to(pool, out, width);
     }
-    for (bias, column) in linears.iter().filter_map(|(linear, column)| Some((linear.bias.as_ref()?, *column))) {
-        for row in out.chunks_mut(width) {
-            for (value, bias) in row[column..].iter_mut().zip(bias.iter()) {
-                *value += bias;
+    let biases = linears.iter().filter_map(|(linear, column)| Some((linear.bias.as_ref()?, *column)));
+    if biases.clone().next().is_some() {
+        pool.for_chunks(out, width, |_, row| {
+            for (bias, column) in biases.clone() {
+                row[column..].iter_mut().zip(bias.iter()).for_each(|(value, bias)| *value += bias);
             }
-        }
+        });
     }
 }

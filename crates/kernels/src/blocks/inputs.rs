@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable, cast};
 
 use crate::lanes::Integers;
-use crate::reference::products::NEGLIGIBLE;
+use crate::reference::products::{NEGLIGIBLE, top_for_sums};
 use crate::{Pool, Rows};
 
 /// Groups that a panel unpacks at a time, so that they stay in the L1 cache.
@@ -52,6 +52,8 @@ pub(super) struct Form {
     /// AVX2 adds two neighbouring byte products in a word that saturates. So for weights that fill a byte, the scale
     /// keeps each pair's sum within 128, as well as each value. That costs a third of a bit, on every CPU.
     pub limits_pairs: bool,
+    /// See [`Weights::with_limited_sums`](crate::Weights::with_limited_sums).
+    pub limits_sums: bool,
     /// Whether each sixteen values have a total and a start. Otherwise the first of each is for all 32.
     pub has_halves: bool,
     /// Whether a start is two 16-bit words.
@@ -102,13 +104,17 @@ fn round<L: Integers>(lanes: L, form: Form, groups: &[[f32; 32]], out: &mut Stre
     lanes.run(
         #[inline(always)]
         || {
-            let mut tops = [0.0; STRETCH];
+            let mut tops = [0f32; STRETCH];
             for (top, values) in tops.iter_mut().zip(groups) {
                 *top = if form.limits_pairs {
                     lanes.largest_magnitude::<true>(values)
                 } else {
                     lanes.largest_magnitude::<false>(values)
                 };
+            }
+            for (top, values) in tops.iter_mut().zip(groups).filter(|_| form.limits_sums) {
+                // Without this, the compiler vectorises across groups, with gathers.
+                *top = f32::from_bits(top_for_sums(std::hint::black_box(values)).to_bits().max(top.to_bits()));
             }
             let mut inverses = [0.0; STRETCH];
             let mut scales = [0.0; STRETCH];

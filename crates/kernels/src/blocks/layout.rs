@@ -29,6 +29,7 @@ pub(super) trait Layout {
         Form {
             centre: if fills_a_byte { L::BYTE_CENTRE } else { Self::CENTRE },
             limits_pairs: fills_a_byte,
+            limits_sums: false,
             has_halves: Self::Kind::HAS_FACTORS,
             uses_words: uses_words::<L, Self::Kind>(),
         }

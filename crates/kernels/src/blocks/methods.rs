@@ -38,8 +38,19 @@ impl<L: Integers> Method<L> {
         }
     }
 
-    pub fn new(kind: TensorType, columns: usize) -> Self {
-        let method = match kind {
+    fn with_limited_sums(columns: usize) -> Self {
+        let mut method = Self::of_common::<plain::Q8_0>(columns);
+        if L::PREFERS_WORDS && method.rows > L::COUNT {
+            method.form = plain::Q8_0InWords::form::<L>();
+            method.multiply = panels::multiply::<L, plain::Q8_0InWords>;
+        }
+        method.form.limits_sums = true;
+        method
+    }
+
+    pub fn new(weights: &Weights, columns: usize) -> Self {
+        let method = match weights.kind {
+            TensorType::Q8_0 if weights.limits_sums => Self::with_limited_sums,
             TensorType::Q8_0 => Self::of_common::<plain::Q8_0>,
             TensorType::Q5_1 => Self::of::<plain::Q5_1>,
             TensorType::Q5_0 => Self::of_common::<plain::Q5_0>,
@@ -65,7 +76,7 @@ impl<L: Integers> Method<L> {
             TensorType::IQ1_S => Self::of::<grids::IQ1_S>,
             TensorType::TQ2_0 => Self::of::<ternary::TQ2_0>,
             TensorType::TQ1_0 => Self::of::<ternary::TQ1_0>,
-            _ => panic!("weights cannot be of type {kind}"),
+            kind => panic!("weights cannot be of type {kind}"),
         };
         method(columns)
     }
@@ -91,7 +102,7 @@ impl<L: Integers> CopyMethod<L> {
     /// `None` for the types that stay in the file.
     pub fn new(weights: &Weights, columns: usize) -> Option<Self> {
         let method = match weights.kind {
-            TensorType::Q8_0 => Self::of_common::<InPairs<plain::Q8_0>>,
+            TensorType::Q8_0 if !weights.limits_sums => Self::of_common::<InPairs<plain::Q8_0>>,
             TensorType::Q4_0 => Self::of_common::<InPairs<plain::Q4_0>>,
             TensorType::Q6_K => Self::of_common::<InLanes<k_quants::Q6_K>>,
             TensorType::Q5_K => Self::of_common::<InLanes<k_quants::Q5_K>>,

@@ -98,7 +98,7 @@ impl<'a> Inputs<'a> {
         let weights = projection.weights;
         let columns = sink.tokens.len() * pool.activation_bytes();
         let in_copy = Stored::in_copy(lanes, pool, weights, columns);
-        let method = Method::new(weights.kind, columns);
+        let method = Method::new(&weights, columns);
         let origin = Origin { columns: projection.input_columns(), form: method.form, tokens: sink.tokens };
         let inputs = match self.0.iter().find(|(known, _)| *known == origin) {
             Some((_, inputs)) => inputs.clone(),

@@ -5,21 +5,38 @@ use half::{bf16, f16};
 
 use super::layouts::{Group, Offsets, decode};
 use crate::lanes::sum_lanes;
+use crate::product::Weights;
 
 /// A group of activations whose largest magnitude is no more than this counts as zeros.
 pub(crate) const NEGLIGIBLE: f32 = 1e-30;
 
-/// One weight row times one input, to the bit.
-pub fn product(kind: TensorType, row: &[u8], input: &[f32], is_precise: bool) -> f32 {
+/// The least magnitude that may become 127, if the eight values that meet in one word are to sum to at most 255.
+#[inline(always)]
+pub(crate) fn top_for_sums(values: &[f32; 32]) -> f32 {
+    // Rounding adds up to a half to each.
+    const SHARE: f32 = 127.0 / 251.0;
+    let mut top = 0;
+    for half in values.as_chunks::<16>().0 {
+        let sums: [f32; 4] =
+            std::array::from_fn(|i| (half[i].abs() + half[i + 8].abs()) + (half[i + 4].abs() + half[i + 12].abs()));
+        // Compared as integers, a NaN is the largest magnitude.
+        top = top.max((sums[0] + sums[1]).to_bits()).max((sums[2] + sums[3]).to_bits());
+    }
+    (f32::from_bits(top) * SHARE).abs()
+}
+
+/// One row of `weights` times one input, to the bit.
+pub fn product(weights: &Weights, row: usize, input: &[f32], is_precise: bool) -> f32 {
+    let (kind, row) = (weights.kind, weights.row(row));
     let pairs = row.as_chunks().0.iter();
-    let weights: Vec<f32> = match kind {
+    let floats: Vec<f32> = match kind {
         TensorType::F32 => row.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
         TensorType::F16 => pairs.map(|&bytes| f16::from_le_bytes(bytes).to_f32()).collect(),
         TensorType::BF16 => pairs.map(|&bytes| bf16::from_le_bytes(bytes).to_f32()).collect(),
-        _ => return Rounded::new(kind, input, if is_precise { 2 } else { 1 }).times(&decode(kind, row)),
+        _ => return Rounded::new(weights, input, if is_precise { 2 } else { 1 }).times(&decode(kind, row)),
     };
     let mut sums = [0.0; 8];
-    for (index, (weight, value)) in weights.iter().zip(input).enumerate() {
+    for (index, (weight, value)) in floats.iter().zip(input).enumerate() {
         sums[index % 8] = weight.mul_add(*value, sums[index % 8]);
     }
     sum_lanes(sums)
@@ -32,11 +49,18 @@ struct Bytes {
 }
 
 impl Bytes {
-    fn new(kind: TensorType, values: &[f32]) -> Self {
-        let fills_a_byte = matches!(kind, TensorType::Q8_0 | TensorType::IQ4_NL | TensorType::IQ4_XS);
+    fn new(weights: &Weights, values: &[f32; 32]) -> Self {
+        let for_sums = weights.limits_sums.then(|| top_for_sums(values));
+        let fills_a_byte = matches!(weights.kind, TensorType::Q8_0 | TensorType::IQ4_NL | TensorType::IQ4_XS);
         let pair_sums = values.chunks(2).map(|pair| pair[0] + pair[1]).filter(|_| fills_a_byte);
         // Compared as integers, a NaN is the largest magnitude.
-        let top = values.iter().copied().chain(pair_sums).map(|value| value.abs().to_bits()).fold(0, u32::max);
+        let top = values
+            .iter()
+            .copied()
+            .chain(pair_sums)
+            .chain(for_sums)
+            .map(|value| value.abs().to_bits())
+            .fold(0, u32::max);
         let top = f32::from_bits(top);
         let inverse = if top > NEGLIGIBLE { 127.0 / top } else { 0.0 };
         Self { values: std::array::from_fn(|i| (values[i] * inverse).round_ties_even() as i32), scale: top / 127.0 }
@@ -64,10 +88,10 @@ impl Bytes {
 pub(crate) struct Rounded(Vec<Vec<Bytes>>);
 
 impl Rounded {
-    pub fn new(kind: TensorType, input: &[f32], parts: usize) -> Self {
+    pub fn new(weights: &Weights, input: &[f32], parts: usize) -> Self {
         let mut rest = input.to_vec();
         let mut next_part = |_| {
-            let groups: Vec<_> = rest.chunks(32).map(|values| Bytes::new(kind, values)).collect();
+            let groups: Vec<_> = rest.as_chunks().0.iter().map(|values| Bytes::new(weights, values)).collect();
             for (index, value) in rest.iter_mut().enumerate() {
                 let group = &groups[index / 32];
                 *value = (group.values[index % 32] as f32).mul_add(-group.scale, *value);

@@ -42,6 +42,12 @@ impl Scaled for Q8_0 {
     }
 }
 
+// For inputs with limited sums, where words are preferred. Each half has a word of its own, and a factor of one.
+layout!(Q8_0InWords: 34 bytes, 1 x SmallHalves around 128, |block, emit| {
+    let ones = bytemuck::cast(block.lanes.splat_int(0x0001_0001));
+    emit(0, Group::new(Q8_0::weights(block, 2), block.quad(0).half()).with_factors([ones; 2]));
+});
+
 layout!(Q4_0: 18 bytes, 1 x Small around 8, |block, emit| {
     emit(0, Group::new(Self::weights(block, 2), block.quad(0).half()));
 });

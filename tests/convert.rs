@@ -62,7 +62,7 @@ fn a_sharded_folder_runs_directly_and_again_after_a_change() {
 #[test]
 fn what_would_change_the_result_is_refused_by_name() {
     let models = [
-        (json!({"model_type": "bloom"}), "runner converts llama, mistral"),
+        (json!({"model_type": "bloom"}), "runner converts bart, bert"),
         (json!({"hidden_act": "gelu"}), "hidden_act"),
         (json!({"rope_scaling": {"rope_type": "dynamic", "factor": 2}}), "rope_scaling"),
         (json!({"num_attention_heads": 0}), "num_attention_heads"),

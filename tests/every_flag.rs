@@ -172,6 +172,10 @@ const TRIALS: &str = "
     --outtype f16
     --base llama.gguf
     --calibration auto
+    --chat-template-kwargs {}
+    --parse-turn-markers
+    --reasoning off
+    --reasoning-effort low
     --calibration-tokens 1
     --imatrix other.txt
     --corpus other.txt

@@ -31,9 +31,11 @@ fn with_as_many_layers_as_the_real_models_have() {
 fn every_family_has_a_recorded_case() {
     let mut recorded: Vec<_> = models();
     recorded.extend(["llama", "qwen2", "qwen3", "t5"].map(String::from));
+    recorded
+        .extend(read_lines(reference("heads/cases.jsonl")).iter().map(|case| case["model"].as_str().unwrap().into()));
     let architecture_of = |name: &String| {
         let file = gguf::Gguf::open(&tiny::model(name)).unwrap();
-        file.metadata.architecture().unwrap().to_owned()
+        file.metadata.architecture().unwrap().trim_start_matches("runner-").to_owned()
     };
     let architectures: Vec<_> = recorded.iter().map(architecture_of).collect();
     for family in graph::Family::all() {

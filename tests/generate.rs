@@ -28,8 +28,8 @@ fn the_stream_is_the_records_text_even_when_bytes_are_broken() {
 
 #[test]
 fn a_record_has_one_shape() {
-    let fields = "id text message tokens logprobs top_logprobs continuations finish_reason stop_string alternatives score prompt_tokens \
-        prompt_logprobs prompt_top_logprobs seed settings timings error meta";
+    let fields = "id text message tokens logprobs top_logprobs continuations labels entities embedding finish_reason stop_string \
+        alternatives score prompt_tokens prompt_logprobs prompt_top_logprobs seed settings timings error meta";
     for (name, flags) in
         [("llama", ""), ("t5", "--num-beams 2 --num-return-sequences 2"), ("llama", "--dola-layers high")]
     {

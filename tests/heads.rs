@@ -170,12 +170,9 @@ fn a_generators_rows_keep_their_own_keys() {
 #[test]
 fn a_real_embedder_and_its_quantised_file_agree_with_sentence_transformers() {
     let expected = [-0.034477, 0.031023, 0.006735, 0.026109];
-    for (kind, tolerance) in [("f32", 1e-5), ("q8_0", 5e-3)] {
-        let got = numbers(&on(real(MINILM, kind), "").flag("-p", "Hello World").record());
-        assert!(
-            got.len() == 384 && got.iter().zip(expected).all(|(a, b)| (a - b).abs() < tolerance),
-            "{:?}",
-            &got[..4]
-        );
-    }
+    let [exact, rounded] =
+        ["f32", "q8_0"].map(|kind| numbers(&on(real(MINILM, kind), "").flag("-p", "Hello World").record()));
+    assert!(exact.len() == 384 && exact.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5), "{:?}", &exact[..4]);
+    let cosine: f64 = exact.iter().zip(rounded).map(|(a, b)| a * b).sum();
+    assert!(cosine > 0.998, "{cosine}");
 }

@@ -10,10 +10,11 @@ use crate::common::served::Served;
 use crate::common::*;
 
 /// Every way to run a command that names files. Its own words may name inputs too.
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 12] = [
     "-m model.gguf -p a -n 1",
     "-m model.gguf --batch rows.jsonl -n 1 --overwrite",
     "convert folder",
+    "convert folder --outtype q4_0",
     "convert adapter --base model.gguf",
     "convert --lora names-its-base",
     "eval rows.jsonl -m model.gguf -n 1",
@@ -34,7 +35,7 @@ const OUTPUTS: [(&str, &str); 5] = [
 ];
 
 /// The flags that name an input, each with a value that it takes.
-const INPUTS: [(&str, &str); 14] = [
+const INPUTS: [(&str, &str); 17] = [
     ("--model", "folder"),
     ("--base", "model.gguf"),
     ("--model-draft", "draft.gguf"),
@@ -49,6 +50,9 @@ const INPUTS: [(&str, &str); 14] = [
     ("--batch", "rows.jsonl"),
     ("--records", "records.jsonl"),
     ("--record", "records.jsonl"),
+    ("--corpus", "text.txt"),
+    ("--calibration", "rows.jsonl"),
+    ("--imatrix", "draft.gguf"),
 ];
 
 struct Place {

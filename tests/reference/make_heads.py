@@ -24,7 +24,8 @@ Options = dict[str, Any]
 LIMIT = 96
 TEXTS = [PROMPT[:70], "Zoë paid €12.50 in São Paulo; 北京!", "  Two\tSPACES,\nand a line ", "a"]
 ROWS: list[Options] = [{"prompt": text} for text in TEXTS] + [{"prompt": PROMPT * 3, "truncate": True}]
-PAIRS = [row | {"text_pair": pair} for row, pair in zip(ROWS, ["b", "the road", "x", "Boats at night.", PROMPT])]
+SECONDS = ["b", "the road", "x", "Boats at night.", PROMPT]
+PAIRS = [row | {"text_pair": second} for row, second in zip(ROWS, SECONDS, strict=True)]
 TRAINED = dict(
     wordpiece=tf.BertTokenizer, mpnet=tf.MPNetTokenizer, roberta=tf.RobertaTokenizer, xlm=tf.XLMRobertaTokenizer,
     deberta=tf.DebertaV2Tokenizer,
@@ -149,7 +150,8 @@ def taggers(scratch: Path) -> Iterator[Options]:
         base = write_model(scratch / f"head-{body}-tags", body, kind, TAGS)
         yield tagged(kind.from_pretrained(base), body, base, None)
         adapter = write_adapter(scratch / f"head-{body}-tags-lora", kind.from_pretrained(base), "TOKEN_CLS")
-        yield tagged(PeftModel.from_pretrained(kind.from_pretrained(base), adapter).merge_and_unload(), body, base, adapter)
+        merged = PeftModel.from_pretrained(kind.from_pretrained(base), adapter).merge_and_unload()
+        yield tagged(merged, body, base, adapter)
 
 
 def write_embedder(folder: Path, body: str) -> None:
@@ -175,8 +177,10 @@ def embedders(scratch: Path) -> Iterator[Options]:
     rows = [*ROWS, {"prompt": TEXTS[1], "prompt_name": "query"}, {"prompt": TEXTS[1], "dimensions": 5}]
 
     def embedded(model: Any, base: Path, adapter: Path | None) -> Options:
-        options = [dict(prompt_name=row.get("prompt_name"), truncate_dim=row.get("dimensions")) for row in rows]
-        return case(base, adapter, rows, [rounded(model.encode(row["prompt"], **own)) for row, own in zip(rows, options)])
+        def encode(row: Options) -> Any:
+            return model.encode(row["prompt"], prompt_name=row.get("prompt_name"), truncate_dim=row.get("dimensions"))
+
+        return case(base, adapter, rows, [rounded(encode(row)) for row in rows])
 
     for body in EMBEDDERS:
         base = scratch / f"head-{body}-embed"

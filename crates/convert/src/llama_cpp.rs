@@ -44,6 +44,8 @@ pub(crate) fn adapt(plan: &mut Plan) -> Result<(), Error> {
     match architecture.as_str() {
         "t5" => scale_t5_outputs(plan)?,
         "gemma3" | "gemma-embedding" => scale_gemma3_queries(plan)?,
+        // Otherwise llama.cpp hides later tokens from this encoder.
+        "t5encoder" => _ = plan.metadata.set("t5encoder.attention.causal", false),
         "gemma4" => adapt_gemma4(&mut plan.metadata)?,
         _ => {}
     }
@@ -135,11 +137,16 @@ fn restate_head(plan: &mut Plan, architecture: &str) -> Result<Vec<&'static str>
             metadata.set(format!("{architecture}.{name}_feat_{side}"), count as u32);
         }
     }
-    if is_classifier && types > Some(1) {
+    let steps: serde_json::Value = serde_json::from_str(metadata.get(keys::STEPS)?.unwrap_or("")).unwrap_or_default();
+    if is_classifier && types > Some(1) && steps["has_types"] == true {
         plan.notes
             .push("llama.cpp gives both texts of a pair the first token type, so its scores for pairs differ".into());
     }
-    let steps: serde_json::Value = serde_json::from_str(metadata.get(keys::STEPS)?.unwrap_or("")).unwrap_or_default();
+    if head.is_chat || head.default_prompt.is_some() {
+        plan.notes.push(
+            "llama.cpp puts no prompt or template around a text to embed, so give it texts that have them".into(),
+        );
+    }
     let adds_space =
         steps["pre_tokenizer"]["type"] == "ByteLevel" && steps["pre_tokenizer"]["add_prefix_space"] == true;
     let has_its_classifier = match architecture {
@@ -147,7 +154,14 @@ fn restate_head(plan: &mut Plan, architecture: &str) -> Result<Vec<&'static str>
         "modern-bert" => metadata.get("modern-bert.classifier.activation")?.unwrap_or("gelu") == "gelu",
         _ => false,
     };
+    let width = metadata.get::<usize>(&format!("{architecture}.embedding_length"))?;
+    let dense = || plan.items.iter().map(|item| &item.info).filter(|info| info.name.starts_with("dense_"));
+    let has_its_dense_layers = architecture == "gemma-embedding"
+        && head.dense.len() <= 2
+        && dense().count() == head.dense.len()
+        && dense().next_back().and_then(|last| last.shape.get(1).copied()) == width;
     let findings = [
+        (!head.dense.is_empty() && !has_its_dense_layers, "such dense layers"),
         (is_classifier && !has_its_classifier, "this kind of classifier"),
         (pooling == 0 && !head.pooling.is_empty(), "this kind of pooling"),
         (head.dense.iter().any(|&kind| kind != Nonlinearity::Identity), "the activations of the dense layers"),

@@ -26,6 +26,7 @@ const ENCODING_POLL: Duration = Duration::from_millis(1);
 
 /// What happened to the request with this id.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a pass gives a few, and callers match on the completion")]
 pub enum Event {
     /// More final text. A request's pieces add up to its best output's text.
     Text(usize, String),

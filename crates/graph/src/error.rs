@@ -31,8 +31,8 @@ pub enum Error {
         "the model gave logits that are not finite: its weights or an adapter's are damaged, or a value overflowed"
     )]
     NotFinite,
-    #[error("this model is {}, and does not generate text", .0.map_or("an encoder without a head", crate::Purpose::noun))]
-    DoesNotGenerate(Option<crate::Purpose>),
+    #[error("this model is {0}, and does not generate text")]
+    DoesNotGenerate(&'static str),
     #[error("interrupted")]
     Interrupted,
 }

@@ -114,7 +114,10 @@ impl Model {
 
     /// Refuses a model that has no logits over its vocabulary.
     pub fn check_generates(&self) -> Result<(), Error> {
-        if self.network.head.is_some() { Ok(()) } else { Err(Error::DoesNotGenerate(self.purpose())) }
+        match self.purpose() {
+            Some(Purpose::Generate) => Ok(()),
+            other => Err(Error::DoesNotGenerate(other.map_or("an encoder without a head", Purpose::noun))),
+        }
     }
 
     /// The number of values in a token's state.

@@ -7,6 +7,7 @@ use kernels::Pool;
 use crate::head_config::{Pooling, Purpose};
 use crate::layers::pool_into;
 use crate::lowering::whole_texts;
+use crate::model::BALANCED;
 use crate::pass::{Lowered, Sight};
 use crate::{Adapters, Error, Model, Token};
 
@@ -55,6 +56,7 @@ impl Text<'_> {
         let head = model.head();
         let types = model.network.stack.token_types.as_ref().map_or(usize::MAX, |table| table.vocabulary());
         let problem = match reading.purpose {
+            _ if model.is_balanced() => BALANCED,
             _ if reading.tokens.len() <= reading.skipped => "the text has no tokens",
             _ if reading.types.iter().any(|&kind| kind as usize >= types) => "the model has no token type for a pair",
             Purpose::Embed if reading.pooling.is_some() && head.pooling.len() > 1 && !head.dense.is_empty() => {

@@ -2,6 +2,7 @@
 
 use graph::Token;
 
+use super::cost::STEEPEST_SLOPE;
 use super::draft::{Draft, Drafter, Verdict};
 use super::experience::{Experience, SharedExperience};
 use super::kinds::Kind;
@@ -131,8 +132,9 @@ impl Drafter for Auto {
             offers.extend(self.offers(taken.len(), &offer, Kind::Following));
             expected += offer.probability;
             let speed = expected / cost(rows + taken.len());
-            if speed > best_speed {
-                best_speed = speed;
+            // A guess that is so likely repays its row whatever has been measured.
+            if speed > best_speed || offer.probability > STEEPEST_SLOPE {
+                best_speed = best_speed.max(speed);
                 best_count = taken.len();
             }
         }

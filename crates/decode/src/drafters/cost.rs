@@ -6,6 +6,8 @@ use std::time::Duration;
 const NARROW_ROWS: usize = 4;
 /// What a row adds, as a share of a pass of one, until wider passes have been timed. The first of them say otherwise.
 const USUAL_SLOPE: f32 = 0.2;
+/// No machine has been seen on which a row adds more. A pass that seems to say so was disturbed.
+pub(super) const STEEPEST_SLOPE: f32 = 0.7;
 /// Guesses are measured against this many recent passes without any.
 const PLAIN_PASSES: usize = 3;
 /// After so many passes with guesses, one goes without, because passes slow down as the context grows.
@@ -33,7 +35,7 @@ struct Slope {
 
 impl Slope {
     fn get(self) -> f32 {
-        (self.added / self.rows).clamp(0.01, 1.0)
+        (self.added / self.rows).clamp(0.01, STEEPEST_SLOPE)
     }
 }
 
@@ -62,15 +64,14 @@ impl Cost {
         self.passes_since_plain += 1;
         let Some(unit) = self.unit() else { return };
         let expected = self.of(rows + guesses);
-        // A pass that was descheduled says little about width.
-        let taken = (elapsed.as_secs_f32() / unit).min(2.0 * expected);
+        let plain = self.of(rows);
+        let taken = (elapsed.as_secs_f32() / unit).min(plain + STEEPEST_SLOPE * guesses as f32);
         // The widest rows of the pass answer for the surprise.
         let index = usize::from(rows + guesses > NARROW_ROWS);
         let count = further_rows(rows + guesses)[index];
         let slope = self.slopes[index];
         let added = slope.get() * count + taken - expected;
         self.slopes[index] = Slope { added: 0.95 * slope.added + added, rows: 0.95 * slope.rows + count };
-        let plain = self.of(rows);
         self.balance = (self.balance + plain * (1.0 + hits as f32 / rows as f32) - taken).min(2.0);
     }
 

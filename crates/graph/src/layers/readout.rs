@@ -59,7 +59,7 @@ fn load_layer(loader: &mut Loader, name: &str, inputs: usize, nonlinearity: Nonl
         let part = if name == "cls" { "the pooler (the dense layer before the classifier)" } else { "the head" };
         return Err(Error::Config(format!(
             "neither the model nor an adapter holds {part}, {name}.weight, and transformers would fill it with random \
-             numbers; train with it in modules_to_save, or save the whole model"
+             numbers; train with it in modules_to_save, or if llama.cpp's converter left it out, convert with runner"
         )));
     };
     let linear = Linear::with_weight(loader, name, &weight, [inputs, weight.shape.get(1).copied().unwrap_or(1)])?;

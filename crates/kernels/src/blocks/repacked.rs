@@ -111,7 +111,7 @@ impl<F: Coded> Expanded<F> {
 
     #[inline(always)]
     fn pack<L: Integers>(codes: [Quad<L>; 8]) -> [Quad<L>; 4] {
-        let mut packed = [codes[0] & 0; 4];
+        let mut packed = [Quad { vector: codes[0].lanes.splat_int(0), ..codes[0] }; 4];
         each!(quad < 8 => if F::CODE_BITS == 3 && quad >= 6 {
             packed[quad - 6] = packed[quad - 6] | codes[quad].bits_at(0, 2, 6);
             packed[2] = packed[2] | codes[quad].bits_at(2, 1, quad);

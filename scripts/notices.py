@@ -1,4 +1,4 @@
-"""Turn `cargo metadata` on stdin into the licence notices of every crate that the binary links."""
+"""Turn `cargo metadata` on stdin into the licence notices of every crate that the command or the module links."""
 
 import json
 import sys
@@ -9,7 +9,8 @@ from typing import Any
 
 def linked(metadata: dict[str, Any]) -> set[str]:
     nodes = {node["id"]: node for node in metadata["resolve"]["nodes"]}
-    found, waiting = set(), [metadata["resolve"]["root"]]
+    found = set()
+    waiting = [one["id"] for one in metadata["packages"] if one["name"] in ("runner", "runner-python")]
     while waiting:
         if (current := waiting.pop()) not in found:
             found.add(current)

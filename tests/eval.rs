@@ -208,3 +208,64 @@ fn failed_rows_count_as_wrong_and_bounds_set_the_exit_code() {
         command("").fails(1, "could be one label or two");
     }
 }
+
+#[test]
+fn each_label_and_each_group_has_its_figures() {
+    let (expected, given) = (json!(["a", "a", "a", "b", "c"]), json!(["a", "a", "b", "b", "b"]));
+    let report = of_answers(&expected, &[&given], "--labels auto --group-by answer");
+    // As scikit-learn's precision_recall_fscore_support gives them.
+    let figures = [("a", 3, 1.0, 2.0 / 3.0, 0.8), ("b", 1, 1.0 / 3.0, 1.0, 0.5), ("c", 1, 0.0, 0.0, 0.0)];
+    for (index, (label, rows, precision, recall, f1)) in figures.into_iter().enumerate() {
+        let scores = json!({"label": label, "rows": rows, "precision": precision, "recall": recall, "f1": f1});
+        assert_eq!(report["setups"][0]["per_label"][index], scores);
+        assert_eq!(report["setups"][0]["groups"][index], json!({"group": label, "rows": rows, "accuracy": recall}));
+    }
+    let first = &of_answers(&expected, &[&given], "--limit 2")["setups"][0];
+    assert_eq!([&first["rows"], &first["accuracy"]], [&json!(2), &json!(1.0)]);
+    eval(folder().path(), LABELLING).words("-m llama.gguf --group-by absent").fails(2, "no row has");
+}
+
+#[test]
+fn a_margin_fails_only_a_set_up_that_is_further_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, key, right) in [("rows.jsonl", "answer", 10), ("first", "text", 8), ("second", "text", 7)] {
+        let rows: Vec<_> = (0..10).map(|id| json!({"id": id, key: if id < right { "a" } else { "b" }})).collect();
+        std::fs::write(folder.path().join(name), to_lines(&rows)).unwrap();
+    }
+    let gated = |words| eval(folder.path(), "rows.jsonl --expect answer --records").words(words);
+    gated("first --vs --records second --margin accuracy=0.1").succeeds();
+    gated("first --vs --records second --margin accuracy=0.05")
+        .fails(3, "second: accuracy is 0.7000, which is over 0.05");
+    gated("second --vs --records first --margin accuracy=0").succeeds();
+    gated("first --margin accuracy=0").fails(2, "needs a second set-up");
+}
+
+#[test]
+fn the_page_explains_the_mistakes_and_how_to_run_it_again() {
+    let folder = folder();
+    let command = eval(folder.path(), LABELLING).words("-m llama.gguf --hf-token secret --report out.html");
+    let setup = report(command, 0)["setups"][0].take();
+    assert!(setup["first_prompt"].as_str().unwrap().contains("the harbour\n"), "{setup}");
+    let page = std::fs::read_to_string(folder.path().join("out.html")).unwrap();
+    let hash = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(TICKETS.as_bytes()));
+    assert!(page.contains("runner eval tickets.csv") && page.contains(&hash) && !page.contains("secret"), "{page}");
+    let mistakes = page.split("the best set-up").nth(1).unwrap().split("</table>").next().unwrap();
+    let cell = regex::Regex::new(r"<td>([0-9.]+)</td></tr>").unwrap();
+    let sureness: Vec<f64> = cell.captures_iter(mistakes).map(|found| found[1].parse().unwrap()).collect();
+    assert_eq!(sureness.len() as f64, 4.0 * (1.0 - setup["accuracy"].as_f64().unwrap()));
+    assert!(sureness.iter().rev().is_sorted() && !page.contains("<script>"));
+}
+
+#[test]
+fn a_forgotten_chat_template_is_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = real(SMOL, "q8_0");
+    let prompts = ["Who are you?", "Hello", "Thank you", "How are you"].map(|prompt| json!({"prompt": prompt}));
+    let answered = on(&model, "--chat --temp 0 -n 40").rows(&prompts);
+    let row = |(prompt, record): (&Value, &Value)| json!({"prompt": prompt["prompt"], "completion": record["text"]});
+    std::fs::write(folder.path().join("rows.jsonl"), to_lines(&Vec::from_iter(prompts.iter().zip(&answered).map(row))))
+        .unwrap();
+    let run = || eval(folder.path(), "rows.jsonl -n 1 -m").arg(&model);
+    run().notes("far likelier with --chat");
+    assert!(!run().arg("--chat").succeeds().stderr.contains("far likelier"));
+}

@@ -179,6 +179,11 @@ const TRIALS: &str = "
     --calibration-tokens 1
     --imatrix other.txt
     --corpus other.txt
+    --limit 0
+    --encoding utf-16le
+    --split train
+    --group-by prompt
+    --margin accuracy=0
     --text-pair other
     --embedding
     --pooling cls

@@ -149,7 +149,8 @@ fn safetensors_are_converted_once_and_then_work_offline() {
     assert!(hub.requests().iter().all(|request| request.contains(&format!("Bearer {TOKEN}"))));
     assert_eq!(bits(&hub.run("-hf o/r:f32").record()), bits(&local("qwen2")));
     assert_eq!(hub.requests().len(), 1);
-    hub.run("-hf o/r").env("HF_HUB_OFFLINE", "1").notes("Q8_0");
+    assert_eq!(bits(&hub.run("-hf o/r").env("HF_HUB_OFFLINE", "1").record()), bits(&local("qwen2")));
+    hub.run("-hf o/r:q8_0").env("HF_HUB_OFFLINE", "1").notes("Q8_0");
     assert!(hub.requests().is_empty());
     hub.state.lock().unwrap().fault = Some(("GET", Fault::Status(503), 99));
     hub.run("-hf o/r").notes("using the cached copy");

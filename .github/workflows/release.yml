@@ -26,10 +26,10 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - name: Install Rust and maturin
+      - name: Install Rust and what packs the wheel
         run: |
           rustup default 1.95
-          pip install 'maturin[zig]==1.17.1' ziglang==0.17.1
+          pip install hatchling cargo-zigbuild ziglang==0.17.1
       # The Windows image has cmake and libclang already.
       - name: Install cmake and libclang
         if: runner.os != 'Windows'
@@ -40,6 +40,7 @@ jobs:
         run: |
           pip install target/dist/*.whl
           runner check examples/suite.toml
+          python -c "import runner"
       - name: Hold it to the golden hashes
         if: runner.os == 'Linux'
         run: RUNNER_TEST_BINARY=$(command -v runner) cargo test --release --locked --test end_to_end -- golden::tiny

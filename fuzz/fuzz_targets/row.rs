@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         (Format::Csv, format!("id,prompt{text}")),
     ];
     for (format, file) in files {
-        let _ = dataset::read(file.as_bytes(), format, &recipe.needed_columns(), |entry| {
+        let _ = dataset::read(file.as_bytes(), format, &recipe.needed_columns(), &Default::default(), |entry| {
             if let Ok(row) = recipe.make(&entry, true).row {
                 let settings = PartialSettings::from_json(&row.settings);
                 let _ = settings.and_then(|settings| SettingLayers::default().resolve(&settings));

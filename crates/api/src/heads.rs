@@ -23,9 +23,10 @@ pub enum HeadRoute {
 
 impl HeadRoute {
     /// Each path, with its route.
-    pub const PATHS: [(&str, Self); 4] = [
+    pub const PATHS: [(&str, Self); 5] = [
         ("/v1/embeddings", Self::Embeddings),
         ("/v1/rerank", Self::Rerank),
+        ("/v2/rerank", Self::Rerank),
         ("/rerank", Self::Rerank),
         ("/classify", Self::Classify),
     ];
@@ -137,6 +138,11 @@ impl HeadCall {
         } else {
             call.gives_logits = take_flag(&mut body, "use_activation")? == Some(false);
         }
+        let is_to_length = |count: &Value| (count == -1).then_some(true);
+        if let Some(truncates) = take(&mut body, "truncate_prompt_tokens", "-1, for the model's length", is_to_length)?
+        {
+            body.insert(Setting::Truncate.name().into(), truncates.into());
+        }
         let is_allowed =
             |setting: Setting| setting.is_of_heads() && (setting != Setting::TextPair || route != HeadRoute::Rerank);
         if let Some(key) = body.keys().find(|key| !Setting::from_key(key).is_some_and(is_allowed)) {
@@ -233,7 +239,9 @@ impl HeadCall {
 
     fn item<'a>(&self, index: usize, record: &'a Record) -> Item<'a> {
         if let Some(labels) = &record.labels {
-            let probs = labels.iter().map(|label| self.score(label)).collect();
+            let is_regression = record.settings["regression"] == true;
+            let probs =
+                labels.iter().map(|label| if is_regression { label.logit } else { self.score(label) }).collect();
             return Item::Classified { index, label: &record.text, probs, num_classes: labels.len() };
         }
         let Some(values) = &record.embedding else {

@@ -31,7 +31,9 @@ impl Fidelity {
     pub(crate) fn new(model: &Model) -> Self {
         let measure = match model.purpose() {
             None | Some(Purpose::Embed) => Measure::CosineDistance,
-            _ if model.head().is_multi_label || model.head().labels.len() == 1 => Measure::SquaredError,
+            _ if model.head().is_multi_label || model.head().is_regression || model.head().labels.len() == 1 => {
+                Measure::SquaredError
+            }
             _ => Measure::Divergence,
         };
         Self { measure, distance: 0.0, same_best: 0.0, results: 0 }

@@ -6,6 +6,7 @@ use clap::Args;
 use jobs::Shard;
 
 use super::model::Parallel;
+use super::rows::ReadingArgs;
 use super::setup::SetupArgs;
 use super::template::TemplateArgs;
 
@@ -19,7 +20,7 @@ pub struct RunArgs {
     /// Print the prompt before the generated text
     #[arg(long, help_heading = "Output")]
     pub display_prompt: bool,
-    /// Where a batch's records go, instead of stdout; a .csv or .tsv file gets a table
+    /// Where a batch's records go, instead of stdout; a .csv, .tsv, .parquet or .xlsx file gets a table
     #[arg(short, long, value_name = "FILE", requires = "batch", help_heading = "Batch")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
@@ -41,11 +42,16 @@ pub struct RunArgs {
 #[group(id = "batch-flags")]
 #[command(next_help_heading = "Batch")]
 pub struct BatchArgs {
-    /// Run each row of a JSON Lines, JSON, CSV or TSV file, or each line of a .txt file; - is stdin
+    /// Run each row of a JSON Lines, JSON, CSV, TSV, Parquet, Arrow or .xlsx file or a datasets folder, or each line of a .txt file; - is stdin
     #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "file"])]
     pub batch: Option<PathBuf>,
     #[command(flatten)]
     pub template: TemplateArgs,
+    #[command(flatten)]
+    pub reading: ReadingArgs,
+    /// Choose the likeliest of these for each row instead of generating, or name a classifier's numbered labels
+    #[arg(long, value_name = "A,B")]
+    pub labels: Option<String>,
     /// Write only these fields of each record, and these columns of its row
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub fields: Vec<String>,
@@ -60,6 +66,9 @@ pub struct BatchArgs {
     /// Run only every Nth row, from the Ith on
     #[arg(long, value_name = "I/N", requires = "batch")]
     pub shard: Option<Shard>,
+    /// Take only the first N rows, for a quick look
+    #[arg(long, value_name = "N", requires = "batch")]
+    pub limit: Option<std::num::NonZeroUsize>,
 }
 
 #[derive(Args)]

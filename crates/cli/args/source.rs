@@ -16,7 +16,7 @@ pub struct SourceArgs {
     /// A GGUF file, or a folder that transformers saved
     #[arg(short, long, value_name = "PATH", env = "LLAMA_ARG_MODEL")]
     pub model: Option<PathBuf>,
-    /// A model on the Hugging Face hub: one of its GGUF files, or its safetensors converted once (to Q8_0 by default)
+    /// A model on the Hugging Face hub: one of its GGUF files, or its safetensors converted once, without loss unless a TYPE is given
     #[arg(long, value_name = "OWNER/REPO[:TYPE]", env = "LLAMA_ARG_HF_REPO", alias = "hf")]
     pub hf_repo: Option<String>,
     /// The GGUF file to take from that repository

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jobs::{Batch, Existing, RecordsTo, RowsFrom, Setup, Summary};
 
-use crate::args::RunArgs;
+use crate::args::{RunArgs, listed_labels};
 use crate::exit::{Ending, Result};
 use crate::stdout::Stdout;
 use crate::{explain, input};
@@ -21,6 +21,9 @@ pub fn run(args: &RunArgs, path: &Path, setup: Setup) -> Result<Ending> {
     let mut batch = Batch::new(input, output);
     batch.template = flags.template.source(&args.setup.prompt)?;
     batch.fields = flags.fields.clone();
+    batch.reading = flags.reading.reading();
+    batch.labels = flags.labels.as_deref().map(listed_labels).unwrap_or_default();
+    batch.limit = flags.limit;
     batch.shard = flags.shard.unwrap_or_default();
     let summary = batch.run(&flags.parallel.apply(setup), |engine, row| explain::before_running(args, engine, row))?;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use engine::show_memory;
 use jobs::{Calibration, CalibrationData, Conversion, OutType};
 
-use crate::args::{AdapterArgs, PromptArgs, SettingArgs, TemplateArgs};
+use crate::args::{AdapterArgs, PromptArgs, ReadingArgs, SettingArgs, TemplateArgs};
 use crate::exit::{Result, usage};
 use crate::observer;
 
@@ -37,6 +37,8 @@ pub struct Args {
     expect: Option<String>,
     #[command(flatten)]
     template: TemplateArgs,
+    #[command(flatten)]
+    reading: ReadingArgs,
     /// Round the weights by an importance matrix from llama-imatrix instead
     #[arg(long, value_name = "FILE", conflicts_with = "calibration")]
     imatrix: Option<PathBuf>,
@@ -54,10 +56,13 @@ pub fn run(args: Args) -> Result<()> {
         let calibration = conversion.calibration.insert(Calibration::new(data));
         calibration.tokens = args.calibration_tokens.unwrap_or(calibration.tokens);
         calibration.template = args.template.source(&PromptArgs::default())?;
+        calibration.reading = args.reading.reading();
         calibration.expect = args.expect;
         calibration.settings = args.settings.layers(&PromptArgs::default())?;
-    } else if args.template.is_given() || args.settings.is_given() {
-        return Err(usage("--template and the flags of a chat say how to read the rows of --calibration, and need it"));
+    } else if args.template.is_given() || args.reading.is_given() || args.settings.is_given() {
+        return Err(usage(
+            "--template, --encoding, --split and the flags of a chat say how to read the rows of --calibration, and need it",
+        ));
     }
     conversion.imatrix = args.imatrix;
     conversion.source = args.source;

@@ -1,12 +1,13 @@
 //! `runner eval`.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use jobs::{Bound, Contender, Evaluation, Labels};
 
 use crate::args::variation::{self, Side};
-use crate::args::{Parallel, SetupArgs, TemplateArgs};
+use crate::args::{Parallel, ReadingArgs, SetupArgs, TemplateArgs, listed_labels};
 use crate::exit::{Ending, Result, usage};
 use crate::{observer, stdout};
 
@@ -15,6 +16,11 @@ const FOR_ALL: &[&str] = &[
     "--expect",
     "--labels",
     "--corpus",
+    "--encoding",
+    "--split",
+    "--limit",
+    "--group-by",
+    "--margin",
     "--json",
     "--min",
     "--max",
@@ -25,10 +31,11 @@ const FOR_ALL: &[&str] = &[
 ];
 
 #[derive(clap::Args)]
+#[allow(rustdoc::broken_intra_doc_links, reason = "these comments are the help")]
 pub struct Args {
-    /// The rows with their right answers: a JSON Lines, JSON, CSV or TSV file
+    /// The rows with their right answers: a JSON Lines, JSON, CSV, TSV, Parquet, Arrow or .xlsx file, or a datasets folder
     data: PathBuf,
-    /// The column of right answers; by default `completion`, or the last of `messages`
+    /// The column of right answers, or a path such as answers.text[0]; by default `completion`, or the last of `messages`
     #[arg(long, value_name = "COLUMN")]
     expect: Option<String>,
     /// Choose the likeliest of these instead of generating; auto is the right answers' values, and a JSON list works too
@@ -39,12 +46,20 @@ pub struct Args {
     corpus: Option<PathBuf>,
     #[command(flatten)]
     template: TemplateArgs,
+    #[command(flatten)]
+    reading: ReadingArgs,
     /// Start another set-up: the first, with the flags after this one changed
     #[arg(long)]
     vs: bool,
     /// Take the answers from these outputs of --batch on the same rows, instead of running a model
     #[arg(long, value_name = "FILE", num_args = 1..)]
     records: Vec<PathBuf>,
+    /// Take only the first N rows, for a quick look
+    #[arg(long, value_name = "N")]
+    limit: Option<NonZeroUsize>,
+    /// Also give the figures for each value of this column
+    #[arg(long, value_name = "COLUMN")]
+    group_by: Option<String>,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -54,7 +69,10 @@ pub struct Args {
     /// Exit with 3 if a set-up is above this, as in loss=0.5
     #[arg(long, value_name = "METRIC=X", value_delimiter = ',')]
     max: Vec<Bound>,
-    /// Keep each set-up's record for each row here; a .csv or .tsv file gets a table
+    /// Exit with 3 if a set-up is worse than the first by more than this, as in accuracy=0.02
+    #[arg(long, value_name = "METRIC=X", value_delimiter = ',')]
+    margin: Vec<Bound>,
+    /// Keep each set-up's record for each row here; a .csv, .tsv, .parquet or .xlsx file gets a table
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Replace that file if it exists
@@ -80,8 +98,16 @@ pub fn run(words: &[OsString]) -> Result<Ending> {
     }
     let mut evaluation = Evaluation::new(&args.data);
     evaluation.expect = args.expect.clone();
-    evaluation.labels = args.labels.as_deref().map(labels);
+    evaluation.labels = args
+        .labels
+        .as_deref()
+        .map(|text| if text == "auto" { Labels::Auto } else { Labels::Listed(listed_labels(text)) });
+    evaluation.reading = args.reading.reading();
     evaluation.corpus = args.corpus.clone();
+    evaluation.limit = args.limit;
+    evaluation.group_by = args.group_by.clone();
+    evaluation.command = command_line(words);
+    evaluation.margins = args.margin.clone();
     evaluation.min = args.min.clone();
     evaluation.max = args.max.clone();
     evaluation.output = args.output.clone();
@@ -98,13 +124,11 @@ pub fn run(words: &[OsString]) -> Result<Ending> {
     Ok(Ending::failed_if(!findings.shortfalls.is_empty(), findings.shortfalls.join("\n")))
 }
 
-fn labels(text: &str) -> Labels {
-    if text == "auto" {
-        return Labels::Auto;
-    }
-    // In `a, b` the space belongs to the comma, and in ` a, b` to the labels.
-    let tidy = |label: &str| if text.starts_with(' ') { label } else { label.trim() }.to_owned();
-    Labels::Listed(serde_json::from_str(text).unwrap_or_else(|_| text.split(',').map(tidy).collect()))
+/// For a shell, and without the token for the hub.
+fn command_line(words: &[OsString]) -> Option<String> {
+    let shown = words[1..].iter().filter(|word| !variation::is_one_of(word, &["--hf-token"]));
+    let shown: Vec<_> = shown.map(|word| word.to_string_lossy()).collect();
+    shlex::try_join(["runner"].into_iter().chain(shown.iter().map(AsRef::as_ref))).ok()
 }
 
 fn contender(Side { args, own }: &Side<Args>, is_first: bool) -> Result<Contender> {

@@ -49,6 +49,14 @@ fn refuse_flags_without_effect(args: &RunArgs, given: &PartialSettings, is_inter
     if (args.output.is_some() || args.batch.shard.is_some()) && !is_batch {
         return Err(usage("-o (--output) and --shard need --batch; redirect stdout instead"));
     }
+    if (args.batch.reading.is_given() || args.batch.labels.is_some()) && !is_batch {
+        return Err(usage(
+            "--encoding, --split and --labels need --batch; for one prompt, give each label with --continuation",
+        ));
+    }
+    if args.batch.limit.is_some() && !is_batch {
+        return Err(usage("--limit needs --batch; -n limits the tokens"));
+    }
     if args.chat.has_affixes() && !is_interactive {
         return Err(usage("--in-prefix and --in-suffix need -i or -cnv"));
     }

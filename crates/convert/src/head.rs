@@ -63,6 +63,7 @@ pub(crate) fn read_labels(json: &Json, head: &mut HeadConfig) -> Result<(), Erro
     }
     head.labels = by_id.values().map(|label| text::json::to_text(label).into()).collect();
     head.is_multi_label = json.get("problem_type")? == Some("multi_label_classification");
+    head.is_regression = json.get("problem_type")? == Some("regression");
     head.padding = json.get::<i64>("pad_token_id")?.and_then(|token| token.try_into().ok());
     Ok(())
 }
@@ -119,6 +120,11 @@ pub(crate) fn of_modules(folder: &Path) -> Result<HeadConfig, Error> {
         }
     }
     Ok(head)
+}
+
+/// Whether it is a folder that sentence-transformers saved for a reranker.
+pub(crate) fn is_cross_encoder(folder: &Path) -> Result<bool, Error> {
+    Ok(Json::optional(folder, "sentence_bert_config.json")?.get("transformer_task")? == Some("sequence-classification"))
 }
 
 fn read_settings(folder: &Path, head: &mut HeadConfig) -> Result<(), Error> {

@@ -44,6 +44,10 @@ pub fn plan_model(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, 
 pub fn plan_model_for_runner(folder: &Path, name: &str, out_type: OutType) -> Result<Plan, Error> {
     let (json, family, mut checkpoint) = read_config(folder)?;
     let head = head::of_model(folder, &json)?;
+    // Only of T5 does sentence-transformers take the encoder alone.
+    if head.purpose == Some(graph::Purpose::Embed) && family.has_encoder() && family.architecture() != "t5" {
+        return Err(json.error("an embedder that pools the decoder of an encoder-decoder is not supported"));
+    }
     // Neither needs a matrix for the logits.
     checkpoint.is_tied |= head.purpose.is_some() || family.is_encoder_only();
     let layout = Layout { family, settings: &checkpoint.metadata };

@@ -1,5 +1,6 @@
 //! The forms that a file of rows can have, and one row of it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use engine::{Error, Setting};
@@ -8,6 +9,10 @@ use serde_json::{Map, Value};
 /// The key under which a row gives settings that cannot be taken for data.
 pub(crate) const SETTINGS: &str = "settings";
 pub(crate) const MAX_ROW_BYTES: usize = 16 << 20;
+
+/// The advice for bytes that are not UTF-8.
+pub(crate) const OTHER_ENCODING: &str =
+    "save the file as UTF-8, or give {encoding} windows-1252 if Excel saved it on Windows in a Western language";
 
 pub(crate) fn refusal<T>(problem: impl Into<String>) -> Result<T, Error> {
     Err(Error::Input(problem.into()))
@@ -25,15 +30,22 @@ pub enum Format {
     Csv,
     /// A table with tabs.
     Tsv,
+    /// Parquet.
+    Parquet,
+    /// An Excel workbook.
+    Xlsx,
 }
 
 impl Format {
-    /// The form that the ending of a file's name stands for.
+    /// The form that the ending of a file's name stands for, or the ending before `.gz`.
     pub fn of(path: &Path) -> Self {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("txt") => Self::Text,
             Some("csv") => Self::Csv,
             Some("tsv" | "tab") => Self::Tsv,
+            Some("parquet" | "pq") => Self::Parquet,
+            Some("xlsx") => Self::Xlsx,
+            Some("gz") => Self::of(&path.with_extension("")),
             _ => Self::Json,
         }
     }
@@ -43,13 +55,18 @@ impl Format {
         match self {
             Self::Csv => Some(b','),
             Self::Tsv => Some(b'\t'),
-            Self::Json | Self::Text => None,
+            _ => None,
         }
     }
 
-    /// Whether it is CSV or TSV.
+    /// Whether it has columns.
     pub fn is_table(self) -> bool {
-        self.delimiter().is_some()
+        self.delimiter().is_some() || self.is_typed()
+    }
+
+    /// Whether its cells have types. Such a file is written at once, and not a line at a time.
+    pub fn is_typed(self) -> bool {
+        matches!(self, Self::Parquet | Self::Xlsx)
     }
 }
 
@@ -66,17 +83,33 @@ pub struct Entry {
     pub(crate) is_of_table: bool,
     /// The cells of a table's row that cannot be read, as far as they can be told apart.
     pub(crate) salvaged: Map<String, Value>,
+    /// Whether it cannot be read because it is not UTF-8.
+    pub(crate) has_other_encoding: bool,
 }
 
 impl Entry {
     /// A row of a file that is no table.
     pub(crate) fn new(ordinal: usize, line: Option<usize>, keys: Result<Map<String, Value>, String>) -> Self {
-        Self { ordinal, keys, line, is_of_table: false, salvaged: Map::new() }
+        Self { ordinal, keys, line, is_of_table: false, salvaged: Map::new(), has_other_encoding: false }
+    }
+
+    /// Its keys, or why it cannot be read and what would help.
+    pub fn readable(&self) -> Result<&Map<String, Value>, Error> {
+        self.keys.as_ref().map_err(|problem| match self.has_other_encoding {
+            true => Error::advising(problem, OTHER_ENCODING),
+            false => Error::Input(problem.clone()),
+        })
     }
 
     /// Its keys or its cells, for an output that shows them whether or not the row could be read.
     pub fn values(&self) -> &Map<String, Value> {
         self.keys.as_ref().unwrap_or(&self.salvaged)
+    }
+
+    /// What it has in the column or under the key that `name` stands for, as text.
+    pub fn text_under(&self, name: &str) -> Result<Option<String>, Error> {
+        let value = find_column(self.values().keys(), name).map_err(Error::Input)?.map(|key| &self.values()[key]);
+        Ok(value.filter(|value| !value.is_null()).map(|value| text::json::to_text(value).into()))
     }
 
     /// Its keys and values, with those in the objects that may hold settings.
@@ -113,6 +146,10 @@ pub struct Preamble {
     pub columns: Vec<String>,
     /// What was passed over or assumed. Users should see these.
     pub notes: Vec<String>,
+    /// The columns that hold dates or times, which rows have as text in ISO 8601.
+    pub times: BTreeSet<String>,
+    /// For each `ClassLabel` column, the names of its numbers in order. Rows have the names.
+    pub class_names: BTreeMap<String, Vec<String>>,
 }
 
 /// Whether two names differ only in case, or in what stands between their words. A template can write only `_` there.

@@ -7,7 +7,8 @@ use std::ops::Range;
 use csv::{ByteRecord, Reader, ReaderBuilder};
 use engine::Error;
 
-use crate::entry::{find_column, refusal};
+use crate::answer_path::root_of;
+use crate::entry::{OTHER_ENCODING, find_column, refusal};
 use crate::quoting::is_well_quoted;
 
 /// Spreadsheets choose the delimiter by the computer's language, whatever the file is called.
@@ -15,6 +16,8 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_ROWS_ABOVE: usize = 20;
 /// This many of the rows below a header show whether it fits them.
 const ROWS_TO_FIT: usize = 10;
+/// The rows with text that are looked at.
+pub(crate) const FIRST_ROWS: usize = MAX_ROWS_ABOVE + 1 + ROWS_TO_FIT;
 
 pub(crate) struct Header {
     pub delimiter: u8,
@@ -40,7 +43,7 @@ fn first_rows(start: &[u8], delimiter: u8) -> Vec<(ByteRecord, Range<usize>)> {
     let mut rows = Vec::new();
     let mut row = ByteRecord::new();
     let mut previous_end = 0;
-    while rows.len() <= MAX_ROWS_ABOVE + ROWS_TO_FIT && reader.read_byte_record(&mut row).unwrap_or(false) {
+    while rows.len() < FIRST_ROWS && reader.read_byte_record(&mut row).unwrap_or(false) {
         let line_ends = start[previous_end..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
         let place = previous_end + line_ends..reader.position().byte() as usize;
         previous_end = place.end;
@@ -75,8 +78,23 @@ impl Header {
                 }
             }
         }
+        Self::best_of(candidates, needed)
+    }
+
+    /// The same among the first `rows` of a sheet, whose cells are apart already.
+    pub fn among(rows: &[ByteRecord], needed: &[String]) -> Result<Self, Error> {
+        let candidate = |(above, row)| {
+            let header = Self::new(row, b',', above);
+            let fits = header.fits(rows[above + 1..].iter());
+            (header, fits)
+        };
+        Self::best_of(rows.iter().enumerate().take(MAX_ROWS_ABOVE + 1).map(candidate).collect(), needed)
+    }
+
+    /// Each candidate comes with whether it fits the rows below.
+    fn best_of(candidates: Vec<(Self, bool)>, needed: &[String]) -> Result<Self, Error> {
         let rank = |(header, fits): &(Self, bool)| {
-            let found = needed.iter().filter(|name| find_column(&header.names, name) != Ok(None)).count();
+            let found = needed.iter().filter(|name| header.has(name) != Ok(false)).count();
             let width = header.names.len();
             // A title has one cell, and does not fit. Of the rest, the first is the header and the others are data.
             (Reverse(found), Reverse(*fits && found > 0), Reverse(width.min(2)), header.rows_above, Reverse(width))
@@ -99,6 +117,11 @@ impl Header {
         Self { delimiter, rows_above, names, is_padded }
     }
 
+    /// `name` may be a path into a column's JSON.
+    fn has(&self, name: &str) -> Result<bool, String> {
+        Ok(find_column(&self.names, name)?.is_some() || find_column(&self.names, root_of(name))?.is_some())
+    }
+
     /// Whether `row` has a cell for each name, and no further one with text.
     pub fn suits(&self, row: &ByteRecord) -> bool {
         row.len() >= self.names.len() && row.iter().skip(self.names.len()).all(is_blank)
@@ -112,10 +135,10 @@ impl Header {
 
     fn check(&self, needed: &[String]) -> Result<(), Error> {
         if self.names.iter().any(|name| name.contains(['\0', char::REPLACEMENT_CHARACTER])) {
-            return refusal("the header is not valid UTF-8; save the file as CSV in UTF-8");
+            return Err(Error::advising("the header is not valid UTF-8", OTHER_ENCODING));
         }
         for name in needed {
-            if find_column(&self.names, name).map_err(Error::Input)?.is_none() {
+            if !self.has(name).map_err(Error::Input)? {
                 let shown: Vec<String> =
                     self.names.iter().take(30).map(|name| name.chars().take(40).collect()).collect();
                 let advice = match name.as_str() {

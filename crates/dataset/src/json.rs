@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::io::{self, BufReader, Read};
+use std::io::{BufReader, Read};
 
 use engine::Error;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 use text::json::Marking;
 
 use crate::Entry;
-use crate::entry::{MAX_ROW_BYTES, refusal};
+use crate::entry::refusal;
+use crate::metered::Metered;
 
 /// A row's keys. One that comes twice is an error, since either value could be meant.
 struct Object {
@@ -48,23 +49,6 @@ pub(crate) fn parse_object(line: &str) -> Result<Map<String, Value>, Error> {
         Ok(object) => object.keys.map_err(Error::Input),
         // The parser sees one line, so its own line number would mislead.
         Err(error) => refusal(format!("not a valid row: {error}").replace(" at line 1 column ", " at column ")),
-    }
-}
-
-/// Fails once more than a row's limit has been read since `count` was last set to 0.
-struct Metered<'a, R> {
-    input: R,
-    count: &'a Cell<usize>,
-}
-
-impl<R: Read> Read for Metered<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.count.get() > MAX_ROW_BYTES {
-            return Err(io::Error::other(format!("a row is above the limit of {MAX_ROW_BYTES} bytes")));
-        }
-        let length = self.input.read(buffer)?;
-        self.count.update(|count| count + length);
-        Ok(length)
     }
 }
 

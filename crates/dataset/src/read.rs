@@ -1,29 +1,67 @@
 //! Streams the rows of a file.
 
-use std::io::{BufRead, BufReader, Read};
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use engine::Error;
+use flate2::bufread::MultiGzDecoder;
 use serde_json::Map;
 
 use crate::entry::{MAX_ROW_BYTES, refusal};
-use crate::{Entry, Format, Preamble, json, table};
+use crate::metered::Metered;
+use crate::{Entry, Format, Preamble, Reading, columnar, json, table, workbook};
 
-const WORKBOOK: &str = "it is a workbook or an archive; save it as CSV in UTF-8";
-const COLUMNAR: &str = "it is Parquet or Arrow, which runner does not read; export it as JSON Lines or CSV";
-const COMPRESSED: &str = "it is compressed; unpack it first";
+const GZIP: &[u8] = b"\x1f\x8b";
+const ZIP: &[u8] = b"PK\x03";
+const PARQUET: &[u8] = b"PAR1\x15";
+const ARROW_FILE: &[u8] = b"ARROW1\0";
+const ARROW_STREAM: &[u8] = b"\xff\xff\xff\xff";
+const NEEDS_A_FILE: &str = "it is Parquet, Arrow or a workbook, which must be a plain file and not a pipe or gzip";
+const COMPRESSED: &str = "it is compressed, and not once with gzip; unpack it first";
 
-/// How the files begin that hold rows and are no text.
-const OTHER_FORMATS: [(&[u8], &str); 9] = [
-    (b"PK\x03", WORKBOOK),
-    (b"\xd0\xcf\x11", WORKBOOK),
-    (b"PAR1\x15", COLUMNAR),
-    (b"ARROW1\0", COLUMNAR),
-    (b"\xff\xff\xff\xff", COLUMNAR),
-    (b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
+/// How the streams begin that hold rows and are no text.
+const OTHER_FORMATS: [(&[u8], &str); 8] = [
+    (ZIP, NEEDS_A_FILE),
+    (PARQUET, NEEDS_A_FILE),
+    (ARROW_FILE, NEEDS_A_FILE),
+    (b"\xd0\xcf\x11", "it is a workbook in Excel's old format or with a password; save it as .xlsx without one"),
+    (GZIP, COMPRESSED),
     (b"\x28\xb5\x2f\xfd", COMPRESSED),
     (b"\xfd7zXZ", COMPRESSED),
     (b"BZh91AY", COMPRESSED),
 ];
+
+/// The libraries for binary formats can panic on a damaged file.
+fn without_panic(read: impl FnOnce() -> Result<Preamble, Error>) -> Result<Preamble, Error> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| refusal("it is damaged"))
+}
+
+/// As [`read`], and a plain file may also be Parquet, Arrow or a workbook.
+pub fn read_file(
+    mut file: File,
+    format: Format,
+    needed: &[String],
+    reading: &Reading,
+    mut take: impl FnMut(Entry) -> bool,
+) -> Result<Preamble, Error> {
+    if !file.metadata()?.is_file() {
+        return read(file, format, needed, reading, take);
+    }
+    let mut start = Vec::new();
+    file.by_ref().take(8).read_to_end(&mut start)?;
+    file.rewind()?;
+    if start.starts_with(ZIP) {
+        without_panic(|| workbook::read(file, needed, reading, &mut take))
+    } else if start.starts_with(PARQUET) {
+        without_panic(|| columnar::read_parquet(file, reading, &mut take))
+    } else if start.starts_with(ARROW_FILE) {
+        without_panic(|| columnar::read_arrow_file(file, reading, &mut take))
+    } else {
+        read(file, format, needed, reading, take)
+    }
+}
 
 /// Calls `take` with each row of `input`, while it returns true. A table's header is the row that has the `needed` names.
 ///
@@ -32,18 +70,54 @@ pub fn read(
     input: impl Read,
     format: Format,
     needed: &[String],
+    reading: &Reading,
     mut take: impl FnMut(Entry) -> bool,
 ) -> Result<Preamble, Error> {
     let mut input = BufReader::new(input);
+    if !input.fill_buf()?.starts_with(GZIP) {
+        return read_unpacked(&mut input, format, needed, reading, &mut take);
+    }
+    // A small file can unpack without end, so a row that is too long is not passed over here.
+    let count = &Cell::new(0);
+    let mut unpacked = BufReader::new(Metered { input: MultiGzDecoder::new(input), count });
+    read_unpacked(&mut unpacked, format, needed, reading, &mut |entry| {
+        count.set(0);
+        take(entry)
+    })
+}
+
+/// A file that is one text, as UTF-8. It may be compressed.
+pub fn running_text(file: File, reading: &Reading) -> Result<impl Read, Error> {
+    reading.refuse_split()?;
+    let mut input = BufReader::new(file);
+    let unpacked: Box<dyn Read> =
+        if input.fill_buf()?.starts_with(GZIP) { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
+    reading.decoded(unpacked)
+}
+
+fn read_unpacked(
+    input: &mut dyn BufRead,
+    format: Format,
+    needed: &[String],
+    reading: &Reading,
+    take: &mut dyn FnMut(Entry) -> bool,
+) -> Result<Preamble, Error> {
     let start = input.fill_buf()?;
+    if start.starts_with(ARROW_STREAM) {
+        return without_panic(|| columnar::read_arrow_stream(input, reading, take));
+    }
     if let Some((_, problem)) = OTHER_FORMATS.iter().find(|(known, _)| start.starts_with(known)) {
         return refusal(*problem);
     }
-    let input = BufReader::new(text::decoded(input));
-    if let Some(delimiter) = format.delimiter() {
-        return table::read(input, delimiter, needed, &mut take);
+    if format.is_typed() {
+        return refusal("it is not in the format that its name says");
     }
-    read_lines(input, format, &mut take)?;
+    reading.refuse_split()?;
+    let input = BufReader::new(reading.decoded(input)?);
+    if let Some(delimiter) = format.delimiter() {
+        return table::read(input, delimiter, needed, take);
+    }
+    read_lines(input, format, take)?;
     Ok(Preamble::default())
 }
 
@@ -75,7 +149,8 @@ fn read_lines(mut input: impl BufRead, format: Format, take: &mut dyn FnMut(Entr
             Format::Text => Ok(Map::from_iter([("prompt".into(), line.into())])),
             _ => json::parse_object(line).map_err(|error| error.to_string()),
         });
-        if !take(Entry::new(ordinal, Some(number), keys)) {
+        let has_other_encoding = keys.is_err() && bytes.len() <= MAX_ROW_BYTES && str::from_utf8(&bytes).is_err();
+        if !take(Entry { has_other_encoding, ..Entry::new(ordinal, Some(number), keys) }) {
             break;
         }
     }

@@ -1,5 +1,7 @@
 //! From an entry to the engine's row: the prompt from its template, and the right answer taken out.
 
+use std::borrow::Cow;
+
 use api::BatchLine;
 use engine::{Error, JsonRow, Setting};
 use serde_json::{Map, Value};
@@ -7,7 +9,7 @@ use text::PromptTemplate;
 
 use crate::Entry;
 use crate::entry::{SETTINGS, are_alike, find_column, refusal};
-use crate::row_settings;
+use crate::{answer_path, row_settings, sharegpt};
 
 type Keys = Map<String, Value>;
 
@@ -28,7 +30,7 @@ const OF_A_CONVERSATION: [Setting; 5] = [
 pub enum Answers {
     /// Nowhere.
     None,
-    /// In this column or key.
+    /// In this column or key, or at a path inside one, such as `answers.text[0]`.
     Under(String),
     /// In `completion`, or in the last of `messages`, as in TRL's data sets.
     AsInTraining,
@@ -123,30 +125,46 @@ impl Recipe {
             batch_line: None,
             named_like_setting: None,
         };
-        example.row = match &entry.keys {
-            Err(problem) => refusal(problem),
-            Ok(keys) if entry.is_of_table => self.row_of_table(keys.clone(), &mut example),
-            Ok(keys) => self.row_of_object(keys.clone(), has_languages, &mut example),
-        };
+        example.row = entry.readable().and_then(|keys| match entry.is_of_table {
+            true => self.row_of_table(keys.clone(), &mut example),
+            false => self.row_of_object(keys.clone(), has_languages, &mut example),
+        });
         example
+    }
+
+    /// If the right answer is inside the value of a key: that key, the value without the answer, and the answer.
+    fn nested_answer(&self, keys: &Keys) -> Option<(String, Value, Value)> {
+        let path = self.answer_key().filter(|path| find_column(keys.keys(), path) == Ok(None))?;
+        let root = find_column(keys.keys(), answer_path::root_of(path))
+            .ok()
+            .flatten()
+            .filter(|root| !are_alike(root, path))?;
+        let mut rest = keys[root].clone();
+        let answer = answer_path::take(&mut rest, path).unwrap_or_default();
+        Some((root.clone(), rest, answer))
     }
 
     fn row_of_table(&self, mut cells: Keys, example: &mut Example) -> Result<JsonRow, Error> {
         let names: Vec<_> = cells.keys().cloned().collect();
         let name_of = |wanted: &str| find_column(&names, wanted).map_err(Error::Input);
-        let cell = |wanted: &str| Ok::<_, Error>(name_of(wanted)?.map_or(Value::Null, |name| cells[name].clone()));
+        let nested = self.nested_answer(&cells);
+        let cell = |wanted: &str| match (name_of(wanted)?, &nested) {
+            (Some(name), Some((root, rest, _))) if name == root => Ok::<_, Error>(rest.clone()),
+            (name, _) => Ok(name.map_or(Value::Null, |name| as_text(cells[name].clone()))),
+        };
         if let Some(key) = self.answer_key() {
-            example.answer = Some(answer_text(&cell(key)?, key)?);
+            let answer = nested.as_ref().map_or_else(|| cell(key), |(.., answer)| Ok(answer.clone()))?;
+            example.answer = Some(answer_text(&answer, key)?);
         }
         let mut keys = Keys::from_iter([("prompt".into(), Value::Null)]);
         if self.template.is_some() {
             let values = self.variables().iter().map(|name| Ok((name.clone(), cell(name)?)));
             keys = self.rendered(&values.collect::<Result<_, Error>>()?)?;
         } else if let Some(name) = name_of("prompt")? {
-            keys["prompt"] = cells.shift_remove(name).unwrap_or_default();
+            keys["prompt"] = as_text(cells.shift_remove(name).unwrap_or_default());
         }
         if let Some(name) = name_of(PAIR)?.filter(|name| self.pair.is_none() && !self.reads(name)) {
-            keys.insert(PAIR.into(), cells.shift_remove(name).unwrap_or_default());
+            keys.insert(PAIR.into(), as_text(cells.shift_remove(name).unwrap_or_default()));
         }
         if let Some(name) = name_of("id")? {
             cells.shift_remove(name);
@@ -173,6 +191,10 @@ impl Recipe {
             return JsonRow::new(keys);
         }
         let order: Vec<_> = keys.keys().cloned().collect();
+        let nested = self.nested_answer(&keys);
+        if self.template.is_none() {
+            sharegpt::translate(&mut keys)?;
+        }
         // Whatever they are called, these keys hold data and not settings.
         let data_keys = self.variables().iter().map(String::as_str).chain(self.answer_key());
         let mut data: Keys = data_keys.filter_map(|key| keys.shift_remove_entry(key)).collect();
@@ -201,12 +223,16 @@ impl Recipe {
         row_settings::add(settings.unwrap_or_default(), &mut keys)?;
         languages.retain(|key, _| !has(&keys, key));
         keys.append(&mut languages);
-        self.take_answer(&data, &mut keys, example)?;
+        let mut shown = Cow::Borrowed(&data);
+        if let (Some((root, rest, answer)), Some(path)) = (nested, self.answer_key()) {
+            shown.to_mut().extend([(root, rest), (path.into(), answer)]);
+        }
+        self.take_answer(&shown, &mut keys, example)?;
         if self.template.is_some() {
             if has(&keys, "messages") {
                 return refusal("it has messages, and the template would take their place; leave one of them out");
             }
-            for (key, text) in self.rendered(&data)? {
+            for (key, text) in self.rendered(&shown)? {
                 data.extend(keys.insert(key.clone(), text).map(|unused| (key, unused)));
             }
         }
@@ -286,6 +312,12 @@ impl Entry {
         keys.into_iter().any(|key| is_wanted(key) && JsonRow::is_setting_key(key))
     }
 
+    /// Whether it is a conversation whose last turn is the assistant's.
+    pub fn ends_with_answer(&self) -> bool {
+        let last = sharegpt::conversation(self.values()).and_then(|(_, turns)| sharegpt::message(turns.last()?).ok());
+        last.is_some_and(|last| last["role"] == "assistant")
+    }
+
     /// The id that it gives itself.
     pub fn own_id(&self) -> Option<Value> {
         let keys = self.values();
@@ -310,8 +342,14 @@ fn has(keys: &Keys, key: &str) -> bool {
     keys.get(key).is_some_and(|value| !value.is_null())
 }
 
+/// A workbook's number is to a prompt what it would be in CSV.
+fn as_text(cell: Value) -> Value {
+    text::json::to_text(&cell).into()
+}
+
 fn answer_text(value: &Value, key: &str) -> Result<String, Error> {
     match value {
+        Value::Null => refusal(format!("it has no right answer under {key:?}")),
         Value::String(text) if text.trim().is_empty() => refusal(format!("its right answer under {key:?} is empty")),
         other => Ok(text::json::to_text(other).into()),
     }

@@ -61,14 +61,15 @@ pub(crate) fn read(
         }
         ordinal += 1;
         let salvaged = if keys.is_err() { salvage(&row, &header) } else { Map::new() };
-        if !take(Entry { ordinal, keys, line: Some(line), is_of_table: true, salvaged }) {
+        let has_other_encoding = keys.is_err() && str::from_utf8(&bytes).is_err();
+        if !take(Entry { ordinal, keys, line: Some(line), is_of_table: true, salvaged, has_other_encoding }) {
             break;
         }
     }
     if header.is_padded {
         notes.push("the header has spaces around its names, so those around the cells are left out too".into());
     }
-    Ok(Preamble { columns: header.names, notes })
+    Ok(Preamble { columns: header.names, notes, ..Preamble::default() })
 }
 
 fn cells(row: &ByteRecord, header: &Header) -> Result<Map<String, Value>, String> {
@@ -85,7 +86,7 @@ fn cells(row: &ByteRecord, header: &Header) -> Result<Map<String, Value>, String
     let mut keys = Map::new();
     for (name, cell) in header.names.iter().zip(row) {
         let Some(text) = str::from_utf8(cell).ok().filter(|text| !text.contains('\0')) else {
-            return Err(format!("its cell under {name:?} is not valid UTF-8 text; save the file as CSV in UTF-8"));
+            return Err(format!("its cell under {name:?} is not valid UTF-8 text"));
         };
         let text = if header.is_padded { text.trim() } else { text };
         // A checkout with CRLF must have the same prompts as one with LF.

@@ -1,10 +1,14 @@
 //! A record as a line of a table, or as JSON with only some of its fields.
 
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
+
 use engine::Error;
 use serde_json::{Map, Value};
 
-use crate::Format;
 use crate::entry::{find_column, refusal};
+use crate::{Format, typed};
 
 enum Source {
     /// A JSON pointer into the record.
@@ -16,8 +20,7 @@ enum Source {
 /// Which values an output has, and in what form.
 pub struct View {
     fields: Vec<(String, Source)>,
-    /// `None` for JSON Lines.
-    delimiter: Option<u8>,
+    format: Format,
 }
 
 impl View {
@@ -33,7 +36,7 @@ impl View {
             fields.push((name, Source::Input(column.clone())));
         }
         fields.extend(added.iter().map(|&name| (name.into(), Source::Record(format!("/{name}")))));
-        Self { fields, delimiter: format.delimiter() }
+        Self { fields, format }
     }
 
     /// Only `names`: fields that the record `blank` has, such as `text` or `timings.decode_ms`, and columns of the input,
@@ -63,16 +66,32 @@ impl View {
             };
             fields.push((name.into(), source));
         }
-        Ok(Self { fields, delimiter: format.delimiter() })
+        Ok(Self { fields, format })
     }
 
     /// What comes before the first line.
     pub fn header(&self) -> Vec<u8> {
         let names = self.fields.iter().map(|(name, _)| name.clone());
-        self.delimiter.map_or(Vec::new(), |delimiter| table_line(names, delimiter))
+        self.format.delimiter().map_or(Vec::new(), |delimiter| table_line(names, delimiter))
     }
 
-    /// The line for `record`, whose row had these `keys`.
+    /// Writes a [typed](Format::is_typed) table from a file of its `lines`. `times` are the input's columns of dates.
+    pub fn write_typed(
+        &self,
+        lines: &File,
+        times: &BTreeSet<String>,
+        out: &mut (dyn Write + Send),
+    ) -> Result<(), Error> {
+        let mut columns: Vec<(&str, bool)> = Vec::new();
+        for (name, source) in &self.fields {
+            if columns.iter().all(|(other, _)| other != name) {
+                columns.push((name, matches!(source, Source::Input(column) if times.contains(column))));
+            }
+        }
+        typed::write(self.format, &columns, lines, out)
+    }
+
+    /// The line for `record`, whose row had these `keys`. For a typed table it is JSON.
     pub fn line(&self, record: &Value, keys: Option<&Map<String, Value>>) -> Vec<u8> {
         let values = self.fields.iter().map(|(name, source)| {
             let value = match source {
@@ -81,7 +100,7 @@ impl View {
             };
             (name.clone(), value.cloned().unwrap_or_default())
         });
-        match self.delimiter {
+        match self.format.delimiter() {
             Some(delimiter) => table_line(values.map(|(_, value)| cell(value)), delimiter),
             None => (text::json::to_string(&Value::Object(values.collect())) + "\n").into(),
         }

@@ -153,6 +153,11 @@ impl Error {
         is_not_finite || self.is_of_whole_pass() || matches!(self, Self::Decode(decode::Error::Panic(_)))
     }
 
+    /// Whether something does not fit in the context or in memory.
+    pub fn is_beyond_a_limit(&self) -> bool {
+        matches!(self, Self::Limit(_) | Self::AdapterMemory { .. } | Self::Decode(decode::Error::PromptTooLong { .. }))
+    }
+
     /// Whether the caller asked for something that has no meaning, as opposed to something that failed.
     pub fn is_wrong_usage(&self) -> bool {
         match self {

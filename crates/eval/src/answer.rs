@@ -33,6 +33,11 @@ pub struct Answer {
     /// What a head has given, if its text does not say all.
     #[serde(skip)]
     pub finding: Option<Finding>,
+    /// The row's value in the column that the figures are grouped by.
+    #[serde(skip)]
+    pub group: Option<String>,
+    /// The probability that the model gave its own answer, if that is a label.
+    pub confidence: Option<f32>,
     /// Why the row failed. It then counts as wrong.
     pub error: Option<String>,
     /// On the right answer, if that was scored.

@@ -17,6 +17,16 @@ pub(crate) struct Mistake<'a> {
     pub rows: usize,
 }
 
+/// How one label has fared. Its `rows` are those for which it is right.
+#[derive(serde::Serialize)]
+pub(crate) struct LabelScores<'a> {
+    label: &'a str,
+    rows: usize,
+    precision: f64,
+    recall: f64,
+    f1: f64,
+}
+
 impl Confusion {
     pub fn new(labels: &[String]) -> Self {
         let labels: Vec<String> = labels.iter().map(|label| crate::comparable(label)).collect();
@@ -31,17 +41,34 @@ impl Confusion {
         }
     }
 
-    /// Over the labels that were right or given at least once.
-    pub fn macro_f1(&self) -> Option<f64> {
+    /// For the labels that were right or given at least once. A share of nothing is 0, as in scikit-learn.
+    pub fn scores(&self) -> Vec<LabelScores<'_>> {
         let mut scores = Vec::new();
-        for (label, row) in self.counts.iter().enumerate() {
-            let expected: usize = row.iter().sum();
-            let given: usize = self.counts.iter().map(|row| row[label]).sum();
-            if expected + given > 0 {
-                scores.push(2.0 * row[label] as f64 / (expected + given) as f64);
+        for (index, (label, row)) in self.labels.iter().zip(&self.counts).enumerate() {
+            let rows: usize = row.iter().sum();
+            let given: usize = self.counts.iter().map(|row| row[index]).sum();
+            let share = |total: usize| row[index] as f64 / total.max(1) as f64;
+            if rows + given > 0 {
+                let (precision, recall, f1) = (share(given), share(rows), 2.0 * share(rows + given));
+                scores.push(LabelScores { label, rows, precision, recall, f1 });
             }
         }
-        (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64)
+        scores
+    }
+
+    /// Those as a table, with its header first.
+    pub fn cells(&self) -> Vec<Vec<String>> {
+        let cells = |LabelScores { label, rows, precision, recall, f1 }| {
+            let figures = [precision, recall, f1].map(|value| format!("{value:.3}"));
+            [label.into(), rows.to_string()].into_iter().chain(figures).collect()
+        };
+        let header = ["label", "rows", "precision", "recall", "F1"].map(String::from).into();
+        [header].into_iter().chain(self.scores().into_iter().map(cells)).collect()
+    }
+
+    pub fn macro_f1(&self) -> Option<f64> {
+        let scores = self.scores();
+        (!scores.is_empty()).then(|| scores.iter().map(|label| label.f1).sum::<f64>() / scores.len() as f64)
     }
 
     /// The most frequent first.

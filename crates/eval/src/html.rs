@@ -3,25 +3,66 @@
 use std::io;
 
 use minijinja::{Environment, UndefinedBehavior};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::comparison::{Change, Comparison};
 use crate::confusion::Confusion;
-use crate::{Metric, Report, Tally, chart};
+use crate::report::best_of;
+use crate::{Answer, Metric, Report, Tally, chart};
 
 const MAX_LABELS_IN_MATRIX: usize = 40;
 const MAX_MISTAKES: usize = 100;
 const MAX_ERRORS: usize = 20;
 
+/// What it takes to make a report again.
+#[derive(Serialize)]
+pub struct Provenance {
+    /// The command line, if there was one.
+    pub command: Option<String>,
+    /// The files that were read.
+    pub files: Vec<InputFile>,
+}
+
+/// One of those files.
+#[derive(Serialize)]
+pub struct InputFile {
+    /// As it was named.
+    pub path: String,
+    /// Its size.
+    pub bytes: u64,
+    /// Its XXH3, as `xxhsum -H3` prints it.
+    pub hash: String,
+}
+
+/// The wrong answers of `tally`: the surest first, and of those without a probability, the furthest from the right one.
+fn surest_mistakes(tally: &Tally) -> io::Result<Vec<Answer>> {
+    let loss = |answer: &Answer| answer.loss.map_or(0.0, |loss| loss.total / loss.tokens.max(1) as f32);
+    let mut mistakes: Vec<Answer> = Vec::new();
+    for (answer, marks) in tally.answers()?.zip(&tally.marks).filter(|_| Metric::Accuracy.applies(tally.kind)) {
+        let answer = answer?;
+        if !marks.is_right && answer.error.is_none() {
+            let place =
+                mistakes.partition_point(|other| (other.confidence, loss(other)) >= (answer.confidence, loss(&answer)));
+            mistakes.insert(place, answer);
+            mistakes.truncate(MAX_MISTAKES);
+        }
+    }
+    Ok(mistakes)
+}
+
 /// The report as HTML. `title` names the rows.
-pub fn html(report: &Report, title: &str) -> io::Result<String> {
+pub fn html(report: &Report, title: &str, provenance: &Provenance) -> io::Result<String> {
     let runs = report.tallies.chunk_by(|a, b| a.name.run == b.name.run).filter(|run| run.len() > 1);
     let describe_run = |run: &[Tally]| {
         let curves = [run[0].kind.headline(), Metric::Chrf, Metric::Loss].map(|metric| chart::curve(run, metric));
         Some(json!({"name": run[0].name.run.as_ref()?, "curves": Vec::from_iter(curves.into_iter().flatten())}))
     };
     let compare = |(index, comparison): &(usize, Comparison)| describe_comparison(comparison, &report.tallies[*index]);
+    let best = &report.tallies[best_of(&report.tallies)];
     let values = json!({
+        "provenance": provenance,
+        "best": {"name": best.name(), "mistakes": surest_mistakes(best)?},
         "title": title,
         "summary": report.cells(),
         "baseline": {"index": report.baseline, "name": report.tallies[report.baseline].name(), "title": report.baseline_title()},
@@ -71,6 +112,8 @@ fn describe_setup(tally: &Tally) -> io::Result<Value> {
         "right": tally.marks.iter().filter(|marks| marks.is_right).count(),
         "errors": tally.errors,
         "cut_off": tally.cut_off,
+        "first_prompt": tally.first_prompt,
+        "tables": Vec::from_iter(confusion.map(Confusion::cells).into_iter().chain([tally.cells_of_groups()])),
         "matrix": matrix,
         "mistakes": mistakes[..mistakes.len().min(MAX_MISTAKES)],
         "fields": Vec::from_iter(tally.json.accuracies().map(|(path, accuracy)| json!([path, format!("{accuracy:.3}")]))),

@@ -10,6 +10,7 @@ mod chrf;
 mod comparison;
 mod confusion;
 mod figures;
+mod groups;
 mod html;
 mod json_fields;
 mod labels;
@@ -21,7 +22,7 @@ mod tally;
 
 pub use answer::{Answer, Finding, Loss, comparable};
 pub use calls::Call;
-pub use html::html;
+pub use html::{InputFile, Provenance, html};
 pub use labels::Labels;
 pub use metric::{Kind, Metric};
 pub use report::Report;

@@ -16,6 +16,16 @@ pub struct Report {
     pub(crate) comparisons: Vec<(usize, Comparison)>,
 }
 
+/// The index of the one with the best main figure, and of those with the lowest loss.
+pub(crate) fn best_of(tallies: &[Tally]) -> usize {
+    let badness = |index: &usize| {
+        let tally = &tallies[*index];
+        let signed = |metric: Metric| Some(if metric.is_an_error() { 1.0 } else { -1.0 } * tally.value(metric)?);
+        [tallies[0].kind.headline(), Metric::Loss].map(|metric| signed(metric).unwrap_or(f64::MAX))
+    };
+    (0..tallies.len()).min_by(|a, b| badness(a).partial_cmp(&badness(b)).unwrap_or(a.cmp(b))).unwrap_or(0)
+}
+
 impl Report {
     /// Compares set-ups that have answered the same rows. The baseline is the first, or if that is a checkpoint, the
     /// best of its run by the main figure of its answers, and of those the one with the lowest loss.
@@ -25,13 +35,7 @@ impl Report {
         }
         let run = tallies.first().and_then(|first| first.name.run.as_ref());
         let of_run = tallies.iter().take_while(|tally| run.is_some() && tally.name.run.as_ref() == run).count();
-        let badness = |index: &usize| {
-            let tally = &tallies[*index];
-            let signed = |metric: Metric| Some(if metric.is_an_error() { 1.0 } else { -1.0 } * tally.value(metric)?);
-            [tally.kind.headline(), Metric::Loss].map(|metric| signed(metric).unwrap_or(f64::MAX))
-        };
-        let by_badness = |a: &usize, b: &usize| badness(a).partial_cmp(&badness(b)).unwrap_or(a.cmp(b));
-        let baseline = (0..of_run).min_by(by_badness).unwrap_or(0);
+        let baseline = best_of(&tallies[..of_run]);
         let mut comparisons = Vec::new();
         for index in (0..tallies.len()).filter(|&index| index != baseline) {
             comparisons.push((index, Comparison::new(&tallies[baseline], &tallies[index])?));
@@ -42,6 +46,12 @@ impl Report {
     /// Each set-up, in order.
     pub fn tallies(&self) -> &[Tally] {
         &self.tallies
+    }
+
+    /// The same, but of each training run only its best checkpoint.
+    pub fn finalists(&self) -> impl Iterator<Item = &Tally> {
+        let runs = self.tallies.chunk_by(|a, b| a.name.run.is_some() && a.name.run == b.name.run);
+        runs.map(|run| &run[best_of(run)])
     }
 
     /// The metrics that any set-up has.
@@ -103,6 +113,9 @@ fn describe_setup(tally: &Tally) -> Value {
     entry["fields"] = tally.json.valid.value().map(|_| fields()).into();
     entry["labels"] = json!(tally.confusion.as_ref().map(|confusion| &confusion.labels));
     entry["confusions"] = json!(tally.confusion.as_ref().map(|confusion| confusion.mistakes()));
+    entry["per_label"] = json!(tally.confusion.as_ref().map(|confusion| confusion.scores()));
+    entry["groups"] = tally.groups_as_json();
+    entry["first_prompt"] = json!(tally.first_prompt);
     entry["cut_off"] = tally.cut_off.into();
     entry["seconds"] = tally.time.map(|time| time.as_secs_f64()).into();
     entry["rows_per_second"] = tally.rate(tally.marks.len()).into();

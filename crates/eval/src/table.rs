@@ -4,6 +4,8 @@ use crate::comparison::Change;
 use crate::{Answer, Report, Tally};
 
 const MISTAKES_SHOWN: usize = 5;
+/// With more than this, only the page and the JSON have each label's figures.
+const MAX_LABELS_SHOWN: usize = 20;
 const CHANGES_SHOWN: usize = 3;
 const MAX_QUOTED_CHARACTERS: usize = 28;
 
@@ -75,6 +77,14 @@ fn show_change(Change { before, after, .. }: &Change) -> String {
 
 fn details(tally: &Tally) -> Vec<String> {
     let mut lines = Vec::new();
+    let of_labels = tally.confusion.iter().filter(|confusion| confusion.labels.len() <= MAX_LABELS_SHOWN);
+    for mut cells in of_labels.map(|confusion| confusion.cells()).chain([tally.cells_of_groups()]) {
+        if cells.len() > 1 {
+            lines.push(format!("\nEach {}, for {}:", cells[0][0], tally.name()));
+            cells.iter_mut().for_each(|row| row[0] = format!("  {}", row[0].replace(char::is_control, " ")));
+            lines.extend(aligned(&cells));
+        }
+    }
     let mistakes = tally.confusion.as_ref().map(|confusion| confusion.mistakes()).unwrap_or_default();
     if !mistakes.is_empty() {
         lines.push(format!("\nMost frequent confusions of {}:", tally.name()));

@@ -1,5 +1,6 @@
 //! One set-up's answers, added up.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::time::Duration;
@@ -38,11 +39,15 @@ pub struct Tally {
     pub(crate) name: Name,
     pub(crate) kind: Kind,
     pub(crate) marks: Vec<Marks>,
+    /// The indices of each group's rows.
+    pub(crate) groups: BTreeMap<String, Vec<usize>>,
     pub(crate) confusion: Option<Confusion>,
     pub(crate) json: JsonFields,
     pub(crate) errors: usize,
     pub(crate) cut_off: usize,
     pub(crate) tokens: usize,
+    /// Its first prompt as the model saw it, if it was run.
+    pub first_prompt: Option<String>,
     /// How long its rows took, if they were run.
     pub time: Option<Duration>,
     calls: Calls,
@@ -60,11 +65,13 @@ impl Tally {
             name,
             kind,
             marks: Vec::new(),
+            groups: BTreeMap::new(),
             confusion: (kind == Kind::Labels).then(|| Confusion::new(labels)),
             json: JsonFields::default(),
             errors: 0,
             cut_off: 0,
             tokens: 0,
+            first_prompt: None,
             time: None,
             calls: Calls::default(),
             figures: Figures::default(),
@@ -104,6 +111,9 @@ impl Tally {
                 self.rouge_sum += rouge.unwrap_or(0.0);
                 marks.score = rouge.map(|rouge| rouge as f32);
             }
+        }
+        if let Some(group) = &answer.group {
+            self.groups.entry(group.clone()).or_default().push(self.marks.len());
         }
         self.marks.push(marks);
         self.errors += usize::from(answer.error.is_some());

@@ -13,6 +13,8 @@ const KNOWN_ENDINGS: &str = "7z arrow avro bz2 csv db docx duckdb feather gguf g
     ndjson npy npz ods onnx orc parquet pdf pickle pkl png pq pt pth safetensors sqlite svg tab tar tgz toml tsv txt xls \
     xlsm xlsx xml xz yaml yml zip zst";
 
+const FOR_RECORDS: &str = "end its name in .jsonl, or in .csv, .tsv, .parquet or .xlsx for a table";
+
 /// A file is recognised by this much of its beginning.
 const START_BYTES: u64 = 4096;
 
@@ -28,6 +30,10 @@ pub enum Kind {
     Records,
     /// Records in CSV or TSV.
     Table,
+    /// Records in Parquet.
+    Parquet,
+    /// Records in an Excel workbook.
+    Workbook,
     /// The whole records that an unfinished batch keeps beside its output.
     Journal,
     /// The page of an evaluation.
@@ -51,6 +57,8 @@ impl Kind {
             Self::Adapter => "an adapter in GGUF",
             Self::Records => "a file of records in JSON Lines",
             Self::Table => "a table",
+            Self::Parquet => "a Parquet file",
+            Self::Workbook => "a workbook",
             Self::Journal => "the journal of a batch",
             Self::Report => "an evaluation's report in HTML",
             Self::JUnit => "JUnit XML",
@@ -62,8 +70,10 @@ impl Kind {
     fn endings(self) -> (&'static [&'static str], &'static str) {
         match self {
             Self::Model | Self::Adapter => (&["gguf"], "end its name in .gguf"),
-            Self::Records => (&["jsonl", "ndjson", "txt"], "end its name in .jsonl, or in .csv or .tsv for a table"),
-            Self::Table => (&["csv", "tsv", "tab"], "end its name in .csv or .tsv"),
+            Self::Records => (&["jsonl", "ndjson", "txt"], FOR_RECORDS),
+            Self::Table => (&["csv", "tsv", "tab"], FOR_RECORDS),
+            Self::Parquet => (&["parquet", "pq"], FOR_RECORDS),
+            Self::Workbook => (&["xlsx"], FOR_RECORDS),
             Self::Report => (&["html", "htm"], "end its name in .html"),
             Self::JUnit => (&["xml"], "end its name in .xml"),
             Self::Journal | Self::PromptCache | Self::GuessTable => (&[], "end its name in .bin"),
@@ -111,6 +121,8 @@ impl Kind {
             Self::Model | Self::Adapter => start.starts_with(b"GGUF") && self.describes_gguf(file),
             Self::Records => is_text && (text.starts_with("{\"") || ["jsonl", "ndjson"].contains(&ending)),
             Self::Table => is_text,
+            Self::Parquet => start.starts_with(b"PAR1"),
+            Self::Workbook => start.starts_with(b"PK\x03"),
             Self::Journal => {
                 let is_cut_short =
                     !text.contains('\n') && (text.starts_with(RECORD_START) || RECORD_START.starts_with(text));

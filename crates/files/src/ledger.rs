@@ -53,6 +53,11 @@ impl Ledger {
         Ok(())
     }
 
+    /// The inputs that have been noted so far.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        self.entries().inputs.iter().cloned().collect()
+    }
+
     /// Reserves `path` for an output, and changes nothing there yet.
     pub fn claim(&self, path: &Path, kind: Kind) -> Result<Output, Error> {
         kind.check_name(path)?;

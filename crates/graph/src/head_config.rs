@@ -82,6 +82,9 @@ pub struct HeadConfig {
     pub labels: Vec<String>,
     /// Whether a text can have any number of them.
     pub is_multi_label: bool,
+    /// Whether its outputs are values, and no logits.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_regression: bool,
     /// The token that a classifier on a decoder passes over at the end of a text.
     pub padding: Option<Token>,
     /// An embedder's ways of pooling, whose results stand side by side.

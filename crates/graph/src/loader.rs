@@ -39,6 +39,8 @@ pub(crate) struct Loader<'a> {
     /// The matrices of the model that this one is a variant of.
     pub base: Option<&'a FxHashMap<String, Target>>,
     pub is_encoder_only: bool,
+    /// Whether a head of another kind takes the place of the logits.
+    pub has_readout: bool,
     /// What the file left ambiguous, and how it was read.
     pub notes: Vec<String>,
     /// The settings that the file lacks, and that were read from tensors which merging may change.
@@ -58,6 +60,7 @@ impl<'a> Loader<'a> {
             targets: FxHashMap::default(),
             base: None,
             is_encoder_only: false,
+            has_readout: false,
             notes: Vec::new(),
             inferred_flags: Vec::new(),
         }

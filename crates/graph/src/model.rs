@@ -67,9 +67,11 @@ impl Model {
         let mut loader = Loader::new(file, architecture, adapters);
         loader.base = base.map(|base| &base.targets);
         loader.is_encoder_only = family.is_encoder_only();
+        let head = head_config(file, adapters)?;
+        loader.has_readout = head.purpose.is_some();
         let mut network = (family.build)(&mut loader)?;
         // Its matrices come last, so those of the body have the same numbers under any head.
-        let readout = Readout::load(&mut loader, head_config(file, adapters)?, network.classifier)?;
+        let readout = Readout::load(&mut loader, head, network.classifier)?;
         network.head = network.head.filter(|_| readout.config.purpose.is_none());
         if let Some(offset) = file.metadata.get::<Vec<f32>>(LOGIT_OFFSET)? {
             if offset.len() != network.stack.embedding.width() {

@@ -1,9 +1,10 @@
 //! A file of rows, for a batch or an evaluation.
 
 use std::io::Read;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use dataset::{Entry, Format, Preamble, Recipe};
+use dataset::{Entry, Format, Preamble, Reading, Recipe};
 use engine::Access;
 
 use crate::errors::{Context, Result};
@@ -16,15 +17,44 @@ const MAX_COLUMNS: usize = 16_384;
 pub(crate) struct DataFile {
     access: Access,
     pub path: PathBuf,
+    reading: Reading,
+    /// Only so many of its first rows are read.
+    limit: Option<NonZeroUsize>,
     needed_columns: Vec<String>,
     /// Those of them that a template reads.
     variables: Vec<String>,
 }
 
+fn unreadable(path: &Path) -> String {
+    format!("{} cannot be read", path.display())
+}
+
 impl DataFile {
-    pub fn new(path: &Path, recipe: &Recipe, access: &Access) -> Self {
-        let variables = recipe.variables().into();
-        Self { access: access.clone(), path: path.into(), needed_columns: recipe.needed_columns(), variables }
+    pub fn new(path: &Path, recipe: &Recipe, reading: &Reading, access: &Access) -> Self {
+        let (needed_columns, variables) = (recipe.needed_columns(), recipe.variables().into());
+        Self {
+            access: access.clone(),
+            path: path.into(),
+            reading: reading.clone(),
+            limit: None,
+            needed_columns,
+            variables,
+        }
+    }
+
+    /// Another file of the same user's, which has this one's encoding.
+    pub fn beside(&self, path: &Path, recipe: &Recipe) -> Self {
+        let mut reading = Reading::default();
+        reading.encoding = self.reading.encoding.clone();
+        Self::new(path, recipe, &reading, &self.access)
+    }
+
+    pub fn up_to(self, limit: Option<NonZeroUsize>) -> Self {
+        Self { limit, ..self }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.limit.is_none()
     }
 
     /// Whether it can be read more than once, as a pipe cannot.
@@ -34,17 +64,45 @@ impl DataFile {
 
     /// Calls `take` with each row, while it returns true.
     pub fn read(&self, take: impl FnMut(Entry) -> bool) -> Result<Preamble> {
-        if self.path.is_dir() {
-            let advice = "give a file of rows, such as one that a data set's to_json() writes";
-            refuse!("{} is a folder; {advice}", self.path.display());
+        let mut take = self.limited(take);
+        if !self.path.is_dir() {
+            return self.read_file(&self.path, &self.reading, &mut take);
         }
-        self.read_from(texts::open(&self.path, &self.access)?, take)
+        let mut reading = self.reading.clone();
+        reading.split = None;
+        let mut preamble = Preamble::default();
+        let (mut rows, mut goes_on) = (0, true);
+        for path in dataset::files_of_split(&self.path, &self.reading).context(|| unreadable(&self.path))? {
+            preamble = self.read_file(&path, &reading, &mut |mut entry| {
+                rows += 1;
+                entry.ordinal = rows;
+                goes_on = take(entry);
+                goes_on
+            })?;
+            if !goes_on {
+                break;
+            }
+        }
+        Ok(preamble)
+    }
+
+    fn read_file(&self, path: &Path, reading: &Reading, take: &mut dyn FnMut(Entry) -> bool) -> Result<Preamble> {
+        let file = texts::open(path, &self.access)?;
+        dataset::read_file(file, Format::of(path), &self.needed_columns, reading, take).context(|| unreadable(path))
     }
 
     /// The same, for rows that come from `input`.
     pub fn read_from(&self, input: impl Read, take: impl FnMut(Entry) -> bool) -> Result<Preamble> {
-        let rows = dataset::read(input, Format::of(&self.path), &self.needed_columns, take);
-        rows.context(|| format!("{} cannot be read", self.path.display()))
+        let rows =
+            dataset::read(input, Format::of(&self.path), &self.needed_columns, &self.reading, self.limited(take));
+        rows.context(|| unreadable(&self.path))
+    }
+
+    fn limited(&self, mut take: impl FnMut(Entry) -> bool) -> impl FnMut(Entry) -> bool {
+        move |entry| {
+            let is_last = NonZeroUsize::new(entry.ordinal) == self.limit;
+            take(entry) && !is_last
+        }
     }
 
     /// Calls `take` with each row, until it fails.
@@ -57,11 +115,11 @@ impl DataFile {
         result.and(preamble)
     }
 
-    /// Reads it through before anything runs, so that a fault of the whole file shows at once. Gives its columns, or
-    /// all of its rows' keys.
-    pub fn survey(&self, mut take: impl FnMut(&Entry) -> Result<()>) -> Result<Vec<String>> {
+    /// Reads it through before anything runs, so that a fault of the whole file shows at once. If it has no header,
+    /// its columns are all of its rows' keys.
+    pub fn survey(&self, mut take: impl FnMut(&Entry) -> Result<()>) -> Result<Preamble> {
         let mut keys = serde_json::Map::new();
-        let preamble = self.try_each(|entry| {
+        let mut preamble = self.try_each(|entry| {
             for key in entry.keys.iter().flat_map(|keys| keys.keys()) {
                 if keys.len() < MAX_COLUMNS && !keys.contains_key(key) {
                     keys.insert(key.clone(), ().into());
@@ -79,6 +137,9 @@ impl DataFile {
                 .observer
                 .note(&format!("warning: the template has {name:?}, which no row of {} has", self.path.display()));
         }
-        Ok(if preamble.columns.is_empty() { keys.into_iter().map(|(key, _)| key).collect() } else { preamble.columns })
+        if preamble.columns.is_empty() {
+            preamble.columns = keys.into_iter().map(|(key, _)| key).collect();
+        }
+        Ok(preamble)
     }
 }

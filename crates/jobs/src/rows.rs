@@ -6,11 +6,14 @@ use std::path::Path;
 use api::BatchLine;
 use dataset::{Answers, Entry, Example, Recipe};
 use engine::{
-    Access, AdapterChoice, AdapterRef, Engine, Error, JsonRow, PartialSettings, Purpose, Row, Scaled, SettingLayers,
+    Access, AdapterChoice, AdapterRef, Engine, Error, JsonRow, PartialSettings, Prompt, Purpose, Row, Scaled,
+    SettingLayers,
 };
+use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::errors::Result;
+use crate::shared_keys::SharedKeys;
 use crate::texts;
 
 /// The seed for a row or a check case called `name`. Stored outputs depend on it, so it must not change.
@@ -44,6 +47,7 @@ pub(crate) struct RowMaker<'a> {
     pub base_seed: u32,
     /// What every row must give.
     pub purpose: Option<Purpose>,
+    pub shared: Option<&'a SharedKeys>,
     pub noted: &'a Noted,
 }
 
@@ -66,7 +70,8 @@ impl RowMaker<'_> {
     }
 
     /// The row that has been `written` for `entry`. Its seed depends on nothing but its id and the base, unless it has one.
-    pub fn row(&self, written: JsonRow, entry: &Entry, batch_line: Option<&BatchLine>) -> Result<Row> {
+    pub fn row(&self, mut written: JsonRow, entry: &Entry, batch_line: Option<&BatchLine>) -> Result<Row> {
+        self.shared.iter().for_each(|shared| shared.complete(&mut written));
         let mut row = open(written, self.engine, Path::new(""), self.access)?;
         if let Some(call) = batch_line.and_then(|line| line.call.as_ref()) {
             if let Some(model) = call.model.as_deref().filter(|_| row.adapters.is_none()) {
@@ -78,6 +83,7 @@ impl RowMaker<'_> {
         let name = entry.own_id().map_or(entry.ordinal.to_string(), |id| id.to_string());
         row.id = entry.id();
         row.purpose = row.purpose.or(self.purpose);
+        self.shared.iter().try_for_each(|shared| shared.offer_labels(&mut row, self.engine))?;
         // The engine's seed is the base of the rows' seeds, and not the seed of each.
         row.settings.seed.get_or_insert(-1);
         row.fallback_seed = Some(derive_seed(self.base_seed, &name));
@@ -105,6 +111,14 @@ impl RowMaker<'_> {
         }
         Ok(None)
     }
+}
+
+/// The row that has this `prompt`, and these `keys` as a batch's [keys](crate::Batch::keys).
+pub fn row_with_keys(prompt: Prompt, keys: Map<String, Value>, engine: &Engine, access: &Access) -> Result<Row> {
+    let mut written = JsonRow::new(Map::from_iter([("prompt".into(), "".into())]))?;
+    written.prompt = prompt;
+    SharedKeys::new(keys, Vec::new(), access)?.complete(&mut written);
+    open(written, engine, Path::new(""), access)
 }
 
 /// Reads the files of the row's settings from `folder`, and opens its adapters.

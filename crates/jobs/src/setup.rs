@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use engine::{Access, Builder, Engine, Error, ModelFile, Overrides, Scaled, SettingLayers};
+use serde_json::{Map, Value};
 
 use crate::errors::Result;
+use crate::shared_keys::SharedKeys;
 
 /// Where a model comes from.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +78,14 @@ impl Setup {
     pub fn adapter(mut self, adapter: impl Into<PathBuf>) -> Self {
         self.adapters.push(Scaled { adapter: adapter.into(), scale: 1.0 });
         self
+    }
+
+    /// Lays settings and `lora` over its own, as the keys of a row.
+    pub fn with_keys(mut self, keys: Map<String, Value>) -> Result<Self> {
+        let keys = SharedKeys::new(keys, Vec::new(), &self.access)?;
+        self.settings = keys.laid_over(&self.settings)?;
+        self.adapters = keys.adapters.unwrap_or(self.adapters);
+        Ok(self)
     }
 
     /// Where its model comes from.

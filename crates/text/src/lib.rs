@@ -32,7 +32,7 @@ pub use sandbox::TemplateAllocator;
 pub use stream::{Stop, TextOptions, TextStream};
 pub use tokenizer::{Encoding, Tokenizer};
 pub use vocabulary::{Kind, keys};
-pub use whole::Whole;
+pub use whole::{Truncation, Whole};
 
 /// A token's id in the vocabulary.
 pub type Token = u32;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tokenizers::{OffsetType, PostProcessor, TruncationDirection, TruncationParams, truncate_encodings};
 
-use crate::steps::guarded;
+use crate::steps::{Steps, guarded};
 use crate::tokenizer::{Encoding, Tokenizer};
 use crate::{Error, Token};
 
@@ -22,10 +22,21 @@ pub struct Whole {
     pub dropped: usize,
 }
 
+/// How a tokenizer's settings cut a text.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Truncation {
+    /// The most tokens.
+    pub max_length: Option<usize>,
+    /// Whether the first ones go, and not the last.
+    pub is_from_left: bool,
+}
+
 impl Tokenizer {
-    /// The most tokens that the tokenizer's settings allow a text.
-    pub fn max_length(&self) -> Result<Option<usize>, Error> {
-        Ok(self.steps()?.and_then(|steps| steps.max_length))
+    /// That of its settings.
+    pub fn truncation(&self) -> Result<Truncation, Error> {
+        let of_steps = |steps: &Steps| Truncation { max_length: steps.max_length, is_from_left: steps.truncates_left };
+        Ok(self.steps()?.map(of_steps).unwrap_or_default())
     }
 
     /// Encodes `text` and any `pair` as transformers does. Beyond `limit` tokens, the longer of the two is cut first.
@@ -43,8 +54,7 @@ impl Tokenizer {
                 Ok(tokenizers::Encoding::from_tokens(tokens.map(unplaced).collect(), 0))
             }
         };
-        // transformers takes an empty second text for none.
-        let (first, second) = (encode(text)?, pair.filter(|pair| !pair.is_empty()).map(encode).transpose()?);
+        let (first, second) = (encode(text)?, pair.map(encode).transpose()?);
         let frame = steps.and_then(|steps| steps.post_processor.as_ref());
         let between = if second.is_some() { &self.between[..] } else { &[] };
         let framing = match frame {

@@ -20,6 +20,7 @@ use crate::json::Json;
 use crate::mix::Mix;
 use crate::names::TextFilter;
 use crate::plan::{Item, Plan};
+use crate::tokenizer::Converted;
 use crate::{Error, OutType, head, tokenizer};
 
 /// Refuses an adapter for what its adapter_config.json says, so that no weights need be fetched.
@@ -34,7 +35,7 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
     let mut filter = TextFilter::default();
     let mut parts = part::read(folder, &config, &base, &mut filter)?;
     check_factors(&config, &parts)?;
-    let head = task::read(folder, &config, &base, &mut parts)?;
+    let mut head = task::read(folder, &config, &base, &mut parts)?;
     if head.is_none() && !base.family.is_encoder_only() {
         tie_head(&config, &base, &mut parts)?;
     }
@@ -64,7 +65,12 @@ pub fn plan_adapter(folder: &Path, base: Base, out_type: OutType) -> Result<Plan
         return Err(config.json.error("the adapter has no tensors, so it would change nothing"));
     }
 
-    let mut metadata = own_tokenizer(folder, &base, &items)?;
+    let own = own_tokenizer(folder, &base, &items)?;
+    if let (Some(head), Some(own)) = (&mut head, &own) {
+        task::take_padding(folder, &own.tokenizer, &base, head)?;
+    }
+    let reads_whole_texts = head.is_some() || base.head()?.purpose.is_some();
+    let mut metadata = tokenizer_changes(folder, own, &base, reads_whole_texts)?;
     is_beyond_llama_cpp |= metadata.get::<&Strings>("tokenizer.ggml.tokens")?.is_some();
     metadata.set("general.architecture", base.family.architecture());
     metadata.set("general.type", "adapter");
@@ -135,22 +141,32 @@ fn tie_head(config: &PeftConfig, base: &BaseModel, parts: &mut Vec<Part>) -> Res
     Ok(())
 }
 
-/// What the tokenizer that was saved with the adapter changes: everything if it has other tokens, and otherwise its
-/// chat template and perhaps its steps, which depend on the version of transformers that trained it.
-fn own_tokenizer(folder: &Path, base: &BaseModel, items: &[Item]) -> Result<Metadata, Error> {
+/// The tokenizer that was saved with the adapter.
+fn own_tokenizer(folder: &Path, base: &BaseModel, items: &[Item]) -> Result<Option<Converted>, Error> {
     let resized =
         items.iter().find(|item| item.info.name == EMBEDDING).and_then(|item| item.info.shape.get(1).copied());
+    let Some(size) = resized.or(base.vocabulary).filter(|_| tokenizer::is_in(folder)) else { return Ok(None) };
+    let mut model = Json::default();
+    model.fields.insert("model_type".into(), base.family.model_types()[0].into());
+    tokenizer::convert(folder, base.family, &model, &Json::default(), size).map(Some)
+}
+
+/// What that changes: everything if it has other tokens, and otherwise its chat template and perhaps its steps, which
+/// depend on the version of transformers that trained it.
+fn tokenizer_changes(
+    folder: &Path,
+    own: Option<Converted>,
+    base: &BaseModel,
+    reads_whole_texts: bool,
+) -> Result<Metadata, Error> {
     let mut metadata = Metadata::default();
-    if let Some(size) = resized.or(base.vocabulary).filter(|_| tokenizer::is_in(folder)) {
-        let mut model = Json::default();
-        model.fields.insert("model_type".into(), base.family.model_types()[0].into());
-        let own = tokenizer::convert(folder, base.family, &model, &Json::default(), size)?;
+    if let Some(own) = own {
         let has_same_tokens = |original: &text::Tokenizer| {
             own.tokenizer.eos() == original.eos()
-                && (0..size as u32).all(|token| own.tokenizer.bytes(token) == original.bytes(token))
+                && (0..own.tokenizer.size() as u32).all(|token| own.tokenizer.bytes(token) == original.bytes(token))
         };
         let Some(original) = base.tokenizer()?.filter(has_same_tokens) else { return own.verified() };
-        if !own.encodes_like(&original) {
+        if !own.encodes_like(&original) || reads_whole_texts && own.tokenizer.truncation()? != original.truncation()? {
             metadata = own.verified_steps()?;
         }
     }

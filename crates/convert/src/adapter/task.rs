@@ -8,7 +8,7 @@ use super::base::BaseModel;
 use super::part::{Part, Role};
 use super::peft::PeftConfig;
 use crate::json::Json;
-use crate::{Error, head};
+use crate::{Error, config, head, tokenizer};
 
 /// The head that the model has with the adapter in `folder`. `None` if it keeps its own.
 ///
@@ -28,9 +28,20 @@ pub(super) fn read(
         Some("QUESTION_ANS") => return Err(config.json.unsupported("task_type")),
         _ => mapping.get("base_model_class")?.and_then(head::purpose_of_class),
     };
-    let of_modules = head::of_modules(folder)?;
+    let mut of_modules = head::of_modules(folder)?;
+    if !tokenizer::is_in(folder) {
+        of_modules.max_tokens = of_modules.max_tokens.or(of_base.max_tokens);
+    }
     let head = match purpose.or(of_base.purpose) {
         _ if of_modules.purpose.is_some() => Some(of_modules),
+        _ if head::is_cross_encoder(folder)? => {
+            let HeadConfig { purpose, labels, is_multi_label, is_regression, padding, .. } =
+                classifier(folder, Purpose::Classify, base, &of_base, parts)?;
+            let mut head = of_modules;
+            (head.purpose, head.labels, head.padding) = (purpose, labels, padding);
+            (head.is_multi_label, head.is_regression) = (is_multi_label, is_regression);
+            Some(head)
+        }
         Some(Purpose::Embed) if of_base.purpose != Some(Purpose::Embed) => {
             Some(HeadConfig::embedder(Vec::new(), false))
         }
@@ -75,9 +86,38 @@ fn classifier(
     let json = Json::optional(folder, "config.json")?;
     if !json.fields.is_empty() {
         head::read_labels(&json, &mut head)?;
+        check_form(&json, base)?;
     }
     if head.labels.is_empty() {
         head.labels = HeadConfig::numbered_labels(count.unwrap_or(0));
     }
     Ok(head)
+}
+
+/// The base decides how a head pools and what its activation is, so an adapter that was trained otherwise cannot run.
+fn check_form(json: &Json, base: &BaseModel) -> Result<(), Error> {
+    // The file may hold only the labels.
+    let Ok((_, own)) = config::read(json) else { return Ok(()) };
+    let of_classifier = own.metadata.iter().filter(|(key, _)| key.contains(".classifier."));
+    let of_base =
+        |key: &str| base.layout().settings.iter().find(|(known, _)| *known == key).map(|(_, value)| value.to_string());
+    if of_classifier.into_iter().any(|(key, value)| of_base(key).is_some_and(|known| known != value.to_string())) {
+        let keys = "classifier_pooling, classifier_activation or pooler_hidden_act";
+        return Err(json.error(format!("its {keys} differs from the base's; set it so in the base's config.json")));
+    }
+    Ok(())
+}
+
+/// A generator has no token for padding until it is tuned, and only the tokenizer beside the adapter may say which it got.
+pub(super) fn take_padding(
+    folder: &Path,
+    own: &text::Tokenizer,
+    base: &BaseModel,
+    head: &mut HeadConfig,
+) -> Result<(), Error> {
+    if head.purpose == Some(Purpose::Classify) && !folder.join("config.json").exists() && base.head()?.padding.is_none()
+    {
+        head.padding = own.padding().or(head.padding);
+    }
+    Ok(())
 }

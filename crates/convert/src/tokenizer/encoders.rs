@@ -25,6 +25,11 @@ pub(super) fn complete(saved: &Saved, pipeline: Option<Json>) -> Result<Option<J
             "lowercase": config.get("do_lower_case")?.unwrap_or(true),
         });
         pipeline.fields.insert("normalizer".into(), normalizer);
+        if saved.is_version_5 && !pipeline.is_set("post_processor") {
+            let id_of = |text: &str| Some(pipeline.fields["model"]["vocab"][text].as_u64()? as usize);
+            let frame = frame(saved, pipeline, &id_of)?;
+            pipeline.fields.insert("post_processor".into(), frame);
+        }
     }
     Ok(pipeline)
 }
@@ -73,19 +78,35 @@ fn from_sentencepiece(saved: &Saved) -> Result<Option<Json>, Error> {
     framed(saved, Json { path, fields: steps.as_object().cloned().unwrap_or_default() }, &pieces).map(Some)
 }
 
-/// Adds BERT's special tokens, and its frame around a text.
-fn framed(saved: &Saved, mut pipeline: Json, pieces: &[&str]) -> Result<Json, Error> {
-    let find = |name: &str| {
-        let usual = format!("[{}]", name.to_uppercase());
-        let text = saved.special_token(&format!("{name}_token")).unwrap_or(&usual);
-        pieces.iter().position(|piece| *piece == text).map(|id| (text.to_owned(), id))
-    };
-    let (Some(cls), Some(sep)) = (find("cls"), find("sep")) else {
+type IdOf<'a> = &'a dyn Fn(&str) -> Option<usize>;
+
+/// The text and the id of the special token that BERT calls `name`.
+fn special(saved: &Saved, name: &str, id_of: IdOf) -> Option<(String, usize)> {
+    let usual = format!("[{}]", name.to_uppercase());
+    let text = saved.special_token(&format!("{name}_token")).unwrap_or(&usual);
+    Some((text.to_owned(), id_of(text)?))
+}
+
+/// What stands around a text or a pair.
+fn frame(saved: &Saved, pipeline: &Json, id_of: IdOf) -> Result<Value, Error> {
+    let [Some(cls), Some(sep)] = ["cls", "sep"].map(|name| special(saved, name, id_of)) else {
         return Err(pipeline.error("it lacks the tokens that begin and end a text; it needs one token on each line"));
     };
-    let special = ["cls", "sep", "unk", "pad", "mask"].into_iter().filter_map(find);
+    Ok(match saved.is_mpnet {
+        true => {
+            json!({"type": "RobertaProcessing", "cls": cls, "sep": sep, "trim_offsets": true, "add_prefix_space": false})
+        }
+        false => json!({"type": "BertProcessing", "cls": cls, "sep": sep}),
+    })
+}
+
+/// Adds BERT's special tokens, and its frame.
+fn framed(saved: &Saved, mut pipeline: Json, pieces: &[&str]) -> Result<Json, Error> {
+    let id_of = &|text: &str| pieces.iter().position(|piece| *piece == text);
+    let frame = frame(saved, &pipeline, id_of)?;
+    let special = ["cls", "sep", "unk", "pad", "mask"].into_iter().filter_map(|name| special(saved, name, id_of));
     let added = special.map(|(text, id)| json!({"id": id, "content": text, "special": true}));
     pipeline.fields.insert("added_tokens".into(), added.collect());
-    pipeline.fields.insert("post_processor".into(), json!({"type": "BertProcessing", "cls": cls, "sep": sep}));
+    pipeline.fields.insert("post_processor".into(), frame);
     Ok(pipeline)
 }

@@ -74,7 +74,9 @@ pub(crate) fn convert(
             let files = "tokenizer.json, tokenizer.model, spiece.model, vocab.txt, or vocab.json with merges.txt";
             return Err(Error::file(
                 folder,
-                format!("there is no tokenizer ({files}); save it there with save_pretrained()"),
+                format!(
+                    "there is no tokenizer in a form that runner reads ({files}); save it there with save_pretrained()"
+                ),
             ));
         }
     }

@@ -43,6 +43,8 @@ pub(super) struct Saved {
     pub config: Json,
     special_tokens_map: Json,
     pub class: Class,
+    /// It is of BERT's class, is_mpnet, but frames a pair as RoBERTa does.
+    pub is_mpnet: bool,
     pub is_version_5: bool,
     keeps_own_steps: bool,
 }
@@ -53,6 +55,7 @@ impl Saved {
         let config = Json::optional(folder, "tokenizer_config.json")?;
         let model_type: Option<&str> = model.get("model_type")?;
         let declared: Option<&str> = config.get("tokenizer_class")?.or(model.get("tokenizer_class")?);
+        let is_mpnet = declared.map_or(model_type == Some("mpnet"), |name| name.starts_with("MPNet"));
         let class = match (declared.map(|name| name.trim_end_matches("Fast")), model_type) {
             (Some("BertTokenizer" | "DistilBertTokenizer" | "MPNetTokenizer" | "ElectraTokenizer"), _)
             | (None, Some("bert" | "distilbert" | "mpnet")) => Class::Bert,
@@ -74,6 +77,7 @@ impl Saved {
             folder: folder.into(),
             special_tokens_map: Json::optional(folder, "special_tokens_map.json")?,
             class,
+            is_mpnet,
             is_version_5: config.fields.contains_key("backend") || model.is_from_transformers_5(),
             keeps_own_steps: KEEP_OWN_STEPS.split(' ').any(|listed| Some(listed) == model_type),
             config,

@@ -12,7 +12,8 @@ pub struct Label {
     pub label: String,
     /// The head's output.
     pub logit: f32,
-    /// A softmax over the classes, or a sigmoid if there is one class or a text can have several.
+    /// A softmax over the classes, or a sigmoid if there is one class or a text can have several. It is NaN for a
+    /// regression with several outputs.
     pub probability: f32,
 }
 
@@ -37,9 +38,13 @@ fn softmax(logits: &[f32]) -> impl Iterator<Item = f32> {
     logits.iter().map(move |logit| libm::expf(logit - total))
 }
 
-pub(crate) fn labels(names: &[String], logits: &[f32], is_multi_label: bool) -> Vec<Label> {
+pub(crate) fn labels(names: &[String], logits: &[f32], is_multi_label: bool, is_regression: bool) -> Vec<Label> {
     let label = |((name, &logit), share): ((&String, &f32), f32)| {
-        let probability = if is_multi_label || names.len() == 1 { 1.0 / (1.0 + libm::expf(-logit)) } else { share };
+        let probability = match (is_multi_label || names.len() == 1, is_regression) {
+            (true, _) => 1.0 / (1.0 + libm::expf(-logit)),
+            (false, true) => f32::NAN,
+            (false, false) => share,
+        };
         Label { label: name.clone(), logit, probability }
     };
     names.iter().zip(logits).zip(softmax(logits)).map(label).collect()
@@ -93,6 +98,7 @@ pub(crate) enum Wanted {
     Labels {
         names: Vec<String>,
         is_multi_label: bool,
+        is_regression: bool,
     },
     Entities {
         names: Vec<String>,

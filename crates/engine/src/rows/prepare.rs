@@ -96,7 +96,12 @@ impl Loaded {
             (Purpose::Tag, Prompt::Text(text)) => Wanted::Entities { names: head.labels.clone(), text, places },
             _ => {
                 record.settings.insert("multi_label".into(), head.is_multi_label.into());
-                Wanted::Labels { names: head.labels.clone(), is_multi_label: head.is_multi_label }
+                record.settings.insert("regression".into(), head.is_regression.into());
+                Wanted::Labels {
+                    names: head.labels.clone(),
+                    is_multi_label: head.is_multi_label,
+                    is_regression: head.is_regression,
+                }
             }
         };
         record.wanted = Some((wanted, if is_truncated { Finish::Length } else { Finish::Stop }));

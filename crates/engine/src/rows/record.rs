@@ -247,10 +247,10 @@ impl Record {
 
     fn take_values(&mut self, mut values: Vec<f32>, wanted: Wanted) {
         match wanted {
-            Wanted::Labels { names, is_multi_label } => {
-                let labels = self.labels.insert(head_result::labels(&names, &values, is_multi_label));
+            Wanted::Labels { names, is_multi_label, is_regression } => {
+                let labels = self.labels.insert(head_result::labels(&names, &values, is_multi_label, is_regression));
                 let best = &labels[kernels::argmax(&values) as usize];
-                self.score = Some(if names.len() == 1 { best.logit } else { best.probability });
+                self.score = Some(if names.len() == 1 || is_regression { best.logit } else { best.probability });
                 self.text = best.label.clone();
             }
             Wanted::Entities { names, text, places } => {

@@ -2,7 +2,7 @@
 
 use graph::{HeadConfig, Purpose, Reading, Token};
 use serde_json::{Value, json};
-use text::Whole;
+use text::{Encoding, Tokenizer, Whole};
 
 use crate::error::Error;
 use crate::loading::variant::Variant;
@@ -25,21 +25,25 @@ impl WholeText {
         let head = variant.model.head();
         let limit = limit(variant, settings)?;
         let prefix = prefix(head, settings)?;
-        let pair = settings.text_pair.as_deref();
+        // transformers takes an empty second text for none, and a reranker's library does not.
+        let pair = settings.text_pair.as_deref().filter(|pair| !pair.is_empty() || head.labels.len() == 1);
         let is_chat = matches!(prompt, Prompt::Messages(_)) || settings.is_chat() || head.is_chat;
         let mut whole = match prompt {
             Prompt::Text(text) if !is_chat => {
-                let spelled = |text: &str| if head.lowercases { text.to_lowercase() } else { text.into() };
+                let spelled =
+                    |text: &str| if head.lowercases { lowercased(text, &variant.tokenizer) } else { Ok(text.into()) };
                 let (text, pair) = match (&variant.rerank_template, pair) {
                     (Some(template), Some(document)) => (filled(template, text, document), None),
-                    _ => (spelled(&format!("{prefix}{text}")), pair.map(spelled)),
+                    _ => (spelled(&format!("{prefix}{text}"))?, pair.map(spelled).transpose()?),
                 };
                 variant.tokenizer.encode_whole(&text, pair.as_deref(), limit, purpose == Purpose::Tag)?
             }
             _ if purpose == Purpose::Tag => return Err(Error::Input("a token classifier takes a plain text".into())),
             Prompt::Text(text) => {
-                let turns = [("system", Some(prefix).filter(|text| !text.is_empty())), ("user", Some(text))];
-                let turns = turns.into_iter().chain([("assistant", pair)]);
+                let [first, second] =
+                    if head.is_chat && pair.is_some() { ["query", "document"] } else { ["user", "assistant"] };
+                let turns = [("system", Some(prefix).filter(|text| !text.is_empty())), (first, Some(text))];
+                let turns = turns.into_iter().chain([(second, pair)]);
                 let messages = turns.filter_map(|(role, text)| Some(json!({"role": role, "content": text?})));
                 of_chat(messages.collect(), variant, settings, limit)?
             }
@@ -47,7 +51,9 @@ impl WholeText {
                 return Err(Error::setting("{text_pair} and {prompt_name} need a prompt of plain text"));
             }
             Prompt::Messages(messages) => of_chat(messages.clone(), variant, settings, limit)?,
-            Prompt::Tokens(tokens) => cut(tokens.clone(), limit, 0),
+            Prompt::Tokens(tokens) => {
+                cut(tokens.clone(), limit, if variant.tokenizer.truncation()?.is_from_left { limit } else { 0 })
+            }
         };
         if (whole.dropped > 0 && !settings.truncate) || whole.tokens.len() > limit {
             let count = whole.tokens.len() + whole.dropped;
@@ -60,7 +66,7 @@ impl WholeText {
         let mut reading = Reading::new(std::mem::take(&mut whole.tokens), purpose);
         reading.types = whole.types;
         reading.pooling = settings.pooling;
-        if head.skips_prompt && !prefix.is_empty() && !matches!(prompt, Prompt::Tokens(_)) {
+        if head.skips_prompt && !is_chat && !prefix.is_empty() && !matches!(prompt, Prompt::Tokens(_)) {
             let alone = variant.tokenizer.encode_whole(prefix, None, limit, false)?.tokens;
             let is_closed = alone.last().is_some_and(|&last| variant.tokenizer.is_special(last));
             reading.skipped = alone.len() - usize::from(is_closed);
@@ -74,7 +80,7 @@ fn limit(variant: &Variant, settings: &Settings) -> Result<usize, Error> {
     let model = &variant.model;
     match (settings.ctx_size, model.position_limit()) {
         (0, _) => {
-            let stated = model.head().max_tokens.or(variant.tokenizer.max_length()?);
+            let stated = model.head().max_tokens.or(variant.tokenizer.truncation()?.max_length);
             Ok(stated.into_iter().chain(model.trained_context()).min().unwrap_or(usize::MAX))
         }
         (asked, Some(positions)) if asked > positions => {
@@ -98,6 +104,20 @@ fn prefix<'a>(head: &'a HeadConfig, settings: &Settings) -> Result<&'a str, Erro
     })
 }
 
+/// `text` in lower case, but for its special tokens.
+fn lowercased(text: &str, tokenizer: &Tokenizer) -> Result<String, Error> {
+    let tokens = tokenizer.encode(text, Encoding { bos: false, eos: false, parse_special: true })?;
+    let (mut lower, mut rest) = (String::new(), text);
+    for token in tokens.into_iter().filter(|&token| tokenizer.is_special(token)) {
+        let special = String::from_utf8_lossy(&tokenizer.bytes(token)).into_owned();
+        if let Some((before, after)) = rest.split_once(&special) {
+            lower += &(before.to_lowercase() + &special);
+            rest = after;
+        }
+    }
+    Ok(lower + &rest.to_lowercase())
+}
+
 /// llama.cpp's template for a reranker. What the query holds is never taken for a blank.
 fn filled(template: &str, query: &str, document: &str) -> String {
     Vec::from_iter(template.split("{query}").map(|part| part.replace("{document}", document))).join(query)
@@ -106,9 +126,9 @@ fn filled(template: &str, query: &str, document: &str) -> String {
 fn of_chat(messages: Vec<Value>, variant: &Variant, settings: &Settings, limit: usize) -> Result<Whole, Error> {
     let tokens_of = |messages| Conversation::new(messages, variant, settings)?.tokens_as_finished();
     let tokens = tokens_of(messages)?;
-    let mut ending = 0;
+    let mut ending = if variant.tokenizer.truncation()?.is_from_left { limit } else { 0 };
     // sentence-transformers keeps what the template writes after the text, because that is what it pools.
-    if tokens.len() > limit && variant.model.head().is_chat {
+    if tokens.len() > limit && ending == 0 && variant.model.head().is_chat {
         let [one, other] = ["a", "0"].map(|text| tokens_of(vec![json!({"role": "user", "content": text})]));
         ending = one?.iter().rev().zip(other?.iter().rev()).take_while(|(a, b)| a == b).count();
     }

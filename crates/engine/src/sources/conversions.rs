@@ -116,6 +116,9 @@ fn check_is_model(folder: &Path, access: &Access) -> Result<(), Error> {
             Ok(())
         }
         [false, true] => Err(adapter_for_model()),
+        [false, false] if folder.join("modules.json").exists() => Err(Error::Input(
+            "its transformer is in a subfolder, as old versions of sentence-transformers saved it; save it again with a new one".into(),
+        )),
         [false, false] => Err(Error::Input(
             "this is a folder without a config.json; give a GGUF file, or a folder that transformers saved".into(),
         )),

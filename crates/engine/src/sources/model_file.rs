@@ -31,18 +31,19 @@ pub struct ModelFile {
 impl ModelFile {
     /// Opens a GGUF file, or a folder that transformers saved. A folder is converted without loss, into the cache.
     pub fn open(path: &Path, access: &Access) -> Result<Self, Error> {
-        Self::find(path.display().to_string(), path.is_dir(), || Self::open_local(path, access))
+        Self::find(path.display().to_string(), || Ok((Self::open_local(path, access)?, path.is_dir())))
     }
 
-    /// Fetches `OWNER/REPO[@REVISION][:TYPE]`: its GGUF `file`, or one of that type, or else its checkpoint converted.
+    /// Fetches `OWNER/REPO[@REVISION][:TYPE]`: its GGUF `file`, or one of that type, or else its checkpoint, which
+    /// is converted without loss unless a type is named.
     /// A model that runner cannot run is refused before its weights are fetched.
     pub fn from_hub(name: &str, file: Option<&str>, access: &Access) -> Result<Self, Error> {
-        Self::find(name.into(), false, || hub_model(name, file, check_architecture, access))
+        Self::find(name.into(), || hub_model(name, file, check_architecture, access))
     }
 
     /// The same, but a GGUF file may be of any architecture.
     pub fn any_from_hub(name: &str, file: Option<&str>, access: &Access) -> Result<Self, Error> {
-        Self::find(name.into(), false, || hub_model(name, file, |_, _| Ok(()), access))
+        Self::find(name.into(), || hub_model(name, file, |_, _| Ok(()), access))
     }
 
     /// Opens, without loss, the model that a PEFT folder or repository says that it was trained on.
@@ -59,7 +60,7 @@ impl ModelFile {
             return if path.exists() { Self::open(path, access) } else { Err(absent(String::new())) };
         };
         let repo = Repo::open(&id, access).map_err(|error| absent(format!(", and {error}")))?;
-        Self::find(name, true, || conversions::of_folder(&Location::Hub(repo.into()).fetch(access)?, id.name(), access))
+        Self::find(name, || without_loss(repo, &id, access))
     }
 
     /// A file that is open already.
@@ -67,10 +68,10 @@ impl ModelFile {
         Self { name: name.into(), gguf, overrides: Vec::new(), is_from_folder: false, opened_at: Instant::now() }
     }
 
-    fn find(name: String, is_from_folder: bool, open: impl FnOnce() -> Result<Gguf, Error>) -> Result<Self, Error> {
+    fn find(name: String, open: impl FnOnce() -> Result<Opened, Error>) -> Result<Self, Error> {
         let opened_at = Instant::now();
         match open() {
-            Ok(gguf) => Ok(Self { name, gguf, overrides: Vec::new(), is_from_folder, opened_at }),
+            Ok((gguf, is_from_folder)) => Ok(Self { name, gguf, overrides: Vec::new(), is_from_folder, opened_at }),
             Err(error) => Err(Error::Model { name, cause: error.into() }),
         }
     }
@@ -88,6 +89,13 @@ impl ModelFile {
     }
 }
 
+/// A file, and whether it is a checkpoint's conversion without loss.
+type Opened = (Gguf, bool);
+
+fn without_loss(repo: Repo, id: &RepoId, access: &Access) -> Result<Opened, Error> {
+    Ok((conversions::of_folder(&Location::Hub(repo.into()).fetch(access)?, id.name(), access)?, true))
+}
+
 /// Refuses a repository's GGUF file before it is fetched.
 type Check = fn(&Repo, &str) -> Result<(), Error>;
 
@@ -98,7 +106,7 @@ fn check_architecture(repo: &Repo, file: &str) -> Result<(), Error> {
     }
 }
 
-fn hub_model(name: &str, file: Option<&str>, check: Check, access: &Access) -> Result<Gguf, Error> {
+fn hub_model(name: &str, file: Option<&str>, check: Check, access: &Access) -> Result<Opened, Error> {
     let (id, kind) = name.split_once(':').map_or((name, None), |(id, kind)| (id, Some(kind)));
     let Some(id) = RepoId::parse(id) else {
         return Err(Error::Argument(format!("{name:?} is not of the form OWNER/REPO[:TYPE]")));
@@ -108,16 +116,17 @@ fn hub_model(name: &str, file: Option<&str>, check: Check, access: &Access) -> R
     match chosen {
         Ok(Some(file)) => {
             check(&repo, file)?;
-            Location::open_gguf(&repo.fetch_gguf(file)?, access)
+            Ok((Location::open_gguf(&repo.fetch_gguf(file)?, access)?, false))
         }
         Err(error) if !has_checkpoint(&repo) => Err(error.into()),
         _ => {
-            let out_type = kind.unwrap_or("Q8_0").parse::<OutType>().map_err(Error::Argument)?;
+            let Some(kind) = kind else { return without_loss(repo, &id, access) };
+            let out_type = kind.parse::<OutType>().map_err(Error::Argument)?;
             if out_type.needs_data() {
                 let problem = format!("the repository has no {out_type} file, and making one needs data");
                 return Err(Error::advising(problem, "use `runner convert` with {calibration} or {imatrix}"));
             }
-            conversions::of_repo(&repo, id.name(), out_type, access)
+            Ok((conversions::of_repo(&repo, id.name(), out_type, access)?, false))
         }
     }
 }

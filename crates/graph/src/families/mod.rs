@@ -135,6 +135,9 @@ impl Family {
             fields.entry(key).or_insert(value);
         }
         let json = ConfigJson::new(&fields);
+        if !family.is_encoder_only() && json.get("is_causal")? == Some(false) {
+            return Err(json.unsupported("is_causal"));
+        }
         let mut checkpoint = Checkpoint::new(family.architecture, &json)?;
         checkpoint.has_towers = has_towers;
         (family.read_config)(&json, &mut checkpoint)?;

@@ -34,7 +34,9 @@ impl Embedding {
         // As in PEFT, an adapter that replaces the embeddings leaves a tied head with the original.
         let head = loader.find(HEAD).or(loader.file.tensor(EMBEDDING).cloned()).unwrap_or_else(|| table.clone());
         let embedding = Self::load(loader, "token_embd", width, shape[1])?;
-        Ok((embedding, Linear::with_weight(loader, "output", &head, shape)?))
+        // A classifier may have gained tokens that the unused head lacks.
+        let rows = head.shape.get(1).copied().filter(|_| loader.has_readout).unwrap_or(shape[1]);
+        Ok((embedding, Linear::with_weight(loader, "output", &head, [width, rows])?))
     }
 
     /// These embeddings as one stack sees them. PEFT adapts each stack's by themselves.

@@ -1,14 +1,27 @@
 //! What a batch is asked to do.
 
 use std::io::{Read, Write};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
+
+use dataset::Reading;
+use engine::{Error, Purpose, Record};
+use serde_json::{Map, Value};
 
 /// Many rows through one loaded model, with their records in the order of the input.
 #[non_exhaustive]
 pub struct Batch {
     /// Where the rows come from.
     pub input: RowsFrom,
+    /// How to read them.
+    pub reading: Reading,
+    /// Settings and `lora`, as keys that every row has unless it has its own.
+    pub keys: Map<String, Value>,
+    /// What every row must give. A row whose model gives something else fails.
+    pub purpose: Option<Purpose>,
+    /// If there are any, a generator chooses the likeliest of them. For a classifier, the names of labels that have none.
+    pub labels: Vec<String>,
     /// Where their records go.
     pub output: RecordsTo,
     /// Jinja that makes the prompt from a row's columns.
@@ -17,20 +30,34 @@ pub struct Batch {
     pub fields: Vec<String>,
     /// Which of the rows run.
     pub shard: Shard,
+    /// Only so many of the input's first rows count.
+    pub limit: Option<NonZeroUsize>,
 }
 
 impl Batch {
     /// For all rows, with whole records.
     pub fn new(input: RowsFrom, output: RecordsTo) -> Self {
-        Self { input, output, template: None, fields: Vec::new(), shard: Shard::default() }
+        Self {
+            input,
+            reading: Reading::default(),
+            keys: Map::new(),
+            purpose: None,
+            labels: Vec::new(),
+            output,
+            template: None,
+            fields: Vec::new(),
+            shard: Shard::default(),
+            limit: None,
+        }
     }
 }
 
 /// Where a batch's rows come from.
 pub enum RowsFrom {
-    /// A file of JSON Lines, JSON, CSV or TSV, or a `.txt` file with a prompt on each line.
+    /// A file of JSON Lines, JSON, CSV, TSV, Parquet, Arrow or `.xlsx`, a `.txt` file with a prompt on each line, or a
+    /// folder of the `datasets` library.
     File(PathBuf),
-    /// JSON Lines. Each row runs as soon as it has come.
+    /// JSON Lines or an Arrow stream. Each row runs as soon as it has come.
     Stream(Box<dyn Read + Send>),
 }
 
@@ -40,7 +67,12 @@ pub enum RecordsTo {
     File(PathBuf, Existing),
     /// JSON Lines.
     Stream(Box<dyn Write>),
+    /// It is called with each whole record. Its error ends the batch.
+    Function(TakeRecord),
 }
+
+/// What [`RecordsTo::Function`] holds.
+pub type TakeRecord = Box<dyn FnMut(&Record) -> Result<(), Error>>;
 
 /// What to do if an output has records already.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,12 +5,12 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use api::BatchLine;
-use dataset::{Entry, Format, View};
+use dataset::{Entry, Format, Preamble, View};
 use engine::{Access, Error, Message, Purpose, Record, SettingLayers};
 use files::Kind;
 use serde_json::Value;
 
-use super::options::{Existing, RecordsTo};
+use super::options::{Existing, RecordsTo, TakeRecord};
 use crate::errors::{Context, Result};
 use crate::sink::{self, Sink};
 use crate::{records, texts};
@@ -30,6 +30,7 @@ fn added_columns(purpose: Option<Purpose>) -> &'static [&'static str] {
 pub(super) enum Claims {
     Files { records: files::Output, journal: Option<files::Output>, existing: Existing },
     Stream(Box<dyn Write>),
+    Function(TakeRecord),
 }
 
 impl Claims {
@@ -37,6 +38,10 @@ impl Claims {
         let (path, existing) = match destination {
             RecordsTo::File(path, existing) => (path, existing),
             RecordsTo::Stream(stream) => return Ok(Self::Stream(stream)),
+            RecordsTo::Function(_) if !fields.is_empty() => {
+                return Err(Error::setting("a function gets whole records, and has no use for {fields}"));
+            }
+            RecordsTo::Function(take) => return Ok(Self::Function(take)),
         };
         let ledger = &access.ledger;
         let kind = sink::kind_of(&path);
@@ -45,7 +50,7 @@ impl Claims {
         } else {
             ledger.claim(&path, kind)
         }?;
-        let has_view = kind == Kind::Table || !fields.is_empty();
+        let has_view = kind != Kind::Records || !fields.is_empty();
         let can_be_resumed = path.is_file() || !path.exists();
         let journal =
             (has_view && can_be_resumed).then(|| ledger.claim(&path.with_added_extension("partial"), Kind::Journal));
@@ -55,6 +60,10 @@ impl Claims {
 
 pub(super) struct Output {
     sink: Sink,
+    /// In place of the sink.
+    function: Option<TakeRecord>,
+    /// That of the input, if it has been read through.
+    input: Option<Preamble>,
     /// `None` for whole records.
     view: Option<View>,
     format: Format,
@@ -81,54 +90,45 @@ fn check_view(format: Format, fields: &[String], columns: Option<&[String]>, set
 }
 
 impl Output {
-    /// Opens without changing anything yet. `columns` are the input's, if they are known.
-    pub fn open(
-        claims: Claims,
-        fields: &[String],
-        columns: Option<&[String]>,
-        settings: &SettingLayers,
-    ) -> Result<Self> {
-        let (records, claimed_journal, existing) = match claims {
-            Claims::Files { records, journal, existing } => (records, journal, existing),
-            Claims::Stream(stream) => {
-                let format = Format::Json;
-                check_view(format, fields, columns, settings)?;
-                return Ok(Self {
-                    sink: Sink::of_stream(stream),
-                    view: None,
-                    format,
-                    journal: None,
-                    written: 0,
-                    failed: 0,
-                });
-            }
-        };
-        let format = Format::of(records.path());
-        check_view(format, fields, columns, settings)?;
-        let advice = "give {resume} to go on with it, or {overwrite} to replace it";
-        let sink = Sink::open(&records, (existing == Existing::Keep).then_some(advice))?;
-        let mut journal = None;
-        if let (Some((file, path)), Some(claim)) = (sink.stored(), &claimed_journal) {
-            let is_empty = file.metadata()?.len() == 0;
-            if existing == Existing::Resume && !is_empty && !claim.path().exists() {
-                let [path, journal_path] = [path, claim.path()].map(|path| path.display());
-                refuse!("{path} cannot be resumed: it is complete, or {journal_path} has been removed");
-            }
-            let opened = journal.insert(Sink::open(claim, None)?);
-            if is_empty {
-                opened.truncate()?;
-            }
+    /// Opens without changing anything yet.
+    pub fn open(claims: Claims, fields: &[String], input: Option<Preamble>, settings: &SettingLayers) -> Result<Self> {
+        let format =
+            if let Claims::Files { records, .. } = &claims { Format::of(records.path()) } else { Format::Json };
+        check_view(format, fields, input.as_ref().map(|input| &input.columns[..]), settings)?;
+        let sink = Sink::of_stream(Box::new(std::io::sink()));
+        let mut output = Self { sink, function: None, input, view: None, format, journal: None, written: 0, failed: 0 };
+        match claims {
+            Claims::Files { records, journal, existing } => output.open_files(&records, journal, existing)?,
+            Claims::Stream(stream) => output.sink = Sink::of_stream(stream),
+            Claims::Function(take) => output.function = Some(take),
         }
-        Ok(Self { sink, view: None, format, journal, written: 0, failed: 0 })
+        Ok(output)
+    }
+
+    fn open_files(
+        &mut self,
+        records: &files::Output,
+        journal: Option<files::Output>,
+        existing: Existing,
+    ) -> Result<()> {
+        let advice =
+            (existing == Existing::Keep).then_some("give {resume} to go on with it, or {overwrite} to replace it");
+        self.sink = Sink::open(records, advice)?;
+        let Some(claim) = journal else { return Ok(()) };
+        let is_empty = !sink::has_contents(records.path());
+        if existing == Existing::Resume && !is_empty && !claim.path().exists() {
+            let [path, journal_path] = [records.path(), claim.path()].map(|path| path.display());
+            refuse!("{path} cannot be resumed: it is complete, or {journal_path} has been removed");
+        }
+        // Of a typed table that is not finished, the journal is all that there is.
+        let is_alone = self.format.is_typed();
+        let opened = self.journal.insert(Sink::open(&claim, advice.filter(|_| is_alone))?);
+        if is_empty && !is_alone { opened.truncate() } else { Ok(()) }
     }
 
     /// Chooses the view for a model with this `usual` purpose, and gives the purpose that the `fields` ask for.
-    pub fn suit(
-        &mut self,
-        usual: Option<Purpose>,
-        fields: &[String],
-        columns: Option<&[String]>,
-    ) -> Result<Option<Purpose>> {
+    pub fn suit(&mut self, usual: Option<Purpose>, fields: &[String]) -> Result<Option<Purpose>> {
+        let columns = self.input.as_ref().map(|input| &input.columns[..]);
         if fields.is_empty() {
             let columns = columns.filter(|_| self.format.is_table());
             self.view = columns.map(|columns| View::beside_input(self.format, columns, added_columns(usual)));
@@ -156,7 +156,9 @@ impl Output {
     /// Notes that `record`, a stored line of `bytes`, is done.
     pub fn skip(&mut self, record: &Value, bytes: usize, entry: &Entry) -> Result<()> {
         self.journal.as_mut().unwrap_or(&mut self.sink).length += bytes as u64;
-        if let (Some(view), Some((file, path))) = (&self.view, self.sink.stored()) {
+        if let (Some(view), true) = (&self.view, self.format.is_typed()) {
+            self.sink.write(&view.line(record, Some(entry.values())))?;
+        } else if let (Some(view), Some((file, path))) = (&self.view, self.sink.stored()) {
             let header = if self.written == 0 { view.header() } else { Vec::new() };
             let is_stored =
                 |line: &Vec<u8>| texts::read_at(file, self.sink.length, line.len()).is_ok_and(|found| found == *line);
@@ -183,6 +185,9 @@ impl Output {
 
     /// A row that came as a `batch_line` of OpenAI's gets its response in place of a whole record.
     pub fn write(&mut self, record: &Record, entry: &Entry, batch_line: Option<BatchLine>) -> Result<()> {
+        if let Some(take) = &mut self.function {
+            return take(record).map(|()| self.count(record.error.is_some()));
+        }
         let line = match (&self.view, batch_line) {
             (Some(view), _) => view.line(&record.to_json(), Some(entry.values())),
             (None, Some(line)) => (text::json::to_string(&line.output(record)) + "\n").into(),
@@ -192,7 +197,7 @@ impl Output {
         if let (Ok(()), Some(journal)) = (&written, &mut self.journal) {
             written = journal.write(record.to_line().as_bytes());
         }
-        if self.sink.stored().is_some() {
+        if self.sink.stored().is_some() || self.journal.is_some() {
             let context = || Message::new("the batch has stopped; when there is room, go on with {resume}");
             written = written.map_err(|cause| Error::Context { context: context(), cause: cause.into() });
         }
@@ -207,7 +212,13 @@ impl Output {
     }
 
     /// Says that every row has been written.
-    pub fn end(&self) -> Result<()> {
+    pub fn end(&mut self, access: &Access) -> Result<()> {
+        if let Some(view) = &self.view {
+            let context =
+                || Message::new("every record is in the .partial file beside the output, which {resume} goes on from");
+            let finished = self.sink.finish(view, &self.input.take().unwrap_or_default(), access);
+            finished.map_err(|cause| Error::Context { context: context(), cause: cause.into() })?;
+        }
         let Some((_, path)) = self.journal.as_ref().and_then(Sink::stored) else { return Ok(()) };
         std::fs::remove_file(path).context(|| format!("{} cannot be removed", path.display()))
     }

@@ -12,6 +12,7 @@ use super::input::Input;
 use super::output::Output;
 use super::reader::{self, Readiness};
 use crate::errors::Result;
+use crate::labels;
 use crate::notes::{self, Warnings};
 use crate::rows::RowMaker;
 
@@ -19,6 +20,8 @@ use crate::rows::RowMaker;
 const WAITING_PER_ROW: usize = 16;
 /// While rows run, a pipe is asked for more this often.
 const PIPE_INTERVAL: Duration = Duration::from_millis(10);
+/// While it waits for a row, the batch looks this often whether it has been cancelled.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(50);
 /// Once chat templates that had to be stopped hold this much memory, the batch ends.
 const MAX_ABANDONED_BYTES: usize = 512 << 20;
 
@@ -101,7 +104,7 @@ impl Queue<'_> {
             self.input.check_goes_on()?;
             collected?;
         }
-        self.output.end()?;
+        self.output.end(self.maker.access)?;
         Ok(Summary {
             rows: self.output.written,
             failed: self.output.failed,
@@ -161,7 +164,7 @@ impl Queue<'_> {
         let may_read = self.has_room() && !self.input.ended;
         let mut next = match (self.unfinished, may_read) {
             (0, _) => None,
-            (_, false) => self.ended.recv().ok(),
+            (_, false) => self.ended.recv_timeout(CANCEL_INTERVAL).ok(),
             (_, true) if self.input.is_file => self.ended.try_recv().ok(),
             (_, true) => self.ended.recv_timeout(PIPE_INTERVAL).ok(),
         };
@@ -184,15 +187,16 @@ impl Queue<'_> {
     /// Writes the records whose turn has come.
     fn write_records(&mut self) -> Result<()> {
         let access = self.maker.access;
-        while let Some(Slot { entry, batch_line, record: Some(record), .. }) =
+        while let Some(Slot { entry, batch_line, record: Some(mut record), .. }) =
             self.slots.pop_front_if(|slot| slot.record.is_some())
         {
+            labels::rename(&mut record, self.maker.shared.map_or(&[], |shared| &shared.labels))?;
+            self.output.write(&record, &entry, batch_line)?;
             if let Some(error) = &record.error {
                 self.warnings.add(access, error);
             } else if let Some(warning) = record.warning() {
                 self.warnings.add(access, &format!("{}: {}", entry.place(), warning.spelled(notes::in_row(access))));
             }
-            self.output.write(&record, &entry, batch_line)?;
             self.tokens += record.tokens.len();
         }
         Ok(())

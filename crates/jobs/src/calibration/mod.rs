@@ -113,6 +113,9 @@ impl<'a> Checked<'a> {
             if calibration.template.is_some() || calibration.expect.is_some() {
                 return Err(Error::setting("{template} and {expect} need a file of rows for {calibration}"));
             }
+            if calibration.reading.encoding.is_some() || calibration.reading.split.is_some() {
+                return Err(Error::setting("{encoding} and {split} need a file for {calibration}"));
+            }
             return Ok(Self { calibration, material: None });
         };
         let material = Material::read(path, calibration, access)?;

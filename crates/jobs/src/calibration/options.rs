@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use dataset::Reading;
 use engine::SettingLayers;
 
 /// Where the text to calibrate on comes from.
@@ -20,6 +21,8 @@ pub enum CalibrationData {
 pub struct Calibration {
     /// The text.
     pub data: CalibrationData,
+    /// How to read a file of it.
+    pub reading: Reading,
     /// The most tokens to calibrate on (16,384). A twelfth as many again are held out.
     pub tokens: usize,
     /// Jinja that makes the prompt from a row's columns.
@@ -33,7 +36,14 @@ pub struct Calibration {
 impl Calibration {
     /// With the usual number of tokens, and the rows as they are.
     pub fn new(data: CalibrationData) -> Self {
-        Self { data, tokens: 16_384, template: None, expect: None, settings: SettingLayers::default() }
+        Self {
+            data,
+            reading: Reading::default(),
+            tokens: 16_384,
+            template: None,
+            expect: None,
+            settings: SettingLayers::default(),
+        }
     }
 
     pub(super) fn held_out_tokens(&self) -> usize {

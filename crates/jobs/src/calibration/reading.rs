@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use calibrate::Passage;
-use dataset::{Answers, Entry, Format, Recipe};
+use dataset::{Answers, Format, Recipe};
 use engine::{Access, Engine, JsonRow, Prompt, Token};
 use text::Encoding;
 use xxhash_rust::xxh3::xxh3_64;
@@ -35,9 +35,11 @@ pub(super) struct Example {
 impl Material {
     /// Any row that cannot be read is an error.
     pub fn read(path: &Path, calibration: &Calibration, access: &Access) -> Result<Self> {
-        let Calibration { template, expect, settings, .. } = calibration;
+        let Calibration { template, expect, settings, reading, .. } = calibration;
         if Format::of(path) == Format::Text && template.is_none() && expect.is_none() {
-            return Ok(Self::Text(texts::read_text(path, access)?.replace("\r\n", "\n")));
+            let text = dataset::running_text(texts::open(path, access)?, reading)
+                .context(|| format!("{} cannot be read", path.display()))?;
+            return Ok(Self::Text(texts::text_of(text, &path.to_string_lossy())?.replace("\r\n", "\n")));
         }
         let answers = expect.clone().map_or(Answers::AsInTraining, Answers::Under);
         let answered = rows::recipe(template.as_deref(), settings, answers)?;
@@ -45,33 +47,41 @@ impl Material {
         let running = Recipe::new(Some("{{ text }}"), Answers::None)?;
         let most_rows = (calibration.tokens.saturating_add(calibration.held_out_tokens())).div_ceil(LEAST_ROW_TOKENS);
         let mut kept = BTreeMap::new();
-        DataFile::new(path, if expect.is_some() { &answered } else { &unanswered }, access).survey(|entry| {
-            let has = |key: &str| entry.values().keys().any(|own| own.eq_ignore_ascii_case(key));
-            let example = match answered.make(entry, true) {
-                // Calls have no one spelling, so the chat template writes them.
-                example if example.is_answer_a_call => unanswered.make(entry, true),
-                example if expect.is_some() || has("completion") || ends_with_answer(entry) => example,
-                _ if template.is_none() && has("text") && !has("prompt") && !has("messages") => {
-                    running.make(entry, true)
+        DataFile::new(path, if expect.is_some() { &answered } else { &unanswered }, reading, access).survey(
+            |entry| {
+                let has = |key: &str| entry.values().keys().any(|own| own.eq_ignore_ascii_case(key));
+                let example = match answered.make(entry, true) {
+                    // Calls have no one spelling, so the chat template writes them.
+                    example if example.is_answer_a_call => unanswered.make(entry, true),
+                    example if expect.is_some() || has("completion") || entry.ends_with_answer() => example,
+                    _ if template.is_none()
+                        && has("text")
+                        && !has("prompt")
+                        && !has("messages")
+                        && !has("conversations") =>
+                    {
+                        running.make(entry, true)
+                    }
+                    _ => unanswered.make(entry, true),
+                };
+                let place = format!("{}, {}", path.display(), entry.place());
+                let row = example.row.context(|| &place)?;
+                let prompt = match &row.prompt {
+                    Prompt::Messages(messages) => text::json::to_string(messages),
+                    Prompt::Text(text) => text.clone(),
+                    _ => String::new(),
+                };
+                let pair = row.settings.get("text_pair").and_then(|pair| pair.as_str());
+                let hash = xxh3_64(
+                    [&prompt, "\0", pair.or(example.answer.as_deref()).unwrap_or_default()].concat().as_bytes(),
+                );
+                kept.entry(hash).or_insert(Example { place, row, answer: example.answer });
+                if kept.len() > most_rows {
+                    kept.pop_last();
                 }
-                _ => unanswered.make(entry, true),
-            };
-            let place = format!("{}, {}", path.display(), entry.place());
-            let row = example.row.context(|| &place)?;
-            let prompt = match &row.prompt {
-                Prompt::Messages(messages) => text::json::to_string(messages),
-                Prompt::Text(text) => text.clone(),
-                _ => String::new(),
-            };
-            let pair = row.settings.get("text_pair").and_then(|pair| pair.as_str());
-            let hash =
-                xxh3_64([&prompt, "\0", pair.or(example.answer.as_deref()).unwrap_or_default()].concat().as_bytes());
-            kept.entry(hash).or_insert(Example { place, row, answer: example.answer });
-            if kept.len() > most_rows {
-                kept.pop_last();
-            }
-            Ok(())
-        })?;
+                Ok(())
+            },
+        )?;
         Ok(Self::Rows(kept.into_values().collect()))
     }
 
@@ -101,11 +111,6 @@ impl Material {
         }
         Ok(passages)
     }
-}
-
-fn ends_with_answer(entry: &Entry) -> bool {
-    let messages = entry.values().get("messages").and_then(|messages| messages.as_array());
-    messages.and_then(|messages| messages.last()).is_some_and(|last| last["role"] == "assistant")
 }
 
 /// Each has the tokens around it that a prompt has. Their order mixes all parts of the text.

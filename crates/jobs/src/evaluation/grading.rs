@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::options::Labels;
 use crate::errors::{Result, input};
+use crate::labels;
 
 /// A model with several labels for a text gives those that are likelier than this.
 const THRESHOLD: f64 = 0.5;
@@ -18,32 +19,42 @@ pub struct Grading {
     pub kind: Kind,
     /// The labels in the order of the logits. A token classifier has none here.
     pub names: Vec<String>,
+    /// What the data call them, if they use none of those names.
+    aliases: Vec<String>,
+}
+
+/// What a model says of its outputs.
+pub struct Outputs<'a> {
+    pub names: &'a [String],
+    pub is_multi_label: bool,
+    pub is_regression: bool,
 }
 
 impl Grading {
-    /// For a model with this `purpose` and these labels, which those that are `given` may name.
-    pub fn new(purpose: Purpose, own: &[String], is_multi_label: bool, given: Option<&Labels>) -> Result<Self> {
+    /// For a model with this `purpose`. The labels that are `given`, or else the data's `classes`, may name its outputs.
+    pub fn new(purpose: Purpose, outputs: Outputs, given: Option<&Labels>, classes: &[String]) -> Result<Self> {
         if purpose == Purpose::Tag {
-            return Ok(Self { kind: Kind::Sets, names: Vec::new() });
+            return Ok(Self { kind: Kind::Sets, names: Vec::new(), aliases: Vec::new() });
         }
         let names = match given {
-            Some(Labels::Listed(listed)) if own == HeadConfig::numbered_labels(listed.len()) => listed,
-            Some(Labels::Listed(listed)) if BTreeSet::from_iter(listed) != BTreeSet::from_iter(own) => {
-                let problem = format!(" differs from the classifier's own, which are {}", own.join(", "));
-                return Err(Error::Setting(Message::new("{labels}").and_plain(problem)));
-            }
-            _ => own,
+            Some(Labels::Listed(listed)) => labels::of_classifier(outputs.names, listed)?,
+            _ if outputs.names == HeadConfig::numbered_labels(classes.len()) => classes,
+            _ => outputs.names,
         };
         let kind = match names.len() {
-            _ if is_multi_label => Kind::Sets,
+            _ if outputs.is_multi_label => Kind::Sets,
             1 => Kind::Numbers,
+            count if outputs.is_regression => refuse!("a regression with {count} outputs cannot be evaluated"),
             _ => Kind::Labels,
         };
-        Ok(Self { kind, names: names.iter().map(|name| comparable(name)).collect() })
+        let is_known = |class: &String| names.iter().any(|name| name.to_lowercase() == class.to_lowercase());
+        let aliases = if classes.len() == names.len() && !classes.iter().any(is_known) { classes } else { &[] };
+        let [names, aliases] = [names, aliases].map(|list| list.iter().map(|name| comparable(name)).collect());
+        Ok(Self { kind, names, aliases })
     }
 
     /// For the model that has made `record`. `None` if that generates.
-    pub fn of_record(record: &Value, given: Option<&Labels>) -> Result<Option<Self>> {
+    pub fn of_record(record: &Value, given: Option<&Labels>, classes: &[String]) -> Result<Option<Self>> {
         if record["embedding"].is_array() {
             refuse!("these are embeddings, and a search needs those of the passages too; give the model instead");
         }
@@ -53,7 +64,9 @@ impl Grading {
             (_, Value::Array(_)) => Purpose::Tag,
             _ => return Ok(None),
         };
-        Self::new(purpose, &Vec::from_iter(names), record["settings"]["multi_label"] == true, given).map(Some)
+        let [is_multi_label, is_regression] = ["multi_label", "regression"].map(|key| record["settings"][key] == true);
+        Self::new(purpose, Outputs { names: &Vec::from_iter(names), is_multi_label, is_regression }, given, classes)
+            .map(Some)
     }
 
     /// Completes `answer` from its `record`, which is null if the row has failed.
@@ -111,7 +124,10 @@ impl Grading {
             .filter(|&index| index < self.names.len() && !has_numbers_as_names);
         let found =
             named(&|name| *name == wanted).or_else(|| named(&|name| name.to_lowercase() == wanted.to_lowercase()));
-        found.or(numbered).ok_or_else(|| {
+        let flag =
+            wanted.to_lowercase().parse::<bool>().ok().filter(|_| self.names.len() == 2 && !has_numbers_as_names);
+        let aliased = self.aliases.iter().position(|alias| *alias == wanted);
+        found.or(aliased).or(numbered).or(flag.map(usize::from)).ok_or_else(|| {
             let problem = format!("its right answer {answer:?} is none of the labels {:.200}", self.names.join(", "));
             let is_unnamed = self.names == HeadConfig::numbered_labels(self.names.len());
             Error::Refused(Message::plain(problem).and(if is_unnamed {

@@ -7,7 +7,7 @@ use eval::Kind;
 use graph::Model;
 use serde_json::Value;
 
-use super::grading::{Grading, grade_number};
+use super::grading::{Grading, Outputs, grade_number};
 use super::options::Evaluation;
 use super::outcome::Outcome;
 use super::retrieval::{Index, embedding_in, similarity};
@@ -42,8 +42,14 @@ impl Judge {
             Purpose::Embed if evaluation.labels.is_some() => Err(Error::setting("an embedder has no use for {labels}")),
             Purpose::Embed if survey.are_scored_pairs => Ok(Self::Likeness(model)),
             Purpose::Embed => Ok(Self::Search(model, None)),
-            purpose => Grading::new(purpose, &head.labels, head.is_multi_label, evaluation.labels.as_ref())
-                .map(Self::Classified),
+            purpose => {
+                let outputs = Outputs {
+                    names: &head.labels,
+                    is_multi_label: head.is_multi_label,
+                    is_regression: head.is_regression,
+                };
+                Grading::new(purpose, outputs, evaluation.labels.as_ref(), &survey.classes).map(Self::Classified)
+            }
         }
     }
 

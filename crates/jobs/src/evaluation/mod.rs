@@ -1,10 +1,12 @@
 //! How often each set-up is right on some rows, and which differences are more than noise.
 
 pub(crate) mod contender;
+mod gates;
 mod grading;
 mod judge;
 pub(crate) mod options;
 mod outcome;
+mod prompts;
 mod replies;
 mod retrieval;
 mod running;
@@ -12,23 +14,25 @@ mod stored;
 mod survey;
 mod tallies;
 
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use engine::{Access, AdapterChoice, Engine, Error, Task};
-use eval::{Report, Tally};
+use eval::{InputFile, Provenance, Report};
 use files::{Kind, Output};
 
 use self::contender::{Contender, Entrant};
 use self::grading::Grading;
 use self::judge::Judge;
 use self::options::Evaluation;
+use self::prompts::FirstRows;
 use self::retrieval::Index;
 use self::running::Runner;
 use self::stored::Stored;
 use self::survey::Survey;
 use self::tallies::Tallies;
 use crate::data_file::DataFile;
-use crate::errors::Result;
+use crate::errors::{Context, Result};
 use crate::rows::{self, Noted, RowMaker};
 use crate::setup::Setup;
 use crate::sink;
@@ -41,7 +45,9 @@ pub struct Findings {
     /// A line for each bound that a set-up has missed, and for each set-up with rows that failed.
     pub shortfalls: Vec<String>,
     page: Option<Output>,
+    data: PathBuf,
     title: String,
+    command: Option<String>,
     access: Access,
 }
 
@@ -51,15 +57,34 @@ impl Findings {
         eval::table(&self.report)
     }
 
-    /// Writes the report as HTML, if the evaluation has named a file for that. A failure here loses no figures.
+    /// The report as HTML. This reads every input again, for its hash.
+    pub fn page(&self) -> Result<String> {
+        let mut files = Vec::new();
+        for path in self.access.ledger.inputs().iter().filter(|path| path.is_file()) {
+            files.push(described(
+                path,
+                if *path == self.data { self.title.clone() } else { path.display().to_string() },
+            )?);
+        }
+        Ok(eval::html(&self.report, &self.title, &Provenance { command: self.command.clone(), files })?)
+    }
+
+    /// Writes that, if the evaluation has named a file for it. A failure here loses no figures.
     pub fn write_page(&self) -> Result<()> {
         let Some(output) = &self.page else { return Ok(()) };
-        let page = eval::html(&self.report, &self.title)?;
+        let page = self.page()?;
         let _writing = self.access.observer.begin(Task::Write);
         output.begin()?.fill(page.as_bytes())?;
         self.access.observer.note(&format!("wrote {}", output.path().display()));
         Ok(())
     }
+}
+
+fn described(path: &Path, name: String) -> Result<InputFile> {
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    let read = std::fs::File::open(path).and_then(|mut file| std::io::copy(&mut file, &mut hasher));
+    let bytes = read.context(|| format!("{} cannot be read", path.display()))?;
+    Ok(InputFile { path: name, bytes, hash: format!("{:016x}", hasher.digest()) })
 }
 
 enum Loaded {
@@ -90,16 +115,23 @@ impl Evaluation {
         let mut tallies = Tallies::new(self, &survey, output.as_ref())?;
         let noted = &Noted::default();
         for ((loaded, recipe), judge) in all_loaded.into_iter().zip(&recipes).zip(&judges) {
-            let file = &DataFile::new(&self.data, recipe, access);
+            let file = &DataFile::new(&self.data, recipe, &self.reading, access).up_to(self.limit);
             match loaded {
                 Loaded::Records(stored) => {
                     _ = tallies.add(stored.name(), judge, |take| stored.run(file, recipe, judge, take))?
                 }
                 Loaded::Model(engine, entrants) => {
                     let base_seed = rows::base_seed(&engine).unwrap_or(0);
-                    let maker = &RowMaker { engine: &engine, access, recipe, base_seed, purpose: None, noted };
-                    for entrant in entrants {
+                    let maker =
+                        &RowMaker { engine: &engine, access, recipe, base_seed, purpose: None, shared: None, noted };
+                    let is_first = tallies.list.is_empty();
+                    for (later, entrant) in (0..entrants.len()).rev().zip(entrants) {
                         let adapters = open_adapters(&entrant, &engine)?;
+                        let first_rows = FirstRows::read(maker, file, &adapters)?;
+                        // A run's last checkpoint knows its form best.
+                        if is_first && later == 0 && matches!(judge, Judge::Generated(_)) {
+                            first_rows.check_form();
+                        }
                         let began = Instant::now();
                         let mut judge = Judge::new(&engine, &adapters, self, &survey)?;
                         if let Judge::Search(model, index) = &mut judge {
@@ -108,13 +140,19 @@ impl Evaluation {
                         let runner = Runner { maker, adapters, judge: &judge };
                         let tally = tallies.add(entrant.name, &judge, |take| runner.run(file, take))?;
                         tally.time = Some(began.elapsed());
+                        tally.first_prompt = first_rows.first_prompt();
                     }
                 }
             }
         }
+        // The figures are worth more than the table.
+        let unwritten = tallies.finish().err().map(|error| error.to_string());
         let report = Report::new(tallies.list)?;
-        let shortfalls = report.tallies().iter().flat_map(|tally| self.shortfalls(tally)).collect();
-        Ok(Findings { report, shortfalls, page, title: self.data.display().to_string(), access: access.clone() })
+        let mut shortfalls = gates::shortfalls(self, &report);
+        shortfalls.extend(unwritten);
+        let (title, command) =
+            (self.data_name.clone().unwrap_or(self.data.display().to_string()), self.command.clone());
+        Ok(Findings { report, shortfalls, page, data: self.data.clone(), title, command, access: access.clone() })
     }
 
     fn setups(&self) -> impl Iterator<Item = &Setup> {
@@ -147,6 +185,9 @@ impl Evaluation {
                 "{records} needs {expect}, because {batch} shows a model the answers that are in `messages`",
             ));
         }
+        if !self.margins.is_empty() && self.contenders.len() < 2 {
+            return Err(Error::setting("{margin} needs a second set-up, after {vs}"));
+        }
         if self.output.is_some() && self.output == self.page {
             return Err(Error::setting("{output} needs a file of its own"));
         }
@@ -157,17 +198,21 @@ impl Evaluation {
     fn first_judge(&self, loaded: &Loaded, survey: &Survey) -> Result<Judge> {
         match loaded {
             Loaded::Model(engine, entrants) => Judge::new(engine, &open_adapters(&entrants[0], engine)?, self, survey),
-            Loaded::Records(stored) => match Grading::of_record(&stored.first_result, self.labels.as_ref())? {
-                Some(grading) => Ok(Judge::Classified(grading)),
-                None => survey.labels().map(Judge::Generated),
-            },
+            Loaded::Records(stored) => {
+                match Grading::of_record(&stored.first_result, self.labels.as_ref(), &survey.classes)? {
+                    Some(grading) => Ok(Judge::Classified(grading)),
+                    None => survey.labels().map(Judge::Generated),
+                }
+            }
         }
     }
 
     /// Refuses the options that these set-ups' answers have no use for.
     fn check_suits(&self, judges: &[Judge]) -> Result<()> {
         for kind in judges.iter().map(Judge::kind) {
-            if let Some(bound) = self.min.iter().chain(&self.max).find(|bound| !bound.metric.applies(kind)) {
+            if let Some(bound) =
+                self.min.iter().chain(&self.max).chain(&self.margins).find(|bound| !bound.metric.applies(kind))
+            {
                 return Err(Error::Argument(format!("there is no {} for {}", bound.metric.key(), kind.noun())));
             }
         }
@@ -187,24 +232,5 @@ impl Evaluation {
                 Ok(Loaded::Model(engine, entrants))
             }
         }
-    }
-
-    fn shortfalls(&self, tally: &Tally) -> Vec<String> {
-        let name = tally.name();
-        let mut found = Vec::new();
-        if tally.errors() > 0 {
-            found.push(format!("{name}: {} rows failed, and count as wrong", tally.errors()));
-        }
-        for (bounds, side, sign) in [(&self.min, "below", 1.0), (&self.max, "above", -1.0)] {
-            for bound in bounds {
-                let key = bound.metric.key();
-                match tally.value(bound.metric) {
-                    Some(value) if sign * value >= sign * bound.value => {}
-                    Some(value) => found.push(format!("{name}: {key} is {value:.4}, which is {side} {}", bound.value)),
-                    None => found.push(format!("{name}: these rows give no {key}")),
-                }
-            }
-        }
-        found
     }
 }

@@ -1,9 +1,10 @@
 //! What an evaluation is asked to do.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use dataset::Answers;
+use dataset::{Answers, Reading};
 use engine::Access;
 use eval::Metric;
 
@@ -13,8 +14,12 @@ use super::contender::Contender;
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Evaluation {
-    /// The rows with their right answers: a JSON Lines, JSON, CSV or TSV file.
+    /// The rows with their right answers: a file or a folder, as for a [`Batch`](crate::Batch).
     pub data: PathBuf,
+    /// What the report calls them, if not by that path.
+    pub data_name: Option<String>,
+    /// How to read them.
+    pub reading: Reading,
     /// The column of right answers; by default `completion`, or the last of `messages`.
     pub expect: Option<String>,
     /// What to choose the likeliest of, instead of generating. For a classifier, the names of labels that have none.
@@ -23,7 +28,13 @@ pub struct Evaluation {
     pub corpus: Option<PathBuf>,
     /// The others are compared with the first.
     pub contenders: Vec<Contender>,
-    /// What no set-up should be below.
+    /// Only so many of the first rows count.
+    pub limit: Option<NonZeroUsize>,
+    /// A column for each of whose values the figures are given too.
+    pub group_by: Option<String>,
+    /// How much worse than the first set-up another may be.
+    pub margins: Vec<Bound>,
+    /// What no set-up should be below. Of a training run, only the best checkpoint is held to bounds and margins.
     pub min: Vec<Bound>,
     /// What none should be above.
     pub max: Vec<Bound>,
@@ -35,6 +46,8 @@ pub struct Evaluation {
     pub fields: Vec<String>,
     /// Where [`Findings::write_page`](crate::Findings::write_page) puts the report as HTML.
     pub page: Option<PathBuf>,
+    /// The command line that the page shows.
+    pub command: Option<String>,
     /// Its observer and its ledger serve all set-ups.
     pub access: Access,
 }

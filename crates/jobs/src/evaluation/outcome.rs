@@ -38,6 +38,8 @@ impl Outcome {
         {
             answer.loss = Some(Loss { total: -logprob as f32, tokens: count(&right["tokens"]) as u32 });
         }
+        let choices = record["continuations"].as_array().or(record["labels"].as_array()).into_iter().flatten();
+        answer.confidence = choices.filter_map(|choice| Some(choice["probability"].as_f64()? as f32)).reduce(f32::max);
         if record["message"].is_object() && record["continuations"].is_null() {
             replies::take_message(&mut answer, &record);
         }

@@ -75,7 +75,7 @@ impl Index {
             Ok(())
         })?;
         if let Some(path) = corpus {
-            DataFile::new(path, &Recipe::without_prompt(Answers::None), maker.access).try_each(|entry| {
+            file.beside(path, &Recipe::without_prompt(Answers::None)).try_each(|entry| {
                 let is_text = |key: &str| ["text", "prompt"].contains(&key.to_lowercase().as_str());
                 let text = entry.values().iter().find_map(|(key, value)| value.as_str().filter(|_| is_text(key)));
                 let Some(text) = text else { refuse!("{}, {}: it has no text", path.display(), entry.place()) };

@@ -15,7 +15,7 @@ use super::judge::Judge;
 use super::outcome::{Outcome, Take, check_label};
 use super::replies;
 use crate::data_file::DataFile;
-use crate::errors::{Context, Result, input};
+use crate::errors::{Context, Result};
 use crate::{notes, records, texts};
 
 /// Where a record is.
@@ -133,7 +133,7 @@ impl Stored {
             }
             take(&entry, outcome)
         })?;
-        if !self.spans.is_empty() {
+        if !self.spans.is_empty() && file.is_whole() {
             self.access.observer.note(&format!(
                 "note: {} records have no row in {}, and are left out",
                 self.spans.len(),
@@ -170,7 +170,7 @@ impl Stored {
 
     fn record_for(&mut self, entry: &Entry, answer: &Answer, labels: Option<&[String]>) -> Result<Value> {
         let span = self.spans.remove(&key_of(&answer.id));
-        let keys = entry.keys.as_ref().map_err(input)?;
+        let keys = entry.readable()?;
         let Some(expected) = &answer.expected else { refuse!("it has no right answer") };
         check_label(expected, labels)?;
         let Some(Span { file, offset, length }) = span else { refuse!("no record has its id, {}", answer.id) };

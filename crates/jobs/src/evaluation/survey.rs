@@ -2,18 +2,23 @@
 
 use std::collections::HashSet;
 
-use dataset::Recipe;
+use dataset::{Preamble, Recipe};
 use engine::{Error, Message, Setting};
 
 use super::options::{Evaluation, Labels};
 use crate::data_file::DataFile;
 use crate::errors::Result;
+use crate::labels::LABELS;
+use crate::notes;
 
-const LABELS: Setting = Setting::Other("labels");
+const GROUP_BY: Setting = Setting::Other("group_by");
+const MAX_GROUPS: usize = 1000;
 
 pub struct Survey {
     pub rows: u64,
-    pub columns: Vec<String>,
+    pub preamble: Preamble,
+    /// The names of the right answers in order, if they are a `ClassLabel`.
+    pub classes: Vec<String>,
     /// Whether the first row is a pair of texts with a number for its answer.
     pub are_scored_pairs: bool,
     labels: Option<Vec<String>>,
@@ -22,28 +27,38 @@ pub struct Survey {
 impl Survey {
     pub fn new(evaluation: &Evaluation, recipe: &Recipe) -> Result<Self> {
         let Evaluation { data, expect, labels, access, .. } = evaluation;
-        let file = DataFile::new(data, recipe, access);
+        let file = DataFile::new(data, recipe, &evaluation.reading, access).up_to(evaluation.limit);
         if data.exists() && !file.is_file() || data == "-" {
             return Err(Error::setting("eval reads its rows more than once, so they must be in a file"));
         }
         if let Some(Labels::Listed(listed)) = labels {
-            check_listed(listed)?;
+            crate::labels::check(listed)?;
         }
         let mut found = eval::Labels::default();
         let mut rows = 0;
+        let mut groups = HashSet::new();
         let mut has_answers = false;
         let mut all_begin_with_space = true;
         let mut first_problem = None;
         let mut are_scored_pairs = false;
-        let columns = file.survey(|entry| {
+        let preamble = file.survey(|entry| {
             rows += 1;
+            if let Some(column) = &evaluation.group_by
+                && groups.insert(entry.text_under(column)?)
+                && groups.len() > MAX_GROUPS
+            {
+                return Err(Error::Setting(Message::about(
+                    GROUP_BY,
+                    format!(": {column:?} has over {MAX_GROUPS} values"),
+                )));
+            }
             if has_answers && labels.is_none() {
                 return Ok(());
             }
             let example = recipe.make(entry, false);
             let is_pair = example.row.as_ref().is_ok_and(|row| row.settings.contains_key(Setting::TextPair.name()));
             if let (None, Err(error)) = (&first_problem, example.row) {
-                first_problem = Some(format!("{}: {error}", entry.place()));
+                first_problem = Some(format!("{}: {}", entry.place(), error.spelled(notes::in_row(access))));
             }
             let Some(answer) = example.answer else { return Ok(()) };
             are_scored_pairs |= !has_answers && is_pair && answer.trim().parse::<f64>().is_ok();
@@ -62,6 +77,9 @@ impl Survey {
             let problem = Message::plain(format!("no row of {} has a right answer: {problem}", data.display()));
             return Err(Error::Refused(problem.and(advice)));
         }
+        if let Some(column) = evaluation.group_by.as_ref().filter(|_| groups.iter().all(Option::is_none)) {
+            return Err(Error::Setting(Message::about(GROUP_BY, format!(": no row has {column:?}"))));
+        }
         let mut labels = labels.clone().map(|labels| match labels {
             Labels::Auto => found.into_list(),
             Labels::Listed(listed) => listed,
@@ -70,7 +88,8 @@ impl Survey {
         for label in labels.iter_mut().flatten().filter(|label| all_begin_with_space && !label.starts_with(' ')) {
             label.insert(0, ' ');
         }
-        Ok(Self { rows, columns, are_scored_pairs, labels })
+        let classes = expect.as_ref().and_then(|column| preamble.class_names.get(column)).cloned().unwrap_or_default();
+        Ok(Self { rows, preamble, classes, are_scored_pairs, labels })
     }
 
     /// What a generator chooses among, if it does.
@@ -81,14 +100,4 @@ impl Survey {
         }
         Ok(self.labels.clone())
     }
-}
-
-fn check_listed(labels: &[String]) -> Result<()> {
-    let distinct: HashSet<_> =
-        labels.iter().map(|label| eval::comparable(label)).filter(|label| !label.is_empty()).collect();
-    if distinct.len() != labels.len() || !(2..=eval::Labels::MAX).contains(&labels.len()) {
-        let rule = format!(" must be auto, or from 2 to {} different labels", eval::Labels::MAX);
-        return Err(Error::Setting(Message::about(LABELS, rule)));
-    }
-    Ok(())
 }

@@ -34,9 +34,9 @@ impl<'a> Tallies<'a> {
         let format = Format::of(output.path());
         if !evaluation.fields.is_empty() {
             let blank = extended(Outcome::failed(Answer::default(), String::new()), "", None);
-            tallies.view = Some(records::view_of(format, &evaluation.fields, &blank, Some(&survey.columns))?);
+            tallies.view = Some(records::view_of(format, &evaluation.fields, &blank, Some(&survey.preamble.columns))?);
         } else if format.is_table() {
-            tallies.view = Some(View::beside_input(format, &survey.columns, &ADDED_COLUMNS));
+            tallies.view = Some(View::beside_input(format, &survey.preamble.columns, &ADDED_COLUMNS));
         }
         let sink = Sink::open(output, (!evaluation.overwrite).then_some("give {overwrite} to replace it"))?;
         sink.truncate()?;
@@ -55,12 +55,15 @@ impl<'a> Tallies<'a> {
         let mut warnings = Warnings::default();
         let mut done = 0;
         progress.update(done, Some(self.survey.rows));
-        run(&mut |entry, outcome| {
+        run(&mut |entry, mut outcome| {
             if progress.is_cancelled() {
                 return Err(Error::Interrupted);
             }
             if let Some(error) = &outcome.answer.error {
                 warnings.add(access, error);
+            }
+            if let Some(column) = &self.evaluation.group_by {
+                outcome.answer.group = Some(entry.text_under(column)?.unwrap_or_default());
             }
             let is_right = tally.add(&outcome.answer)?;
             done += 1;
@@ -68,6 +71,12 @@ impl<'a> Tallies<'a> {
             self.keep(entry, outcome, tally.name(), Metric::Accuracy.applies(judge.kind()).then_some(is_right))
         })?;
         Ok(self.list.push_mut(tally))
+    }
+
+    /// Says that every record has been kept.
+    pub fn finish(&mut self) -> Result<()> {
+        let (Some(sink), Some(view)) = (&mut self.sink, &self.view) else { return Ok(()) };
+        sink.finish(view, &self.survey.preamble, &self.evaluation.access)
     }
 
     fn keep(&mut self, entry: &Entry, outcome: Outcome, setup: &str, is_right: Option<bool>) -> Result<()> {

@@ -121,3 +121,51 @@ fn an_interrupted_calibration_leaves_no_file() {
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert_eq!(out.path().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn an_importance_matrix_spares_the_columns_that_it_names() {
+    const MATRIX: &str = "blk.0.attn_q.weight";
+    let out = tempfile::tempdir().unwrap();
+    let [importance, model] = ["imatrix.dat", "model.gguf"].map(|name| out.path().join(name));
+    let decoded = |path: &Path| {
+        let tensor = Gguf::open(path).unwrap().tensor(MATRIX).unwrap().clone();
+        let mut values = vec![0.0f32; tensor.shape.iter().product()];
+        ggml::Codec::of(tensor.kind).unwrap().decode(tensor.data(), &mut values);
+        (values, tensor.shape[0] as u32)
+    };
+    let (exact, width) = decoded(&tiny::model("llama"));
+    // llama.cpp's older form: one entry, with its name, its calls and its values.
+    let mut bytes = [&1u32.to_le_bytes(), &(MATRIX.len() as u32).to_le_bytes(), MATRIX.as_bytes()].concat();
+    bytes.extend([1, width].into_iter().flat_map(u32::to_le_bytes));
+    bytes.extend((0..width).flat_map(|column| if column % 32 == 0 { 1e3f32 } else { 1.0 }.to_le_bytes()));
+    std::fs::write(&importance, bytes).unwrap();
+    let command = runner("convert --outtype q4_0").arg(tiny::folder("llama")).flag("-o", &model);
+    command.flag("--imatrix", &importance).notes("are rounded without it");
+    let error =
+        |path: &Path| -> f32 { decoded(path).0.iter().zip(&exact).step_by(32).map(|(a, b)| (a - b).powi(2)).sum() };
+    assert!(2.0 * error(&model) < error(&converted(tiny::folder("llama"), "q4_0", None)));
+}
+
+#[test]
+fn a_huge_input_of_the_output_matrix_is_balanced() {
+    let folder = tempfile::tempdir().unwrap();
+    tiny::write("family-gpt2", folder.path());
+    let mut tensors = tiny::tensors("family-gpt2");
+    // As in GPT-2, a huge input meets a column that is nearly the same for every token.
+    for (name, shape, data) in &mut tensors {
+        if name.ends_with("ln_f.bias") {
+            data[..4].copy_from_slice(&500f32.to_le_bytes());
+        }
+        for row in data.chunks_mut(4 * shape[shape.len() - 1]).filter(|_| name.ends_with("wte.weight")) {
+            let value = f32::from_le_bytes(row[..4].try_into().unwrap());
+            row[..4].copy_from_slice(&(0.3 + value / 200.0).to_le_bytes());
+        }
+    }
+    tiny::save(&folder.path().join("model.safetensors"), &tensors);
+    let model = folder.path().join("model.gguf");
+    let command = runner("convert --outtype q8_0 --calibration-tokens 600").arg(folder.path());
+    command.flag("--calibration", rows()).flag("-o", &model).succeeds();
+    let [calibrated, plain] = distances(&model);
+    assert!(10.0 * calibrated < plain, "{calibrated} and {plain}");
+    on(&model, "-p a --embedding").fails(1, "rescaled");
+}

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::common::*;
 
 fn batch(folder: &tempfile::TempDir, words: &str) -> Runner {
-    let mut run = on(tiny::model("llama"), "-n 2 --temp 0").words(words);
+    let mut run = on(tiny::model("llama"), "-n 2 --temp 0 --logprobs").words(words);
     run.command.current_dir(folder);
     run
 }
@@ -21,7 +21,7 @@ fn folder_with(name: &str, contents: impl AsRef<[u8]>) -> tempfile::TempDir {
 /// The record of the one row, with its right answer.
 fn evaluated(name: &str, contents: impl AsRef<[u8]>, words: &str) -> Value {
     let folder = folder_with(name, contents);
-    let mut run = runner("eval -n 2 -o out.jsonl").arg(name).flag("-m", tiny::model("llama")).words(words);
+    let mut run = runner("eval -n 2 --logprobs -o out.jsonl").arg(name).flag("-m", tiny::model("llama")).words(words);
     run.command.current_dir(&folder);
     run.succeeds();
     read_lines(folder.path().join("out.jsonl")).remove(0)
@@ -86,7 +86,7 @@ fn gzip_is_unpacked_and_one_that_is_cut_short_is_refused() {
 
 #[test]
 fn a_batch_chooses_among_labels_and_stops_at_a_limit() {
-    let folder = folder_with("a.txt", "a\nb\nc\n");
+    let folder = folder_with("a.txt", "a:\nb:\nc:\n");
     let run =
         |words| json_lines(&batch(&folder, "--batch a.txt --fields text,continuations").words(words).succeeds().stdout);
     assert_eq!(run("--labels x,y --limit 2"), run("--continuation x --continuation y")[..2]);
@@ -102,8 +102,15 @@ fn a_batch_chooses_among_labels_and_stops_at_a_limit() {
 fn a_typed_table_is_resumed_from_its_journal_and_never_replaced_unasked() {
     let folder = folder_with("a.txt", "a\nb\nc\n");
     for name in ["out.parquet", "out.xlsx"] {
-        let write = || batch(&folder, "--batch a.txt -s 1 -o").arg(name);
-        let rows = || json_lines(&batch(&folder, "--fields meta.text,prompt --batch").arg(name).succeeds().stdout);
+        let write = || batch(&folder, "--batch a.txt -s 1 --fields prompt,text,logprobs -o").arg(name);
+        let rows = || {
+            json_lines(
+                &batch(&folder, "--template {{prompt}} --fields meta.text,meta.logprobs --batch")
+                    .arg(name)
+                    .succeeds()
+                    .stdout,
+            )
+        };
         write().succeeds();
         let whole = rows();
         write().fails(1, "exists");

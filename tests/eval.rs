@@ -151,7 +151,7 @@ fn rows_text_stays_text_in_the_page() {
     eval(folder.path(), "<b>rows --expect answer --report page.html --records <b>a --vs --records <b>b").exits(3);
     let page = std::fs::read_to_string(folder.path().join("page.html")).unwrap();
     assert!(
-        !page.contains("<script") && !page.contains("<b>") && page.matches("&lt;script&gt;").count() == 8,
+        !page.contains("<script") && !page.contains("<b>") && page.matches("&lt;script&gt;").count() == 11,
         "{page}"
     );
 }

@@ -26,7 +26,7 @@ fn save_pickled(path: &Path, tensors: &[(String, Vec<usize>, Vec<u8>)], function
     let tuple = |items: Vec<Vec<u8>>| [b"(", &items.concat()[..], b"t"].concat();
     let global = |name: &str| format!("c{name}\n").into_bytes();
     let mut zip = zip::ZipWriter::new(std::fs::File::create(path).unwrap());
-    let options = zip::write::SimpleFileOptions::default();
+    let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     let mut pickle = b"\x80\x02}(".to_vec();
     for (index, (name, shape, data)) in tensors.iter().enumerate() {
         zip.start_file(format!("archive/data/{index}"), options).unwrap();

@@ -19,7 +19,8 @@ fn the_guides_commands_work() {
     for step in [30, 40] {
         let checkpoint = folder.path().join(format!("tuned/checkpoint-{step}"));
         tiny::write("llama-lora", &checkpoint);
-        let name_base = |config: &mut serde_json::Value| config["base_model_name_or_path"] = json!(tiny::folder("llama"));
+        let name_base =
+            |config: &mut serde_json::Value| config["base_model_name_or_path"] = json!(tiny::folder("llama"));
         tiny::edit_json(&checkpoint.join("adapter_config.json"), name_base);
     }
 

@@ -115,7 +115,7 @@ fn labels_that_the_tokenizer_cannot_tell_apart_are_named() {
 
 #[test]
 fn files_that_are_no_text_are_named_for_what_they_are() {
-    for (start, name) in [(&b"PK\x03\x04"[..], "archive"), (b"\x28\xb5\x2f\xfd\0", "compressed")] {
+    for (start, name) in [(&b"PK\x03\x04"[..], "a workbook"), (b"\x28\xb5\x2f\xfd\0", "compressed")] {
         on(tiny::model("llama"), "--batch -").stdin(start).fails(1, name);
     }
 }

@@ -118,11 +118,14 @@ fn passes(record: &serde_json::Value) -> usize {
 
 #[test]
 fn what_a_schema_forces_is_guessed() {
-    let keys = ["first_name", "family_name", "place_of_birth", "favourite_colour", "is_married"];
+    // The model spells these as the tokenizer does. Guesses that are often wrong are made only where timing favours them.
+    let keys = ["has_children", "has_a_car", "lives_in_a_city", "works_from_home", "is_married"];
     let properties: serde_json::Map<_, _> = keys.iter().map(|&key| (key.into(), json!({"type": "boolean"}))).collect();
     let schema = json!({"properties": properties, "required": keys, "additionalProperties": false, "type": "object"});
     for model in [real(SMOL, "q8_0"), tiny::model("llama")] {
-        let command = |spec| on(&model, "--temp 0 -p JSON: --spec").arg(spec).flag("--json-schema", schema.to_string());
+        let command = |spec| {
+            on(&model, "--temp 0 -p Example:\\n```json\\n --spec").arg(spec).flag("--json-schema", schema.to_string())
+        };
         let guessed = command("auto").record();
         assert_eq!(bits(&guessed), bits(&command("none").record()));
         assert!(model != real(SMOL, "q8_0") || 3 * passes(&guessed) < 2 * length(&guessed["tokens"]), "{guessed}");

@@ -79,7 +79,7 @@ fn an_ambiguous_table_is_refused_by_its_cause() {
         (b"prompt,a,a\n1,2,3\n", "two columns are called \"a\""),
         (b"Prompt,PROMPT\n1,2\n", "could be \"prompt\""),
         (b"id,prompt\n1,a\n2,\"open\n3,c\n", "line 3: a cell begins with a quote"),
-        (b"PK\x03\x04", "save it as CSV"),
+        (b"PK\x03\x04", "not an .xlsx workbook"),
         (b"", "empty"),
     ];
     for (contents, cause) in files {

@@ -80,7 +80,7 @@ impl Mix {
         let is = |part: &str| name.ends_with(&format!("{part}.weight"));
         match self.out_type {
             // Without data, these two give the file that they always have, so that users' suites keep passing.
-            OutType::Q4_K_M | OutType::Q5_K_M if is("attn_qkv") && !self.is_informed => None,
+            OutType::Q4_K_M | OutType::Q5_K_M if (is("attn_qkv") || is("ffn_down_shexp")) && !self.is_informed => None,
             _ if is("attn_v") || is("attn_qkv") => self.for_values(block),
             _ if name.contains("ffn_down") && name.ends_with(".weight") => self.for_down(block),
             _ if is("attn_output") => self.for_attention_output(),

@@ -64,3 +64,35 @@ macro_rules! layout {
     };
 }
 pub(super) use layout;
+
+/// A codebook type, in two steps, so that a repacked copy can keep what the first one gives.
+pub(super) trait Coded {
+    type Kind: Kind;
+    const BYTES: usize;
+    const CENTRE: u8;
+    /// The bits of a weight's code, and of all else that a group has.
+    const CODE_BITS: usize;
+    const SIDE_BITS: usize;
+
+    fn step<L: Integers>(block: Block<L>) -> L::Floats;
+    /// Hands `emit` each group's number, its codes, and its side bits, above which a lane may hold anything.
+    fn codes<L: Integers>(block: Block<L>, emit: impl FnMut(usize, [Quad<L>; 8], Quad<L>));
+    fn group<L: Integers>(codes: [Quad<L>; 8], side: Quad<L>, step: L::Floats) -> Group<L>;
+}
+
+impl<F: Coded> Layout for F {
+    type Kind = F::Kind;
+    const BYTES: usize = F::BYTES;
+    const GROUPS: usize = 8;
+    const CENTRE: u8 = F::CENTRE;
+
+    #[inline(always)]
+    fn unpack<L: Integers>(block: Block<L>, mut emit: impl FnMut(usize, Group<L>)) {
+        let step = F::step(block);
+        F::codes(
+            block,
+            #[inline(always)]
+            |group, codes, side| emit(group, F::group(codes, side, step)),
+        );
+    }
+}

@@ -6,8 +6,7 @@
 use std::marker::PhantomData;
 
 use super::groups::Group;
-use super::layout::{Layout, Scaled};
-use super::layouts::grids::Coded;
+use super::layout::{Coded, Layout, Scaled};
 use super::packed::{Block, Quad, each};
 use crate::lanes::Integers;
 

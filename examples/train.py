@@ -25,7 +25,7 @@ settings = SFTConfig(
     per_device_train_batch_size=8,
     learning_rate=2e-3,
     bf16=False,
-    gradient_checkpointing=False,
+    activation_checkpointing=False,
     report_to="none",
 )
 trainer = SFTTrainer(

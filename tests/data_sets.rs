@@ -123,3 +123,17 @@ fn a_typed_table_is_resumed_from_its_journal_and_never_replaced_unasked() {
         assert_eq!((whole.len(), rows()), (3, whole));
     }
 }
+
+#[test]
+fn a_key_may_be_spelled_as_a_column_may_and_an_answer_may_be_a_message() {
+    let row = json!({"Ticket Body": "b", "Chosen": [{"role": "assistant", "content": "Yo"}]});
+    let record = evaluated("a.jsonl", row.to_string(), "--template {{ticket_body}} --expect chosen");
+    let plain = evaluated("a.csv", "prompt,completion\nb,Yo", "");
+    assert_eq!((bits(&record), &record["expected"]), (bits(&plain), &plain["expected"]));
+}
+
+#[test]
+fn the_first_rows_choose_among_the_labels_of_all() {
+    let record = evaluated("a.csv", "prompt,completion\na:,x\nb:,y\nc:,z", "--labels auto --limit 2");
+    assert_eq!(length(&record["continuations"]), 3);
+}

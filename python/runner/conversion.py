@@ -41,6 +41,7 @@ def convert(
     if calibration is None and given:
         raise UsageError(f"{given[0]} says how to read the rows of calibration, and needs it")
     setup = Setup(lora=lora, threads=threads, offline=offline, hf_token=hf_token)
+    calibration, split = _rows.choose_split(calibration, split)
     with ExitStack() as stack:
         is_auto = isinstance(calibration, str) and calibration == "auto"
         path = None if calibration is None or is_auto else stack.enter_context(_rows.in_file(calibration))[0]

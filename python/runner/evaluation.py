@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -68,17 +69,23 @@ def evaluate(
     """
     if labels is not None and len(labels) == 0:
         raise UsageError('labels must be "auto", or a list of labels')
+    if not all(isinstance(one, Setup | str | os.PathLike) for one in setups):
+        raise UsageError("give each set-up as an argument of its own: a Model, a Setup or a path")
+    if not all(isinstance(one, Mapping | None) for one in (min, max, margin)):
+        raise UsageError('min, max and margin are dicts, such as {"accuracy": 0.9}')
+    is_auto = isinstance(labels, str) and labels == "auto"
     described = [one if isinstance(one, Setup) else Setup(one) for one in setups]
     options = dict(expect=expect, corpus=corpus, group_by=group_by, limit=limit, output=output, report=report)
     bounds = dict(min=min, max=max, margin=margin)
     given = dict(template=template, labels=labels, encoding=encoding, split=split) | options | bounds | settings
     keywords = [f"{key}={value!r}" for key, value in given.items() if value is not None]
-    with _rows.in_file(rows) as (path, name), Display() as display:
+    rows, split = _rows.choose_split(rows, split)
+    with _rows.in_file(rows, None if is_auto else limit) as (path, name), Display() as display:
         request = {
             "rows": _rows.describe(path, template, encoding, split),
             "rows_name": name,
-            "setups": [one._request(settings) for one in described],
-            "labels": [] if isinstance(labels, str) and labels == "auto" else labels,
+            "setups": [(one._request(settings), one._template or template) for one in described],
+            "labels": [] if is_auto else _rows.as_texts(labels),
             "overwrite": overwrite,
             "call": f"runner.evaluate({', '.join(['rows' if name else repr(path), *map(repr, described), *keywords])})",
             **options,

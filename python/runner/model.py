@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from numpy import float32
     from numpy.typing import NDArray
 
+PROMPT_KEYS = {"prompt", "messages", "conversations", "conversation"}
+
 
 class Stream(Iterator[str]):
     """The pieces of a text as they are generated. Closing or dropping it stops the work."""
@@ -59,6 +61,8 @@ class Model(Setup):
     """
 
     def __init__(self, model: AnyPath | None = None, *, lora: Adapters | None = None, **keywords: Any) -> None:
+        if "template" in keywords:
+            raise UsageError("give template to a call, or to a Setup")
         super().__init__(model, lora=lora, **keywords)
         self._loaded: tuple[int, _native.Engine] | None = None
         self._engine()
@@ -91,26 +95,38 @@ class Model(Setup):
         split: str | None = None,
         errors: Literal["raise", "keep"] = "raise",
         **keys: Any,
-    ) -> list[bytes]:
+    ) -> tuple[list[bytes], _rows.Encoded, bool]:
+        """Gives each row's result, the rows, and whether one was given alone."""
         if errors not in ("raise", "keep") or (gives_vectors and errors == "keep"):
             raise UsageError('errors must be "raise", or "keep" where there are records to keep them in')
+        rows, split = _rows.choose_split(rows, split)
+        is_one = _rows.is_one(rows, template is not None)
+        if isinstance(rows, str) and template is not None:
+            raise UsageError("a template needs rows with columns, and this is a text; give a dict, or a file as a Path")
         path = rows if isinstance(rows, os.PathLike) else None
-        contents, count = (b"", None) if path else _rows.encode([rows] if _is_one(rows) else rows)
+        encoded = _rows.Encoded() if path else _rows.encode([rows] if is_one else rows, limit)
+        if template is None and encoded.objects and PROMPT_KEYS.isdisjoint(encoded.objects[0]):
+            raise UsageError(
+                f"the rows have no prompt or messages; make one from {list(encoded.objects[0])} with template"
+            )
         request = {
             "rows": _rows.describe(path, template, encoding, split),
             "keys": self._with_seed(keys) if purpose == "generate" else keys,
             "purpose": purpose,
-            "labels": labels,
+            "labels": _rows.as_texts(labels),
             "limit": limit,
             "keeps_failures": errors == "keep",
             "gives_vectors": gives_vectors,
         }
-        with Display(count) as display:
-            return self._engine().run(dumps(request), contents, display)
+        with Display(encoded.count) as display:
+            return self._engine().run(dumps(request), encoded.contents, display), encoded, is_one
 
     def _records(self, rows: Any, purpose: str, keywords: dict[str, Any]) -> Any:
-        records = Records(map(Record, self._run(rows, purpose, **keywords)))
-        return records[0] if _is_one(rows) else records
+        lines, encoded, is_one = self._run(rows, purpose, **keywords)
+        records = [
+            Record(line, encoded.objects[place] if encoded.objects else None, place) for place, line in enumerate(lines)
+        ]
+        return records[0] if is_one else Records(records, encoded.index)
 
     @overload
     def generate(self, prompt: str | dict[str, Any], /, **keywords: Any) -> Record: ...
@@ -134,6 +150,8 @@ class Model(Setup):
     def score(self, prompt: Rows, continuations: Sequence[str], /, **keywords: Any) -> Records: ...
     def score(self, prompt: Any, continuations: Sequence[str], /, **keywords: Any) -> Record | Records:
         """Says how likely each continuation is, in the record's `continuations`. Its `text` is the likeliest."""
+        if len(continuations) == 0:
+            raise UsageError("there are no continuations to score")
         return self._records(prompt, "generate", {"continuations": continuations, **keywords})
 
     @overload
@@ -156,18 +174,14 @@ class Model(Setup):
         """Gives a vector for one text, and a matrix with a row for each of several."""
         import numpy
 
-        vectors = self._run(texts, "embed", True, **keywords)
+        vectors, _, is_one = self._run(texts, "embed", True, **keywords)
         sizes = {len(vector) for vector in vectors}
         if len(sizes) > 1:
             raise InputError("the rows' embeddings differ in length, so they make no matrix")
         values = numpy.frombuffer(bytearray().join(vectors), numpy.float32)
-        return values if _is_one(texts) else values.reshape(len(vectors), max(sizes, default=0) // values.itemsize)
+        return values if is_one else values.reshape(len(vectors), max(sizes, default=0) // values.itemsize)
 
     def stream(self, prompt: str | Messages, /, **keys: Any) -> Stream:
         """Generates for one text or one conversation, and gives the pieces as they come."""
         with Display() as display:
             return Stream(self._engine().stream(dumps(prompt), dumps(self._with_seed(keys)), display))
-
-
-def _is_one(rows: object) -> bool:
-    return isinstance(rows, str) or type(rows) is dict or _rows.is_conversation(rows)

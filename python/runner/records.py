@@ -1,7 +1,8 @@
 """What becomes of rows."""
 
 import json
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -32,8 +33,8 @@ class Record(Mapping[str, Any]):
     error: str | None
     meta: dict[str, Any]
 
-    def __init__(self, line: bytes | str) -> None:
-        self._line = line
+    def __init__(self, line: bytes | str, row: Mapping[str, Any] | None = None, place: int = 0) -> None:
+        self._line, self._row, self._place = line, row, place
 
     @cached_property
     def _fields(self) -> dict[str, Any]:
@@ -61,6 +62,16 @@ class Record(Mapping[str, Any]):
 class Records(list[Record]):
     """The records of some rows, in their order."""
 
+    def __init__(self, records: Iterable[Record] = (), index: Any = None) -> None:
+        super().__init__(records)
+        self._index = index
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        if isinstance(key, slice):
+            return Records(found, self._index)
+        return found
+
     def to_columns(self) -> dict[str, list[Any]]:
         """The rows' own columns, and then each field that some record has filled, but for its settings and timings.
 
@@ -72,23 +83,30 @@ class Records(list[Record]):
             if field not in ("settings", "timings", "meta")
             and (field in ("id", "text") or any(record[field] not in (None, []) for record in self))
         }
-        own = dict.fromkeys(key for record in self for key in record.meta)
+        rows = [record.meta if record._row is None else record._row for record in self]
+        own = dict.fromkeys(key for row in rows for key in row if key != "id")
         columns = {"id": fields.pop("id")}
         for key in own:
             name = key
             while name in Record.__annotations__ or (name != key and name in own):
                 name = f"input_{name}"
-            columns[name] = [record.meta.get(key) for record in self]
+            columns[name] = [_without_nan(row.get(key)) for row in rows]
         return columns | fields
 
     def to_pandas(self) -> Any:
-        """Those columns as a pandas frame."""
+        """Those columns as a pandas frame. If the rows came from one, it has their index."""
         import pandas
 
-        return pandas.DataFrame(self.to_columns())
+        index = None if self._index is None else self._index[[record._place for record in self]]
+        frame = pandas.DataFrame(self.to_columns(), index=index)
+        return frame.drop(columns=[name for name in frame.index.names if name in frame.columns])
 
     def to_polars(self) -> Any:
         """Those columns as a Polars frame."""
         import polars
 
         return polars.DataFrame(self.to_columns(), strict=False)
+
+
+def _without_nan(value: Any) -> Any:
+    return None if isinstance(value, float) and math.isnan(value) else value

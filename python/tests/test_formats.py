@@ -99,6 +99,25 @@ def test_rarer_types_are_read(tmp_path):
     assert list(record["meta"].values()) == ["1.10", 0.1, None, {"k": 1}, None, "03:04:00"]
 
 
+def test_arrows_padding_is_no_part_of_a_conversation(generator):
+    def row(key):
+        tool = {"type": "function", "function": {"name": "f", "parameters": {"properties": {key: {"type": "string"}}}}}
+        return {"messages": [{"role": "user", "content": "Hi"}], "tools": [tool]}
+
+    rows = [row("city"), row("zone")]
+    how = dict(chat_template="{{ tools | tojson }}", max_tokens=1)
+    given = [generator.chat(one, **how)[0].prompt_tokens for one in (rows, pyarrow.Table.from_pylist(rows))]
+    assert given[0] == given[1]
+
+
+def test_a_folder_of_parquet_files_has_the_splits_that_their_names_say(tmp_path):
+    for name in ["test-00001-of-00002", "test-00000-of-00002", "test-hard", "part.10", "part.2"]:
+        pyarrow.parquet.write_table(pyarrow.table({"prompt": ["a"], "from": [name]}), tmp_path / f"{name}.parquet")
+    assert '["part", "test", "test-hard"]' in command(*BATCH, tmp_path, code=1)
+    for split, names in dict(test=["test-00000-of-00002", "test-00001-of-00002"], part=["part.2", "part.10"]).items():
+        assert [record["meta"]["from"] for record in command(*BATCH, tmp_path, "--split", split)] == names
+
+
 def save_workbook(path, **sheets):
     workbook = openpyxl.Workbook()
     for title, rows in sheets.items():

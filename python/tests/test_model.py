@@ -1,12 +1,12 @@
 """The module gives the command's bits, and behaves in a program with threads, signals and forks."""
 
+import itertools
 import multiprocessing
 import os
 import pickle
 import signal
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -64,6 +64,28 @@ def test_records_become_a_frame_with_the_rows_columns(embedder, head):
         assert list(table.columns[:5]) == ["id", "body", "input_text", "input_seed", "text"]
         assert list(table.body) == TEXTS and set(table.text) <= {"x", "y", "z"}
         assert records.to_polars()["input_text"].to_list() == rows["text"]
+
+
+def test_a_frames_results_line_up_with_it(embedder, head):
+    frame = pandas.DataFrame({"body": ["a", None, "c"], "count": [1, 2, None]}, index=[40, 10, 30])
+    with pytest.warns(runner.RunnerWarning):
+        records = embedder.classify(frame, template="{{ body }} {{ count or 0 }}", lora=head, errors="keep")
+    table = records.to_pandas()
+    assert (
+        list(table.index) == [40, 10, 30]
+        and table["count"][10] == 2
+        and list(records[1:].to_pandas().index) == [10, 30]
+    )
+    assert records[0].labels == embedder.classify("a 1", lora=head).labels
+
+
+def test_the_shape_of_the_input_is_not_mistaken(embedder):
+    expected = embedder.embed(["a", "b"]).tolist()
+    with_roles = [{"role": "admin", "content": text} for text in "ab"]
+    for rows in ({"content": ["a", "b"]}, with_roles, pandas.DataFrame(index=pandas.Index(["a", "b"], name="content"))):
+        assert embedder.embed(rows, template="{{ content }}").tolist() == expected
+    assert embedder.embed(itertools.cycle("ab"), limit=2).tolist() == expected
+    assert embedder.embed([("a", "b")]).tolist() == [embedder.embed("a", text_pair="b").tolist()]
 
 
 def test_each_kind_of_error_has_its_exception(generator, embedder, tmp_path):
@@ -143,8 +165,5 @@ def test_a_fork_works_or_raises(generator, embedder):
     stream = generator.stream("Once", **ENDLESS)
     assert in_fork(embed) is runner.ForkError and in_fork(lambda: next(stream)) is runner.ForkError
     stream.close()
-    # The cancelled row has ended once a later one has.
-    generator.generate("a", max_tokens=1)
-    time.sleep(0.1)
     assert in_fork(embed) == expected
     assert pickle.loads(pickle.dumps(embedder)).embed("a").tobytes() == expected

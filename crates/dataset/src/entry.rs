@@ -148,12 +148,14 @@ pub struct Preamble {
     pub notes: Vec<String>,
     /// The columns that hold dates or times, which rows have as text in ISO 8601.
     pub times: BTreeSet<String>,
+    /// The columns of Parquet or Arrow with objects whose null fields may stand for keys that they never had.
+    pub padded: BTreeSet<String>,
     /// For each `ClassLabel` column, the names of its numbers in order. Rows have the names.
     pub class_names: BTreeMap<String, Vec<String>>,
 }
 
 /// Whether two names differ only in case, or in what stands between their words. A template can write only `_` there.
-pub(crate) fn are_alike(a: &str, b: &str) -> bool {
+pub fn are_alike(a: &str, b: &str) -> bool {
     let plain = |name: &str| name.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "_");
     plain(a) == plain(b)
 }

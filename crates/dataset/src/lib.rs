@@ -21,7 +21,7 @@ mod typed;
 mod view;
 mod workbook;
 
-pub use entry::{Entry, Format, Preamble};
+pub use entry::{Entry, Format, Preamble, are_alike};
 pub use folder::files_of_split;
 pub use read::{read, read_file, running_text};
 pub use reading::Reading;

@@ -144,6 +144,23 @@ impl Recipe {
         Some((root.clone(), rest, answer))
     }
 
+    /// The values that it reads and that `keys` have only in another case, or with a space for `_`.
+    fn under_other_spellings(&self, keys: &Keys) -> Result<Keys, Error> {
+        let mut found = Keys::new();
+        for name in self
+            .variables()
+            .iter()
+            .map(String::as_str)
+            .chain(self.answer_key())
+            .filter(|name| !keys.contains_key(*name))
+        {
+            found.extend(
+                find_column(keys.keys(), name).map_err(Error::Input)?.map(|key| (name.into(), keys[key].clone())),
+            );
+        }
+        Ok(found)
+    }
+
     fn row_of_table(&self, mut cells: Keys, example: &mut Example) -> Result<JsonRow, Error> {
         let names: Vec<_> = cells.keys().cloned().collect();
         let name_of = |wanted: &str| find_column(&names, wanted).map_err(Error::Input);
@@ -192,6 +209,7 @@ impl Recipe {
         }
         let order: Vec<_> = keys.keys().cloned().collect();
         let nested = self.nested_answer(&keys);
+        let renamed = self.under_other_spellings(&keys)?;
         if self.template.is_none() {
             sharegpt::translate(&mut keys)?;
         }
@@ -224,8 +242,16 @@ impl Recipe {
         languages.retain(|key, _| !has(&keys, key));
         keys.append(&mut languages);
         let mut shown = Cow::Borrowed(&data);
+        if !renamed.is_empty() {
+            shown.to_mut().extend(renamed);
+        }
         if let (Some((root, rest, answer)), Some(path)) = (nested, self.answer_key()) {
-            shown.to_mut().extend([(root, rest), (path.into(), answer)]);
+            shown
+                .to_mut()
+                .iter_mut()
+                .filter(|(key, _)| are_alike(key, &root))
+                .for_each(|(_, value)| *value = rest.clone());
+            shown.to_mut().insert(path.into(), answer);
         }
         self.take_answer(&shown, &mut keys, example)?;
         if self.template.is_some() {
@@ -263,6 +289,12 @@ impl Recipe {
                 [message] => message,
                 _ => return refusal("completion must be a text, or a list of one message"),
             },
+            // Preference data have their answers so, under `chosen`.
+            (Some(Value::Array(messages)), ..)
+                if let Some(last) = messages.last().filter(|last| last["role"] == "assistant") =>
+            {
+                last
+            }
             (Some(value), ..) => {
                 example.answer = Some(answer_text(value, key)?);
                 return Ok(());

@@ -10,7 +10,7 @@ use csv::ByteRecord;
 use engine::Error;
 use serde_json::{Map, Value};
 
-use crate::entry::{MAX_ROW_BYTES, refusal};
+use crate::entry::{MAX_ROW_BYTES, are_alike, refusal};
 use crate::header::{FIRST_ROWS, Header};
 use crate::{Entry, Preamble, Reading};
 
@@ -44,7 +44,7 @@ pub(crate) fn read(
     reading.refuse_encoding()?;
     check_size(&file)?;
     let mut workbook = Xlsx::new(BufReader::new(file)).map_err(damaged)?;
-    let (sheet, header) = find_table(&mut workbook, needed, reading)?;
+    let (sheet, mut header) = find_table(&mut workbook, needed, reading)?;
     let mut notes = Vec::new();
     let mut times = BTreeSet::new();
     let mut to_skip = header.rows_above + 1;
@@ -56,6 +56,10 @@ pub(crate) fn read(
                 notes.push(format!("the header is on line {}, and what is above it is passed over", row.number));
             }
             return true;
+        }
+        // A cell beside the table cannot have slipped there, as it can in CSV.
+        for number in header.names.len() + 1..=row.cells.len() {
+            header.names.push(format!("column_{number}"));
         }
         times.extend(row.times.iter().filter_map(|&index| header.names.get(index).cloned()));
         let problem = problem_of(&row, &header, needed);
@@ -75,10 +79,7 @@ pub(crate) fn read(
 }
 
 fn problem_of(row: &Row, header: &Header, needed: &[String]) -> Option<String> {
-    if row.cells.len() > header.names.len() {
-        return Some(format!("it has {} cells, and the header has {}", row.cells.len(), header.names.len()));
-    }
-    let is_needed = |index: &&usize| needed.iter().any(|name| crate::entry::are_alike(name, &header.names[**index]));
+    let is_needed = |index: &&usize| needed.iter().any(|name| are_alike(name, &header.names[**index]));
     let index = *row.errors.iter().find(is_needed)?;
     Some(format!("its cell under {:?} shows the error {}", header.names[index], row.cells[index]))
 }

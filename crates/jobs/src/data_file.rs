@@ -132,7 +132,9 @@ impl DataFile {
             self.access.observer.note(&format!("note: {}: {note}", self.path.display()));
         }
         let are_keys_known = preamble.columns.is_empty() && (1..MAX_COLUMNS).contains(&keys.len());
-        for name in self.variables.iter().filter(|name| are_keys_known && !keys.contains_key(*name)) {
+        for name in
+            self.variables.iter().filter(|name| are_keys_known && !keys.keys().any(|key| dataset::are_alike(key, name)))
+        {
             self.access
                 .observer
                 .note(&format!("warning: the template has {name:?}, which no row of {} has", self.path.display()));

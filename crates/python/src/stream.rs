@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::errors::Failure;
 use crate::forks::{Busy, Owned};
-use crate::waiting::{WAKING_INTERVAL, lock, receive};
+use crate::waiting::{TIDYING_TIME, WAKING_INTERVAL, lock, receive};
 
 struct Started {
     events: Mutex<Receiver<Event>>,
@@ -49,7 +49,10 @@ impl Stream {
         }
     }
 
-    fn cancel(&self) {
-        self.started.get().into_iter().for_each(|started| lock(&started.running).clear());
+    /// It waits for the row's end, so that a fork may follow.
+    fn cancel(&self, py: Python) {
+        let Ok(started) = self.started.get() else { return };
+        lock(&started.running).clear();
+        while receive(py, &started.events, TIDYING_TIME).is_ok() {}
     }
 }

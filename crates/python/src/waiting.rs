@@ -14,7 +14,7 @@ use crate::forks::Busy;
 
 pub const WAKING_INTERVAL: Duration = Duration::from_millis(50);
 /// How long cancelled work is given to remove what it has half written.
-const TIDYING_TIME: Duration = Duration::from_secs(5);
+pub const TIDYING_TIME: Duration = Duration::from_secs(5);
 /// The limits on nesting in templates and schemas assume it.
 const STACK_BYTES: usize = 8 << 20;
 

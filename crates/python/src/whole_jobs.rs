@@ -16,7 +16,8 @@ use crate::waiting::Mailbox;
 struct EvaluationRequest {
     rows: RowsRequest,
     rows_name: Option<String>,
-    setups: Vec<SetupRequest>,
+    /// Each with its template.
+    setups: Vec<(SetupRequest, Option<String>)>,
     expect: Option<String>,
     /// An empty list is the values of the right answers.
     labels: Option<Vec<String>>,
@@ -61,8 +62,8 @@ pub fn evaluate(request: &str, display: &Bound<PyAny>) -> PyResult<(String, Stri
         evaluation.page = request.report;
         evaluation.command = Some(request.call);
         evaluation.access.observer = std::sync::Arc::new(own.clone());
-        for setup in request.setups {
-            evaluation.contenders.push(Contender::new(setup.setup(&own)?, request.rows.template.as_deref()));
+        for (setup, template) in request.setups {
+            evaluation.contenders.push(Contender::new(setup.setup(&own)?, template.as_deref()));
         }
         let findings = evaluation.run()?;
         findings.write_page()?;

@@ -47,7 +47,7 @@ impl PromptTemplate {
         }
         self.jinja.render(values).map_err(|error| match (error, missing) {
             (Error::Template(problem), Some(name)) if problem.contains("undefined") => {
-                Error::PromptTemplate(format!("it needs {name:?}, which the row lacks"))
+                Error::PromptTemplate(format!("it needs {name:?}, which the row lacks or has as null"))
             }
             (error, _) => renamed(error),
         })

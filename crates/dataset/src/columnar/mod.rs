@@ -25,6 +25,29 @@ const ROWS_AT_ONCE: usize = 16;
 const FREE_BYTES: i64 = 64 << 20;
 const MAX_RATIO: i64 = 1000;
 
+/// Arrow gives each object of a column every key that any has. A chat template would show those, so TRL drops them too.
+const OF_CONVERSATIONS: [&str; 6] = ["messages", "conversations", "conversation", "prompt", "completion", "tools"];
+
+fn drop_null_fields(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            let is_message = fields.get("role").is_some_and(Value::is_string);
+            fields.retain(|key, field| !field.is_null() || is_message && key == "content");
+            fields.values_mut().for_each(drop_null_fields);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_null_fields),
+        _ => {}
+    }
+}
+
+fn has_null_field(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().any(|field| field.is_null() || has_null_field(field)),
+        Value::Array(items) => items.iter().any(has_null_field),
+        _ => false,
+    }
+}
+
 fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::Input(format!("it is damaged, or has a feature that runner lacks: {cause}"))
 }
@@ -98,6 +121,11 @@ fn read_batches(
                     |problem| Error::Input(format!("row {}, column {:?}: {problem}", ordinal + 1, field.name()));
                 let mut value = converter.value(column, row).map_err(located)?;
                 features::decode(&mut value, &features[field.name()]).map_err(located)?;
+                if OF_CONVERSATIONS.contains(&field.name().as_str()) {
+                    drop_null_fields(&mut value);
+                } else if has_null_field(&value) {
+                    preamble.padded.insert(field.name().clone());
+                }
                 keys.insert(field.name().clone(), value);
             }
             ordinal += 1;
@@ -106,8 +134,10 @@ fn read_batches(
             }
         }
     }
-    if converter.has_dropped_bytes {
-        preamble.notes.push("some cells hold bytes that are not text, and are read as null".into());
+    if converter.has_dropped_values {
+        preamble
+            .notes
+            .push("some cells hold an infinite number or bytes that are not text, and are read as null".into());
     }
     Ok(preamble)
 }

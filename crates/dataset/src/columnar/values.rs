@@ -14,7 +14,7 @@ const BYTES_OF_A_VALUE: usize = 2;
 #[derive(Default)]
 pub(super) struct Converter {
     bytes_of_row: usize,
-    pub has_dropped_bytes: bool,
+    pub has_dropped_values: bool,
 }
 
 impl Converter {
@@ -48,12 +48,13 @@ impl Converter {
             DataType::UInt16 => array.as_primitive::<UInt16Type>().value(row).into(),
             DataType::UInt32 => array.as_primitive::<UInt32Type>().value(row).into(),
             DataType::UInt64 => array.as_primitive::<UInt64Type>().value(row).into(),
-            DataType::Float16 => shortest(array.as_primitive::<Float16Type>().value(row).to_f32()),
-            DataType::Float32 => shortest(array.as_primitive::<Float32Type>().value(row)),
-            DataType::Float64 => array.as_primitive::<Float64Type>().value(row).into(),
+            DataType::Float16 => self.float(shortest(array.as_primitive::<Float16Type>().value(row).to_f32())),
+            DataType::Float32 => self.float(shortest(array.as_primitive::<Float32Type>().value(row))),
+            DataType::Float64 => self.float(array.as_primitive::<Float64Type>().value(row)),
             DataType::Decimal32(..) => array.as_primitive::<Decimal32Type>().value_as_string(row).into(),
             DataType::Decimal64(..) => array.as_primitive::<Decimal64Type>().value_as_string(row).into(),
             DataType::Decimal128(..) => array.as_primitive::<Decimal128Type>().value_as_string(row).into(),
+            DataType::Decimal256(..) => array.as_primitive::<Decimal256Type>().value_as_string(row).into(),
             DataType::Utf8 => self.text(array.as_string::<i32>().value(row).as_bytes())?,
             DataType::LargeUtf8 => self.text(array.as_string::<i64>().value(row).as_bytes())?,
             DataType::Utf8View => self.text(array.as_string_view().value(row).as_bytes())?,
@@ -93,10 +94,15 @@ impl Converter {
         })
     }
 
+    fn float(&mut self, value: f64) -> Value {
+        self.has_dropped_values |= value.is_infinite();
+        value.into()
+    }
+
     fn text(&mut self, bytes: &[u8]) -> Result<Value, String> {
         let text = str::from_utf8(bytes).ok();
         self.count(text.map_or(0, str::len))?;
-        self.has_dropped_bytes |= text.is_none();
+        self.has_dropped_values |= text.is_none();
         Ok(text.into())
     }
 
@@ -106,8 +112,8 @@ impl Converter {
 }
 
 /// 0.1 and not 0.10000000149.
-fn shortest(value: f32) -> Value {
-    value.to_string().parse::<f64>().ok().into()
+fn shortest(value: f32) -> f64 {
+    value.to_string().parse().unwrap_or(f64::NAN)
 }
 
 /// In ISO 8601. A time with a zone is given in UTC.

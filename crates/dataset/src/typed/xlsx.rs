@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use super::shape::{Shape, is_small, time_in};
 
+/// A workbook keeps no finer time.
+const MILLISECONDS_END: usize = "2024-02-01T03:04:05.678".len();
+
 pub(super) fn write(
     columns: &[(String, Shape)],
     rows: &mut dyn Iterator<Item = Result<Value, Error>>,
@@ -44,7 +47,7 @@ fn write_cell(sheet: &mut Worksheet, row: u32, column: u16, value: &Value, shape
             sheet.write_datetime_with_format(
                 row,
                 column,
-                ExcelDateTime::parse_from_str(text)?,
+                ExcelDateTime::parse_from_str(text.get(..MILLISECONDS_END).unwrap_or(text))?,
                 &Format::new().set_num_format(form),
             )
         }

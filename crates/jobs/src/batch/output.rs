@@ -215,7 +215,7 @@ impl Output {
     pub fn end(&mut self, access: &Access) -> Result<()> {
         if let Some(view) = &self.view {
             let context =
-                || Message::new("every record is in the .partial file beside the output, which {resume} goes on from");
+                || Message::new("every record is in NAME.partial; {resume} goes on from that, also to another NAME");
             let finished = self.sink.finish(view, &self.input.take().unwrap_or_default(), access);
             finished.map_err(|cause| Error::Context { context: context(), cause: cause.into() })?;
         }

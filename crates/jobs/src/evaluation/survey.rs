@@ -27,7 +27,9 @@ pub struct Survey {
 impl Survey {
     pub fn new(evaluation: &Evaluation, recipe: &Recipe) -> Result<Self> {
         let Evaluation { data, expect, labels, access, .. } = evaluation;
-        let file = DataFile::new(data, recipe, &evaluation.reading, access).up_to(evaluation.limit);
+        // A choice among fewer labels would be easier, so those come from all rows.
+        let limit = evaluation.limit.filter(|_| *labels != Some(Labels::Auto));
+        let file = DataFile::new(data, recipe, &evaluation.reading, access).up_to(limit);
         if data.exists() && !file.is_file() || data == "-" {
             return Err(Error::setting("eval reads its rows more than once, so they must be in a file"));
         }
@@ -88,6 +90,11 @@ impl Survey {
         for label in labels.iter_mut().flatten().filter(|label| all_begin_with_space && !label.starts_with(' ')) {
             label.insert(0, ' ');
         }
+        if let Some(column) = expect.as_ref().filter(|column| preamble.padded.contains(*column)) {
+            let doubt = "which Parquet and Arrow also store for a key that is absent; if they are not meant, store each answer as JSON text";
+            access.observer.note(&format!("warning: some right answers under {column:?} have null fields, {doubt}"));
+        }
+        let rows = evaluation.limit.map_or(rows, |limit| u64::min(rows, limit.get() as u64));
         let classes = expect.as_ref().and_then(|column| preamble.class_names.get(column)).cloned().unwrap_or_default();
         Ok(Self { rows, preamble, classes, are_scored_pairs, labels })
     }

@@ -13,7 +13,7 @@ use crate::search::{Coupling, Fit, Group, MAX_GROUP, Rounded, STRIP, Strip};
 /// The rows of one task, which share the products that bring the errors to each group.
 const TASK_ROWS: usize = 4 * STRIP;
 
-/// Rounds `weights` to `grid`, and gives the stored rows. The groups of `factor` must be whole groups of the grid.
+/// Rounds `weights` to `grid`, and gives the stored rows. `factor` must have the groups of the grid.
 pub(crate) fn round(pool: &Pool, grid: Grid, factor: &Factor, weights: &[f32]) -> Vec<u8> {
     let width = factor.order.len();
     let mut tasks: Vec<_> = weights.chunks(TASK_ROWS * width).map(|rows| (rows, Vec::new())).collect();

@@ -41,7 +41,8 @@ fn every_grid_beats_plain_rounding_with_the_same_bytes_everywhere() {
     let identity: Vec<_> = (0..WIDTH * WIDTH).map(|at| f32::from(at % (WIDTH + 1) == 0)).collect();
     for (moments, share) in [(moments(pool, random), 0.35), (identity, 1.03)] {
         for grid in TensorType::ALL.iter().filter_map(|&kind| Grid::of(kind)) {
-            let run = |pool: &Pool| round(pool, grid, &Factor::new(pool, &moments, &[1e-3; WIDTH], 32), &weights);
+            let factor = |pool: &Pool| Factor::new(pool, &moments, &[1e-3; WIDTH], grid.group);
+            let run = |pool: &Pool| round(pool, grid, &factor(pool), &weights);
             let stored = run(pool);
             let mut plain = vec![0; stored.len()];
             Codec::of(grid.kind).unwrap().encode(&weights, &mut plain);

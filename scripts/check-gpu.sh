@@ -12,7 +12,7 @@ if [ "$device" = CPU ]; then
   echo "This build found no GPU." >&2
   exit 1
 fi
-RUNNER_TEST_DEVICE=$device cargo test --release --features "$feature" --test end_to_end devices:: -- --show-output
+RUNNER_TEST_DEVICE=$device cargo test --release --features "$feature" --test end_to_end devices:: -- --include-ignored --show-output
 if [ -n "${2:-}" ]; then
   scripts/bench.py "$2" --runner "$runner" --gpu-layers 99 --only 'Prompt|Decode|T5'
 fi

@@ -130,11 +130,13 @@ fn tiny_models_record_where_they_ran() {
 }
 
 #[test]
+#[ignore = "scripts/check-slow.sh runs it"]
 fn real_models() {
     hold_within(tolerance(), "cases.jsonl", "core", 22, &on_device(""));
 }
 
 #[test]
+#[ignore = "scripts/check-slow.sh runs it"]
 fn real_models_with_dola_beams_and_peft_features() {
     for (prefix, count) in [("peft", 6), ("dola", 6), ("beam", 10)] {
         hold_within(tolerance(), "cases.jsonl", prefix, count, &on_device(""));

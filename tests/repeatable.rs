@@ -17,6 +17,10 @@ fn same_bits_every_way(name: &str) {
                 options.keep_cache = keep_cache;
                 request.task = library::sampling_with(Speculation::None);
                 assert!(request.prompt.len() > 600);
+                // The whole article takes many times as long, so only the last case has it.
+                if !adapted || temperature == 0.0 {
+                    request.prompt.truncate(601);
+                }
                 loaded.scheduler(threads, options).complete(request).unwrap().outputs
             };
             let expected = run((1, 512, true));
@@ -39,6 +43,7 @@ fn t5_across_threads_graph_sizes_and_the_cache() {
 }
 
 #[test]
+#[ignore = "scripts/check-slow.sh runs it"]
 fn real_models_from_the_command_line() {
     for (model, adapter) in [(real(SMOL, "q4_k_m"), "adapters/llama-all"), (real(FLAN, "q8_0"), "adapters/t5-all")] {
         let run = |way: &str| {

@@ -49,6 +49,8 @@ def test_a_calibrated_file_is_the_commands(tickets, head, tmp_path):
     assert written.read_bytes() == (tmp_path / "a.gguf").read_bytes()
     with pytest.raises(runner.UsageError, match="needs it"):
         runner.convert(MINILM, written, chat=True)
+    with pytest.raises(runner.InputError, match="make the prompt with a template"):
+        runner.convert(MINILM, tmp_path / "c.gguf", outtype="q8_0", calibration=tickets)
 
 
 def test_the_callback_logs_each_checkpoint_and_survives_a_bad_one(tickets, head, tmp_path):

@@ -123,6 +123,8 @@ def test_threads_share_a_model_and_keep_their_bits(generator):
     "call", [runner.Model.generate, lambda *given, **keys: list(runner.Model.stream(*given, **keys))]
 )
 def test_ctrl_c_stops_a_call_that_has_let_other_threads_run(generator, call):
+    # A shell's background jobs begin with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer needs the GIL.
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):

@@ -263,7 +263,13 @@ impl Recipe {
             }
         }
         data.shift_remove("id");
-        let mut row = JsonRow::new(keys)?;
+        let lacks_prompt = !has(&keys, "prompt") && !has(&keys, "messages");
+        let mut row = match JsonRow::new(keys) {
+            Err(Error::Key { key, cause }) if lacks_prompt && key == "prompt" => {
+                return Err(Error::Input(format!("{cause}, or make the prompt with a template")).of_key(&key));
+            }
+            row => row?,
+        };
         data.append(&mut row.meta);
         row.meta = order.iter().filter_map(|key| data.swap_remove_entry(key)).collect();
         Ok(row)

@@ -41,8 +41,10 @@ impl<L> Residual<L> {
         if let Some(site) = latest_site.filter(|site| site.output == change.tensor) {
             site.residual = Some((x.clone(), self.scale));
         }
-        let sum = pass.add_scaled(x, &change, self.scale);
-        pass.norm_if(&sum, self.norm_of_sum.as_ref())
+        match &self.norm_of_sum {
+            Some(norm) => pass.norm_of_sum(x, &change, self.scale, norm),
+            None => pass.add_scaled(x, &change, self.scale),
+        }
     }
 }
 

@@ -58,6 +58,15 @@ pub(crate) fn largest<L: Lanes>(lanes: L, values: &[f32]) -> f32 {
     best_of[0]
 }
 
+/// Writes `a + b * scale`.
+pub fn add_scaled(a: &[f32], b: &[f32], scale: f32, out: &mut [f32]) {
+    with_lanes!(Isa::best(), |_| {
+        for ((out, a), b) in out.iter_mut().zip(a).zip(b) {
+            *out = a + b * scale;
+        }
+    })
+}
+
 /// Scales `row` to a root mean square of one, then by `weights`.
 pub fn rms_norm(row: &mut [f32], weights: &[f32], epsilon: f32) {
     with_lanes!(Isa::best(), |lanes| {

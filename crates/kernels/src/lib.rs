@@ -40,7 +40,7 @@ pub use bias::{Bias, ContentBias, PositionBias};
 pub use convolution::Convolution;
 pub use delta_rule::DeltaRule;
 pub use dense::{Dense, Product};
-pub use elementwise::{Activation, Pairing, layer_norm, rms_norm, rotate, sigmoid_gate, soft_cap};
+pub use elementwise::{Activation, Pairing, add_scaled, layer_norm, rms_norm, rotate, sigmoid_gate, soft_cap};
 pub use kv::{CacheType, KvStore};
 pub use lanes::Isa;
 pub use logits::{all_finite, argmax, log_sum_exp, reverse_divergence, top_k};

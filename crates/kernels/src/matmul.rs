@@ -46,7 +46,8 @@ impl<'a> Multiplication<'a> {
         assert!(tokens.is_sorted_by(|a, b| a < b) && tokens[tokens.len() - 1] < rows, "the tokens are not rows");
         let out = SharedRows::new(out, out_width);
         projections.iter().map(move |projection| {
-            (projection, Sink { out, tokens, column: projection.output_column, add_scaled: projection.add_scaled })
+            let Projection { output_column: column, add_scaled, bias, .. } = *projection;
+            (projection, Sink { out, tokens, column, add_scaled, bias })
         })
     }
 }

@@ -59,7 +59,7 @@ mod tests {
         let weights = Weights::new(TensorType::Q4_0, bytemuck::cast_slice(&stored), 64);
         let pool = Pool::new(1, Isa::Portable).unwrap();
         let mut out = [0.0; 6];
-        let sink = Sink { out: SharedRows::new(&mut out, 6), tokens: &[0], column: 0, add_scaled: None };
+        let sink = Sink { out: SharedRows::new(&mut out, 6), tokens: &[0], column: 0, add_scaled: None, bias: None };
         (by_reference(&pool, weights, Rows::new(&values[..64], 64), sink).multiply)(0..3);
         (by_ggml(&pool, weights, Rows::new(&values[..64], 64), Sink { column: 3, ..sink }).multiply)(0..3);
         assert!(out[0] > 10.0 && (0..3).all(|row| (out[row] - out[row + 3]).abs() < 0.05), "{out:?}");

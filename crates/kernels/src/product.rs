@@ -64,12 +64,14 @@ pub struct Projection<'a> {
     pub output_column: usize,
     /// Adds the result times this to the output, instead of replacing it.
     pub add_scaled: Option<f32>,
+    /// A value for each row, which is added to a result that replaces the output.
+    pub bias: Option<&'a [f32]>,
 }
 
 impl<'a> Projection<'a> {
     /// A projection that reads from column 0 and replaces the output.
     pub fn new(weights: Weights<'a>, output_column: usize) -> Self {
-        Self { weights, input_column: 0, output_column, add_scaled: None }
+        Self { weights, input_column: 0, output_column, add_scaled: None, bias: None }
     }
 
     pub(crate) fn input_columns(&self) -> Range<usize> {
@@ -98,6 +100,7 @@ pub(crate) struct Sink<'a> {
     pub tokens: &'a [usize],
     pub column: usize,
     pub add_scaled: Option<f32>,
+    pub bias: Option<&'a [f32]>,
 }
 
 impl Sink<'_> {
@@ -113,10 +116,18 @@ impl Sink<'_> {
         // SAFETY: `matmul` checks that tokens are distinct and that projections have disjoint columns, and it
         // gives each row of a projection to one task.
         let cells = unsafe { self.out.cells(self.tokens[token], self.column + first_row, results.len()) };
-        match self.add_scaled {
-            None => cells.copy_from_slice(results),
-            Some(scale) => add_scaled(cells, scale, results),
+        match (self.add_scaled, self.bias) {
+            (Some(scale), _) => add_scaled(cells, scale, results),
+            (None, Some(bias)) => write_biased(cells, results, &bias[first_row..][..results.len()]),
+            (None, None) => cells.copy_from_slice(results),
         }
+    }
+}
+
+#[inline]
+fn write_biased(cells: &mut [f32], results: &[f32], bias: &[f32]) {
+    for ((cell, result), bias) in cells.iter_mut().zip(results).zip(bias) {
+        *cell = result + bias;
     }
 }
 

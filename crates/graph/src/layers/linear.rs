@@ -181,7 +181,12 @@ pub(super) fn project<const N: usize>(
         width += linear.outputs();
         (linear, width - linear.outputs())
     });
-    let products = linears.map(|(linear, column)| Projection::new(linear.target.for_kernels(expert), column));
+    // Biases are added last, so the kernels can do it only if no adapter comes in between.
+    let is_adapted = !owners.groups.is_empty();
+    let products = linears.map(|(linear, column)| Projection {
+        bias: linear.bias.as_deref().filter(|_| !is_adapted),
+        ..Projection::new(linear.target.for_kernels(expert), column)
+    });
     let mut adaptations = Vec::new();
     for (adapters, rows) in &owners.groups {
         for adapter in 0..adapters.len() {
@@ -208,7 +213,7 @@ pub(super) fn project<const N: usize>(
         adaptation.add_to(pool, out, width);
     }
     let biases = linears.iter().filter_map(|(linear, column)| Some((linear.bias.as_ref()?, *column)));
-    if biases.clone().next().is_some() {
+    if is_adapted && biases.clone().next().is_some() {
         pool.for_chunks(out, width, |_, row| {
             for (bias, column) in biases.clone() {
                 row[column..].iter_mut().zip(bias.iter()).for_each(|(value, bias)| *value += bias);

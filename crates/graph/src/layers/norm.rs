@@ -63,6 +63,18 @@ impl<'a> Pass<'a> {
         norm.map_or_else(|| x.clone(), |norm| self.norm(x, norm))
     }
 
+    /// The norm of `a + b * scale`.
+    pub fn norm_of_sum(&mut self, a: &Value<'a>, b: &Value<'a>, scale: f32, norm: &'a Norm) -> Value<'a> {
+        if self.on_device {
+            let sum = self.add_scaled(a, b, scale);
+            return self.norm(&sum, norm);
+        }
+        self.map_rows(&[a, b], move |sources, row, out| {
+            kernels::add_scaled(sources[0].row(row), sources[1].row(row), scale, out);
+            norm.apply(out);
+        })
+    }
+
     pub fn norm(&mut self, x: &Value<'a>, norm: &'a Norm) -> Value<'a> {
         let size = norm.weights.len();
         if self.on_device {

@@ -18,9 +18,7 @@ impl<'a> Pass<'a> {
             return a.with(self.graph.add(left, right), a.width());
         }
         self.map_rows(&[a, b], move |sources, row, out| {
-            for ((out, a), b) in out.iter_mut().zip(sources[0].row(row)).zip(sources[1].row(row)) {
-                *out = a + b * scale;
-            }
+            kernels::add_scaled(sources[0].row(row), sources[1].row(row), scale, out);
         })
     }
 

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable, cast};
 
 use crate::lanes::Integers;
-use crate::reference::products::{NEGLIGIBLE, top_for_sums};
+use crate::reference::products::NEGLIGIBLE;
 use crate::{Pool, Rows};
 
 /// Groups that a panel unpacks at a time, so that they stay in the L1 cache.
@@ -30,7 +30,7 @@ impl Input {
         }
         let mut input = Self { quads, scale, totals: [0.0; 2], starts: [0; 2] };
         let less = -i16::from(form.centre);
-        for (half, [low, high]) in sums.into_iter().enumerate() {
+        for (half, [low, high]) in sums.into_iter().enumerate().take(1 + usize::from(form.has_halves)) {
             input.totals[half] = scale * f32::from(low + high);
             input.starts[half] = if form.uses_words {
                 cast([less.wrapping_mul(low), less.wrapping_mul(high)])
@@ -99,22 +99,35 @@ fn rests<L: Integers>(lanes: L, groups: &[[f32; 32]], rounded: &Stretch) -> [[f3
     rests
 }
 
-/// Each step is a loop of its own, so that no group waits for its division.
 fn round<L: Integers>(lanes: L, form: Form, groups: &[[f32; 32]], out: &mut Stretch) {
+    match (form.has_halves, form.uses_words) {
+        (false, false) => round_as::<L, false, false>(lanes, form, groups, out),
+        (false, true) => round_as::<L, false, true>(lanes, form, groups, out),
+        (true, false) => round_as::<L, true, false>(lanes, form, groups, out),
+        (true, true) => round_as::<L, true, true>(lanes, form, groups, out),
+    }
+}
+
+/// Each step is a loop of its own, so that no group waits for its division.
+fn round_as<L: Integers, const HALVES: bool, const WORDS: bool>(
+    lanes: L,
+    form: Form,
+    groups: &[[f32; 32]],
+    out: &mut Stretch,
+) {
     lanes.run(
         #[inline(always)]
         || {
+            let form = Form { has_halves: HALVES, uses_words: WORDS, ..form };
             let mut tops = [0f32; STRETCH];
             for (top, values) in tops.iter_mut().zip(groups) {
-                *top = if form.limits_pairs {
+                *top = if form.limits_sums {
+                    lanes.largest_with_sums(values)
+                } else if form.limits_pairs {
                     lanes.largest_magnitude::<true>(values)
                 } else {
                     lanes.largest_magnitude::<false>(values)
                 };
-            }
-            for (top, values) in tops.iter_mut().zip(groups).filter(|_| form.limits_sums) {
-                // Without this, the compiler vectorises across groups, with gathers.
-                *top = f32::from_bits(top_for_sums(std::hint::black_box(values)).to_bits().max(top.to_bits()));
             }
             let mut inverses = [0.0; STRETCH];
             let mut scales = [0.0; STRETCH];

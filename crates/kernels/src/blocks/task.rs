@@ -28,8 +28,8 @@ impl Task<'_> {
     pub fn prepare<L: Lanes>(&self, lanes: L, first_row: usize, columns: Range<usize>, rows: usize) {
         for column in columns {
             let start = self.sink.address(column >> usize::from(self.is_precise()), self.rows.start + first_row);
-            for row in (0..rows).step_by(16).chain([rows - 1]) {
-                lanes.prefetch(start.wrapping_add(row).cast());
+            for line in 0..=rows.div_ceil(16) {
+                lanes.prefetch(start.wrapping_add((16 * line).min(rows - 1)).cast());
             }
         }
     }

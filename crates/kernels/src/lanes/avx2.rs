@@ -7,6 +7,7 @@ use half::{bf16, f16};
 
 use super::intrinsics::{first, intrinsics};
 use super::traits::{Integers, Lanes};
+use crate::reference::products::SHARE_OF_SUMS;
 
 /// Proof that this CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,6 +80,43 @@ impl Lanes for Avx2 {
     }
 }
 
+/// Magnitudes are compared as integers, so that a NaN is the largest.
+impl Avx2 {
+    #[inline(always)]
+    fn magnitudes(self, vector: __m256) -> __m256i {
+        self.and(cast(vector), self.splat_int(i32::MAX as u32))
+    }
+
+    /// The largest magnitude in each lane.
+    #[inline(always)]
+    fn tops<const PAIRS: bool>(self, values: &[f32; 32]) -> __m256i {
+        let [a, b, c, d]: [__m256; 4] = cast(*values);
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let mut tops = _mm256_setzero_si256();
+            for vector in [a, b, c, d] {
+                tops = _mm256_max_epi32(tops, self.magnitudes(vector));
+            }
+            if PAIRS {
+                for pairs in [_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d)] {
+                    tops = _mm256_max_epi32(tops, self.magnitudes(pairs));
+                }
+            }
+            tops
+        }
+    }
+
+    #[inline(always)]
+    fn largest_lane(self, tops: __m256i) -> f32 {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let top = _mm_max_epi32(_mm256_castsi256_si128(tops), _mm256_extracti128_si256::<1>(tops));
+            let top = _mm_max_epi32(top, _mm_shuffle_epi32::<0x4E>(top));
+            cast(_mm_cvtsi128_si32(_mm_max_epi32(top, _mm_shuffle_epi32::<0xB1>(top))))
+        }
+    }
+}
+
 impl Integers for Avx2 {
     const PREFERS_WORDS: bool = true;
     type Ints = __m256i;
@@ -99,23 +137,20 @@ impl Integers for Avx2 {
 
     #[inline(always)]
     fn largest_magnitude<const PAIRS: bool>(self, values: &[f32; 32]) -> f32 {
-        let no_sign = self.splat_int(i32::MAX as u32);
+        self.largest_lane(self.tops::<PAIRS>(values))
+    }
+
+    #[inline(always)]
+    fn largest_with_sums(self, values: &[f32; 32]) -> f32 {
+        let [a, b, c, d]: [__m256; 4] = cast(*values);
+        let first = self.add(cast(self.magnitudes(a)), cast(self.magnitudes(b)));
+        let last = self.add(cast(self.magnitudes(c)), cast(self.magnitudes(d)));
         // SAFETY: `self` proves the features.
         unsafe {
-            // Compared as integers, a NaN is the largest magnitude.
-            let mut top = _mm256_setzero_si256();
-            for vector in cast::<_, [__m256; 4]>(*values) {
-                top = _mm256_max_epi32(top, self.and(cast(vector), no_sign));
-                if PAIRS {
-                    top = _mm256_max_epi32(
-                        top,
-                        self.and(cast(self.add(vector, _mm256_permute_ps::<0xB1>(vector))), no_sign),
-                    );
-                }
-            }
-            let top = _mm_max_epi32(_mm256_castsi256_si128(top), _mm256_extracti128_si256::<1>(top));
-            let top = _mm_max_epi32(top, _mm_shuffle_epi32::<0x4E>(top));
-            cast(_mm_cvtsi128_si32(_mm_max_epi32(top, _mm_shuffle_epi32::<0xB1>(top))))
+            let fours = self.add(_mm256_permute2f128_ps::<0x21>(first, last), _mm256_blend_ps::<0xF0>(first, last));
+            let eights = self.add(fours, _mm256_permute_ps::<0xB1>(fours));
+            let for_sums = self.magnitudes(self.mul(eights, self.splat(SHARE_OF_SUMS)));
+            self.largest_lane(_mm256_max_epi32(for_sums, self.tops::<true>(values)))
         }
     }
 

@@ -121,6 +121,11 @@ impl Integers for Avx512 {
     }
 
     #[inline(always)]
+    fn largest_with_sums(self, values: &[f32; 32]) -> f32 {
+        self.0.largest_with_sums(values)
+    }
+
+    #[inline(always)]
     fn round_to_bytes(self, values: &[f32; 32], factor: f32) -> ([u32; 8], [[i16; 2]; 2]) {
         self.0.round_to_bytes(values, factor)
     }

@@ -3,6 +3,8 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
+use crate::reference::products::top_for_sums;
+
 /// Vectors of eight or sixteen F32 lanes. Every operation is exactly rounded, so all implementations agree.
 pub(crate) trait Lanes: Copy + Send + Sync + 'static {
     /// The number of lanes.
@@ -123,6 +125,13 @@ pub(crate) trait Integers: Lanes {
 
     /// The largest magnitude, or a NaN if there is one. With `PAIRS`, the sum of two neighbours counts too.
     fn largest_magnitude<const PAIRS: bool>(self, values: &[f32; 32]) -> f32;
+    /// The larger of that with pairs, and [`top_for_sums`].
+    #[inline(always)]
+    fn largest_with_sums(self, values: &[f32; 32]) -> f32 {
+        // Without this, the compiler vectorises across groups, with gathers.
+        let for_sums = top_for_sums(std::hint::black_box(values));
+        f32::from_bits(for_sums.to_bits().max(self.largest_magnitude::<true>(values).to_bits()))
+    }
     /// The values times `factor`, rounded to bytes with ties to even; and for each half of them, the sums of the first
     /// and of the second pairs of its quads.
     fn round_to_bytes(self, values: &[f32; 32], factor: f32) -> ([u32; 8], [[i16; 2]; 2]);

@@ -9,12 +9,12 @@ use crate::product::Weights;
 
 /// A group of activations whose largest magnitude is no more than this counts as zeros.
 pub(crate) const NEGLIGIBLE: f32 = 1e-30;
+/// Of eight values that may sum to 255, rounding adds up to a half to each.
+pub(crate) const SHARE_OF_SUMS: f32 = 127.0 / 251.0;
 
 /// The least magnitude that may become 127, if the eight values that meet in one word are to sum to at most 255.
 #[inline(always)]
 pub(crate) fn top_for_sums(values: &[f32; 32]) -> f32 {
-    // Rounding adds up to a half to each.
-    const SHARE: f32 = 127.0 / 251.0;
     let mut top = 0;
     for half in values.as_chunks::<16>().0 {
         let sums: [f32; 4] =
@@ -22,7 +22,7 @@ pub(crate) fn top_for_sums(values: &[f32; 32]) -> f32 {
         // Compared as integers, a NaN is the largest magnitude.
         top = top.max((sums[0] + sums[1]).to_bits()).max((sums[2] + sums[3]).to_bits());
     }
-    (f32::from_bits(top) * SHARE).abs()
+    (f32::from_bits(top) * SHARE_OF_SUMS).abs()
 }
 
 /// One row of `weights` times one input, to the bit.

@@ -6,8 +6,7 @@ use bytemuck::cast;
 use half::{bf16, f16};
 
 use super::intrinsics::{first, intrinsics};
-use super::traits::{Integers, Lanes};
-use crate::reference::products::SHARE_OF_SUMS;
+use super::traits::{Integers, Lanes, SHARE_OF_SUMS};
 
 /// Proof that this CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -15,4 +15,4 @@ mod traits;
 pub(crate) use element::Element;
 pub use isa::Isa;
 pub(crate) use isa::with_lanes;
-pub(crate) use traits::{Integers, Lanes, sum_lanes};
+pub(crate) use traits::{Integers, Lanes, sum_lanes, top_for_sums};

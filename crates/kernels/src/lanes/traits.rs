@@ -3,8 +3,6 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use crate::reference::products::top_for_sums;
-
 /// Vectors of eight or sixteen F32 lanes. Every operation is exactly rounded, so all implementations agree.
 pub(crate) trait Lanes: Copy + Send + Sync + 'static {
     /// The number of lanes.
@@ -69,6 +67,22 @@ pub(crate) trait Lanes: Copy + Send + Sync + 'static {
 #[inline(always)]
 pub(crate) fn sum_lanes([a, b, c, d, e, f, g, h]: [f32; 8]) -> f32 {
     ((a + c) + (b + d)) + ((e + g) + (f + h))
+}
+
+/// Of eight values that may sum to 255, rounding adds up to a half to each.
+pub(super) const SHARE_OF_SUMS: f32 = 127.0 / 251.0;
+
+/// The least magnitude that may become 127, if the eight values that meet in one word are to sum to at most 255.
+#[inline(always)]
+pub(crate) fn top_for_sums(values: &[f32; 32]) -> f32 {
+    let mut top = 0;
+    for half in values.as_chunks::<16>().0 {
+        let sums: [f32; 4] =
+            std::array::from_fn(|i| (half[i].abs() + half[i + 8].abs()) + (half[i + 4].abs() + half[i + 12].abs()));
+        // Compared as integers, a NaN is the largest magnitude.
+        top = top.max((sums[0] + sums[1]).to_bits()).max((sums[2] + sums[3]).to_bits());
+    }
+    (f32::from_bits(top) * SHARE_OF_SUMS).abs()
 }
 
 /// The integer operations that quantised weights need. A lane has 32 bits, and a segment is four lanes.

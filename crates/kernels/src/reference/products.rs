@@ -4,26 +4,11 @@ use gguf::TensorType;
 use half::{bf16, f16};
 
 use super::layouts::{Group, Offsets, decode};
-use crate::lanes::sum_lanes;
+use crate::lanes::{sum_lanes, top_for_sums};
 use crate::product::Weights;
 
 /// A group of activations whose largest magnitude is no more than this counts as zeros.
 pub(crate) const NEGLIGIBLE: f32 = 1e-30;
-/// Of eight values that may sum to 255, rounding adds up to a half to each.
-pub(crate) const SHARE_OF_SUMS: f32 = 127.0 / 251.0;
-
-/// The least magnitude that may become 127, if the eight values that meet in one word are to sum to at most 255.
-#[inline(always)]
-pub(crate) fn top_for_sums(values: &[f32; 32]) -> f32 {
-    let mut top = 0;
-    for half in values.as_chunks::<16>().0 {
-        let sums: [f32; 4] =
-            std::array::from_fn(|i| (half[i].abs() + half[i + 8].abs()) + (half[i + 4].abs() + half[i + 12].abs()));
-        // Compared as integers, a NaN is the largest magnitude.
-        top = top.max((sums[0] + sums[1]).to_bits()).max((sums[2] + sums[3]).to_bits());
-    }
-    (f32::from_bits(top) * SHARE_OF_SUMS).abs()
-}
 
 /// One row of `weights` times one input, to the bit.
 pub fn product(weights: &Weights, row: usize, input: &[f32], is_precise: bool) -> f32 {

@@ -3,9 +3,9 @@
 use kernels::{Dense, Pool, Product, Rows};
 
 /// The damping of an input, as a share of its own sum of squares and of the usual one: with endless data, and what is
-/// added to that with one token for each input.
-const OWN_DAMPING: [f32; 2] = [0.002, 0.02];
-const SHARED_DAMPING: [f32; 2] = [0.02, 0.5];
+/// added to that with one token for each input. With less, errors are pushed to where other kinds of text meet them.
+const OWN_DAMPING: [f32; 2] = [0.05, 0.02];
+const SHARED_DAMPING: [f32; 2] = [0.15, 0.5];
 
 /// Some tokens' inputs to a site.
 #[derive(Default)]
